@@ -1,0 +1,1 @@
+//! All-gather, barrier and liveness for rocshmem-rs jobs, over TCP or MPI.

@@ -1,0 +1,1 @@
+//! The rocshmem command: run, info and bench.

@@ -1,0 +1,1 @@
+//! The CUDA, HIP and CPU back ends of rocshmem-rs.

@@ -1,0 +1,1 @@
+//! Exports and maps the heaps of rocshmem-rs PEs on one host.

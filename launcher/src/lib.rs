@@ -1,0 +1,1 @@
+//! Starts and supervises the PEs of a rocshmem-rs job on one host.
