@@ -1,0 +1,173 @@
+//! The forms that values take, and how each is parsed and shown.
+
+use std::{fmt, marker::PhantomData, time::Duration};
+
+const MASK: &str = "(hidden)";
+
+pub(crate) trait Form {
+    type Value;
+    /// Completes "expected …" in an error.
+    const ACCEPTED: &'static str;
+
+    /// `text` is trimmed and not empty.
+    fn parse(text: &str) -> Option<Self::Value>;
+    fn show(value: &Self::Value) -> String;
+
+    /// How an error quotes a value that was refused.
+    fn quote(text: &str) -> String {
+        text.to_owned()
+    }
+}
+
+/// A setting that may have no value.
+pub(crate) struct Optional<F>(PhantomData<F>);
+
+impl<F: Form> Form for Optional<F> {
+    type Value = Option<F::Value>;
+    const ACCEPTED: &'static str = F::ACCEPTED;
+
+    fn parse(text: &str) -> Option<Self::Value> {
+        F::parse(text).map(Some)
+    }
+
+    fn show(value: &Self::Value) -> String {
+        value.as_ref().map_or_else(|| "unset".to_owned(), F::show)
+    }
+
+    fn quote(text: &str) -> String {
+        F::quote(text)
+    }
+}
+
+/// Defines a form whose values are shown by their `Display`.
+macro_rules! plain_form {
+    ($name:ident: $value:ty, $accepted:literal, $parse:expr) => {
+        pub(crate) struct $name;
+
+        impl Form for $name {
+            type Value = $value;
+            const ACCEPTED: &'static str = $accepted;
+
+            fn parse(text: &str) -> Option<$value> {
+                $parse(text)
+            }
+
+            fn show(value: &$value) -> String {
+                value.to_string()
+            }
+        }
+    };
+}
+
+plain_form!(Flag: bool, "1, true, yes or on; or 0, false, no or off", |text: &str| {
+    match text.to_ascii_lowercase().as_str() {
+        "1" | "true" | "yes" | "on" => Some(true),
+        "0" | "false" | "no" | "off" => Some(false),
+        _ => None,
+    }
+});
+plain_form!(Text: String, "text in UTF-8", |text: &str| Some(text.to_owned()));
+plain_form!(Index: usize, "a whole number", |text: &str| text.parse().ok());
+plain_form!(Count: usize, "a whole number above 0", |text: &str| {
+    text.parse().ok().filter(|&count| count > 0)
+});
+plain_form!(WaveSize: u32, "32 or 64", |text: &str| {
+    text.parse().ok().filter(|size| matches!(size, 32 | 64))
+});
+plain_form!(Address: String, "HOST:PORT, such as node1:29600 or [::1]:29600", |text: &str| {
+    let (host, port) = text.rsplit_once(':')?;
+    (!host.is_empty() && port.parse::<u16>().ok()? > 0).then(|| text.to_owned())
+});
+
+pub(crate) struct Seconds;
+
+impl Form for Seconds {
+    type Value = Duration;
+    const ACCEPTED: &'static str = "seconds above 0, such as 30 or 0.5";
+
+    fn parse(text: &str) -> Option<Duration> {
+        let seconds = text.strip_suffix(['s', 'S']).unwrap_or(text).trim_end();
+        let duration = Duration::try_from_secs_f64(seconds.parse().ok()?).ok()?;
+        (!duration.is_zero()).then_some(duration)
+    }
+
+    fn show(value: &Duration) -> String {
+        format!("{} s", value.as_secs_f64())
+    }
+}
+
+/// A number of bytes. Every suffix is binary, as in OpenSHMEM.
+pub(crate) struct Size;
+
+impl Form for Size {
+    type Value = u64;
+    const ACCEPTED: &'static str =
+        "a size above 0 and below 2^64 bytes, such as 512M, 1GiB, 1.5g or 1048576";
+
+    fn parse(text: &str) -> Option<u64> {
+        let text = text.to_ascii_lowercase();
+        let number = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
+        let unit: u64 = match &text[number.len()..] {
+            "" | "b" => 1,
+            "k" | "kb" | "ki" | "kib" => 1 << 10,
+            "m" | "mb" | "mi" | "mib" => 1 << 20,
+            "g" | "gb" | "gi" | "gib" => 1 << 30,
+            "t" | "tb" | "ti" | "tib" => 1 << 40,
+            _ => return None,
+        };
+        let number = number.trim_end();
+        let bytes = match number.parse::<u64>() {
+            Ok(whole) => whole.checked_mul(unit)?,
+            Err(_) => {
+                let bytes = (number.parse::<f64>().ok()? * unit as f64).ceil();
+                (bytes < u64::MAX as f64).then_some(bytes as u64)?
+            }
+        };
+        (bytes > 0).then_some(bytes)
+    }
+
+    fn show(bytes: &u64) -> String {
+        let power = (bytes.trailing_zeros() / 10).min(4);
+        let unit = ["B", "KiB", "MiB", "GiB", "TiB"][power as usize];
+        format!("{} {unit}", bytes >> (10 * power))
+    }
+}
+
+/// Text that is never printed.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Secret(String);
+
+impl Secret {
+    /// Wraps `text`.
+    pub fn new(text: impl Into<String>) -> Self {
+        Self(text.into())
+    }
+
+    /// The text itself.
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(MASK)
+    }
+}
+
+impl Form for Secret {
+    type Value = Self;
+    const ACCEPTED: &'static str = Text::ACCEPTED;
+
+    fn parse(text: &str) -> Option<Self> {
+        Some(Self::new(text))
+    }
+
+    fn show(_: &Self) -> String {
+        MASK.to_owned()
+    }
+
+    fn quote(_: &str) -> String {
+        MASK.to_owned()
+    }
+}

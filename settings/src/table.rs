@@ -1,0 +1,110 @@
+//! Every setting, defined once.
+
+use std::{ffi::OsStr, time::Duration};
+
+use crate::forms::{Address, Count, Flag, Form, Index, Optional, Seconds, Size, Text, WaveSize};
+use crate::{AtomicsChoice, DeviceChoice, HeapKind, Row, Secret, SettingError};
+
+/// A row is its help, then `VARIABLE => field: Type as Form = default;`.
+macro_rules! settings {
+    ($(#[doc = $help:literal] $name:ident => $field:ident: $type:ty as $form:ty = $default:expr;)*) => {
+        /// The value of every setting.
+        #[derive(Clone, Debug, PartialEq)]
+        pub struct Settings {
+            $(
+                #[doc = concat!("`ROCSHMEM_", stringify!($name), "`.", $help)]
+                pub $field: $type,
+            )*
+        }
+
+        /// The names of the variables.
+        pub mod names {
+            $(
+                #[doc = $help]
+                pub const $name: &str = concat!("ROCSHMEM_", stringify!($name));
+            )*
+        }
+
+        impl Default for Settings {
+            fn default() -> Self {
+                Self { $($field: $default,)* }
+            }
+        }
+
+        impl Settings {
+            /// Like [`Settings::read`], with `lookup` in place of the environment.
+            pub fn read_with<V: AsRef<OsStr>>(
+                lookup: impl Fn(&'static str) -> Option<V>,
+            ) -> (Self, Vec<SettingError>) {
+                let mut settings = Self::default();
+                let mut errors = Vec::new();
+                $(if let Some(value) = lookup(names::$name) {
+                    let result = assign::<$form>(&mut settings.$field, names::$name, value.as_ref());
+                    errors.extend(result.err());
+                })*
+                (settings, errors)
+            }
+
+            /// One row for each setting, with secrets masked.
+            pub fn describe(&self) -> Vec<Row> {
+                vec![$(Row {
+                    name: names::$name,
+                    value: <$form>::show(&self.$field),
+                    default: <$form>::show(&$default),
+                    help: $help.trim(),
+                },)*]
+            }
+        }
+    };
+}
+
+settings! {
+    /// The back end that runs kernels: auto, cuda, hip or cpu.
+    DEVICE => device: DeviceChoice as DeviceChoice = DeviceChoice::Auto;
+    /// Do not map the heaps of PEs on the same host.
+    DISABLE_IPC => disable_ipc: bool as Flag = false;
+    /// The size of each PE's symmetric heap.
+    HEAP_SIZE => heap_size: u64 as Size = 1 << 30;
+    /// Where the symmetric heap lives: device or host.
+    HEAP_KIND => heap_kind: HeapKind as HeapKind = HeapKind::Device;
+    /// Who carries out atomics: auto, or service for the owner's service thread.
+    ATOMICS => atomics: AtomicsChoice as AtomicsChoice = AtomicsChoice::Auto;
+    /// A wait that lasts this long fails the job.
+    TIMEOUT => timeout: Option<Duration> as Optional<Seconds> = None;
+    /// A wait that lasts this long prints what it waits for, and goes on.
+    STALL_REPORT => stall_report: Duration as Seconds = Duration::from_secs(30);
+    /// The threads in a wave on the CPU back end: 32 or 64.
+    CPU_WAVE_SIZE => cpu_wave_size: u32 as WaveSize = 64;
+    /// How long a PE waits at init for all the others.
+    BOOTSTRAP_TIMEOUT => bootstrap_timeout: Duration as Seconds = Duration::from_secs(300);
+    /// The network interface on which PE 0 listens, by its name or the start of it.
+    BOOTSTRAP_SOCKET_IFNAME => bootstrap_socket_ifname: Option<String> as Optional<Text> = None;
+    /// Replaces the host's identity. PEs with different values count as being on different hosts.
+    BOOTSTRAP_HOSTID => bootstrap_hostid: Option<String> as Optional<Text> = None;
+    /// The HOST:PORT at which PE 0 listens under torchrun, srun or mpirun.
+    ROOT_ADDR => root_addr: Option<String> as Optional<Address> = None;
+    /// Random text that all PEs of a job share, and prove to know when they connect.
+    JOB_SECRET => job_secret: Option<Secret> as Optional<Secret> = None;
+    /// This PE's number. The launcher sets it.
+    PE => pe: Option<usize> as Optional<Index> = None;
+    /// The number of PEs. The launcher sets it.
+    N_PES => n_pes: Option<usize> as Optional<Count> = None;
+    /// The HOST:PORT at which the launcher listens. The launcher sets it.
+    LAUNCHER_ADDR => launcher_addr: Option<String> as Optional<Address> = None;
+}
+
+fn assign<F: Form>(
+    field: &mut F::Value,
+    name: &'static str,
+    value: &OsStr,
+) -> Result<(), SettingError> {
+    let text = value.to_str().map(str::trim);
+    if text != Some("") {
+        *field = text.and_then(F::parse).ok_or_else(|| SettingError {
+            name,
+            value: F::quote(&value.to_string_lossy()),
+            accepted: F::ACCEPTED,
+        })?;
+    }
+    Ok(())
+}
