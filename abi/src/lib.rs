@@ -1,1 +1,16 @@
-//! The structs, constants and type table that rocshmem-rs hosts and kernels share.
+//! Every struct, constant and type table that host and device share, defined once.
+//!
+//! `kernels/include/rocshmem/abi.hpp` is [`cpp_header`]'s output. After a change here, run
+//! `cargo xtask abi`.
+
+#![forbid(unsafe_code)]
+
+mod codes;
+mod elements;
+mod header;
+mod layouts;
+
+pub use codes::*;
+pub use elements::*;
+pub use header::{abi_hash, cpp_header};
+pub use layouts::*;

@@ -1,0 +1,135 @@
+//! Enumerations. Shared structs store them as `u32`.
+
+use crate::header::shared_enums;
+
+shared_enums! {
+    /// How a wait compares the variable (left) with the given value (right).
+    enum Cmp {
+        /// Equal.
+        Eq,
+        /// Not equal.
+        Ne,
+        /// Greater.
+        Gt,
+        /// Greater or equal.
+        Ge,
+        /// Less.
+        Lt,
+        /// Less or equal.
+        Le,
+    }
+
+    /// How a signal word is updated.
+    enum SignalOp {
+        /// Store the value.
+        Set,
+        /// Add the value.
+        Add,
+    }
+
+    /// How an atomic is ordered against the caller's other operations, at system scope.
+    enum Order {
+        /// Atomic, and not ordered. This is what OpenSHMEM promises.
+        Relaxed,
+        /// Later operations stay after it.
+        Acquire,
+        /// Earlier operations stay before it.
+        Release,
+        /// Both.
+        AcqRel,
+        /// Both, and in one total order with all other such atomics.
+        SeqCst,
+    }
+
+    /// What an atomic does to its word.
+    enum AtomicOp {
+        /// Read it.
+        Fetch,
+        /// Replace it, without reading.
+        Set,
+        /// Replace it.
+        Swap,
+        /// Replace it if it equals a given value.
+        CompareSwap,
+        /// Add an integer, wrapping.
+        Add,
+        /// Add a floating-point number.
+        FloatAdd,
+        /// Bitwise and.
+        And,
+        /// Bitwise or.
+        Or,
+        /// Bitwise exclusive or.
+        Xor,
+    }
+
+    /// Who executes the atomics on a heap. Atomics of different agents are not atomic against
+    /// each other, so a job has one.
+    enum Agent {
+        /// The calling processor's own instructions.
+        Caller,
+        /// The service thread of the PE that owns the word.
+        Service,
+    }
+
+    /// Who calls a collective. Each caller has its own sync words, so they may overlap.
+    enum Channel {
+        /// A user's kernel.
+        Kernel,
+        /// A call on a stream.
+        Stream,
+        /// A blocking host call.
+        Host,
+    }
+
+    /// The kind of call that a [`Report`](crate::Report) is about.
+    enum Operation {
+        /// Any put.
+        Put,
+        /// Any get.
+        Get,
+        /// Any atomic.
+        Atomic,
+        /// A signal update.
+        Signal,
+        /// A fence or quiet.
+        Fence,
+        /// A wait or test.
+        Wait,
+        /// Taking or releasing a lock.
+        Lock,
+        /// Sending or receiving a message.
+        Message,
+        /// A barrier or sync.
+        Barrier,
+    }
+
+    /// What a [`Report`](crate::Report) says.
+    enum Problem {
+        /// Nothing has been reported.
+        None,
+        /// `pe` does not exist, or `observed` elements at `address` are not symmetric and aligned.
+        /// `expected` holds an element's alignment in its high half and its size in the low half.
+        Refused,
+        /// The stride `observed` is smaller than the block of `expected` elements.
+        BadStride,
+        /// A message has sequence number 0, which an empty mailbox would match.
+        ZeroSequence,
+        /// The lock at `address` was released while free.
+        LockNotHeld,
+        /// A wait has lasted long, and goes on.
+        Stalled,
+        /// A wait has passed the time limit.
+        TimedOut,
+    }
+
+    /// Why a kernel thread on the CPU back end lets others run.
+    enum Pause {
+        /// It has polled in vain, as many times as the value says.
+        Spin,
+        /// It waits for its wave, and gets the bitwise or of all their values.
+        Wave,
+        /// The same for its block.
+        Block,
+    }
+}

@@ -1,0 +1,56 @@
+//! The table of element types that the host can name to a built-in kernel.
+
+use crate::header::shared_enums;
+
+/// A number type that host and device both know.
+pub trait Element: bytemuck::Pod + PartialOrd + std::fmt::Debug + Send + Sync {
+    /// The type's code.
+    const TYPE: ElementType;
+}
+
+/// An integer [`Element`].
+pub trait Integer: Element {}
+
+macro_rules! element_table {
+    (integers { $($int:ident $int_rust:ident $int_cpp:literal,)* }
+     floats { $($float:ident $float_rust:ident $float_cpp:literal,)* }) => {
+        shared_enums! {
+            /// The code of an [`Element`].
+            enum ElementType {
+                $(#[doc = concat!("`", $int_cpp, "`.")] $int,)*
+                $(#[doc = concat!("`", $float_cpp, "`.")] $float,)*
+            }
+        }
+        $(impl Element for $int_rust { const TYPE: ElementType = ElementType::$int; })*
+        $(impl Integer for $int_rust {})*
+        $(impl Element for $float_rust { const TYPE: ElementType = ElementType::$float; })*
+
+        pub(crate) fn cpp_table() -> String {
+            concat!(
+                "\n#define ROCSHMEM_INTEGER_TYPES(X)",
+                $(" \\\n  X(", stringify!($int), ", ", $int_cpp, ")",)*
+                "\n\n#define ROCSHMEM_FLOAT_TYPES(X)",
+                $(" \\\n  X(", stringify!($float), ", ", $float_cpp, ")",)*
+                "\n"
+            )
+            .into()
+        }
+    };
+}
+
+element_table! {
+    integers {
+        I8 i8 "int8_t",
+        I16 i16 "int16_t",
+        I32 i32 "int32_t",
+        I64 i64 "int64_t",
+        U8 u8 "uint8_t",
+        U16 u16 "uint16_t",
+        U32 u32 "uint32_t",
+        U64 u64 "uint64_t",
+    }
+    floats {
+        F32 f32 "float",
+        F64 f64 "double",
+    }
+}

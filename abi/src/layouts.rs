@@ -1,0 +1,177 @@
+//! Structs and constants. Addresses are as the code that reads the struct sees them.
+
+use crate::header::{shared_constants, shared_structs};
+
+shared_constants! {
+    /// Raised when host and device code must change together although no layout does.
+    PROTOCOL_VERSION = 1;
+    /// Kernels keep time in beats of two to this power clock ticks.
+    TICKS_PER_BEAT_LOG2 = 16;
+    /// Atomics that one PE can have waiting for service threads.
+    SERVICE_SLOTS = 32;
+    /// Payload bytes in a [`Packet`].
+    PACKET_PAYLOAD = 8;
+}
+
+shared_structs! {
+    /// What a kernel receives as its `Context`. The fast paths read nothing else.
+    struct ContextData {
+        /// This PE's heap.
+        heap: u64,
+        /// Bytes of the heap that users may address. The library's sync words follow them.
+        heap_size: u64,
+        /// The heap of PE `window_first`. The next `window_count - 1` heaps follow at equal
+        /// distances, which saves a table load after every fence.
+        window: u64,
+        /// That distance, wrapping.
+        window_stride: u64,
+        /// A `u64` for each PE: its heap.
+        peer_heaps: u64,
+        /// This PE's [`State`].
+        state: u64,
+        /// The caller's number.
+        my_pe: i32,
+        /// The number of PEs.
+        n_pes: i32,
+        /// The first PE in the window.
+        window_first: i32,
+        /// The number of PEs in the window.
+        window_count: u32,
+        /// An [`Agent`](crate::Agent).
+        agent: u32,
+        /// Padding.
+        reserved: u32,
+    }
+
+    /// A kernel's account of a bad call or a long wait.
+    struct Report {
+        /// A [`Problem`](crate::Problem). Written last, with release.
+        problem: u32,
+        /// An [`Operation`](crate::Operation).
+        operation: u32,
+        /// The PE addressed or waited for; for a wait, -1 if it could be any.
+        pe: i32,
+        /// Padding.
+        reserved: u32,
+        /// The address concerned.
+        address: u64,
+        /// For a wait, the value it compares with.
+        expected: u64,
+        /// For a wait, the value it last saw.
+        observed: u64,
+    }
+
+    /// Host memory through which a PE's host and its kernels tell each other of trouble.
+    struct Health {
+        /// Non-zero once the job has failed. Written by the host.
+        abort: u64,
+        /// The first bad call or time-out.
+        fault: Report,
+        /// The first long wait.
+        stall: Report,
+    }
+
+    /// What the slow paths need, in the memory nearest to the code that runs them.
+    struct State {
+        /// This PE's [`Health`].
+        health: u64,
+        /// Non-zero once any thread knows that the job has failed.
+        failed: u32,
+        /// Non-zero once a thread owns `Health::fault`.
+        fault_claimed: u32,
+        /// Non-zero once a thread owns `Health::stall`.
+        stall_claimed: u32,
+        /// The beat in which a thread last read `Health::abort`.
+        last_check: u32,
+        /// Beats after which a wait is reported.
+        stall_beats: u32,
+        /// Beats after which a wait fails the job.
+        timeout_beats: u32,
+        /// A `u64` for each PE: the [`SERVICE_SLOTS`] [`ServiceSlot`]s it keeps for this PE.
+        service_rows: u64,
+        /// Non-zero while a thread uses the slot of that index, in any row.
+        service_busy: [u32; SERVICE_SLOTS as usize],
+    }
+
+    /// One atomic, handed to the service thread of the word's owner.
+    #[repr(align(64))]
+    struct ServiceSlot {
+        /// Set by the caller after the request, cleared by the owner after the result.
+        pending: u32,
+        /// An [`AtomicOp`](crate::AtomicOp).
+        op: u32,
+        /// The word's size in bytes.
+        width: u64,
+        /// The word's offset in the heap.
+        offset: u64,
+        /// The operand's bits.
+        operand: u64,
+        /// What a compare-and-swap expects.
+        compare: u64,
+        /// The word's earlier bits.
+        result: u64,
+        /// Padding to a cache line.
+        reserved: [u64; 2],
+    }
+
+    /// Room for [`PACKET_PAYLOAD`] bytes of a flag-in-data message.
+    #[repr(align(16))]
+    struct Packet {
+        /// Four payload bytes in the low half of each, the sequence number in the high half.
+        words: [u64; 2],
+    }
+
+    /// What a module was compiled for. The loader refuses one that does not match the job.
+    struct ModuleInfo {
+        /// [`abi_hash`](crate::abi_hash). Stays the first field in every version.
+        abi_hash: u64,
+        /// 1 for `IpcOn`.
+        ipc: u32,
+        /// 1 for `NetworkOn`.
+        network: u32,
+        /// The wave width that its kernels need, or 0 for any.
+        wave_size: u32,
+        /// Padding.
+        reserved: u32,
+    }
+
+    /// Three extents or coordinates.
+    struct Dim3 {
+        /// The fastest-varying one.
+        x: u32,
+        /// The second.
+        y: u32,
+        /// The slowest-varying one.
+        z: u32,
+    }
+
+    /// What a kernel thread on the CPU back end knows of its place in the launch.
+    struct CpuThread {
+        /// `threadIdx`.
+        thread_index: Dim3,
+        /// `blockIdx`.
+        block_index: Dim3,
+        /// `blockDim`.
+        block_size: Dim3,
+        /// `gridDim`.
+        grid_size: Dim3,
+        /// Threads in a wave.
+        wave_size: u64,
+        /// The block's dynamic shared memory.
+        shared_memory: u64,
+        /// `uint64_t (*)(uint64_t scheduler, Pause, uint64_t value)`: lets other threads run.
+        pause: u64,
+        /// That function's first argument.
+        scheduler: u64,
+    }
+
+    /// A kernel of a CPU module.
+    struct CpuKernel {
+        /// `void (*)(const CpuThread*, void* const* arguments)`: runs one thread.
+        entry: u64,
+        /// A `u64` for each parameter: its size.
+        parameter_sizes: u64,
+        /// The number of parameters.
+        parameter_count: u64,
+    }
+}

@@ -1,0 +1,57 @@
+// The handle that every call takes, and the policies that say which paths are compiled in.
+#pragma once
+
+#include "vendor.hpp"
+
+// The build helper sets these.
+#ifndef ROCSHMEM_IPC
+#define ROCSHMEM_IPC 1
+#endif
+
+namespace rocshmem {
+
+using abi::Cmp;
+using abi::Order;
+using abi::Packet;
+using abi::SignalOp;
+
+// Peers whose heaps are mapped are reached by load and store.
+struct IpcOn {
+  static constexpr bool enabled = true;
+};
+// No peer's heap is mapped.
+struct IpcOff {
+  static constexpr bool enabled = false;
+};
+// No peer is reached through a network.
+struct NetworkOff {
+  static constexpr bool enabled = false;
+};
+
+using ModuleIpc = std::conditional_t<ROCSHMEM_IPC != 0, IpcOn, IpcOff>;
+using ModuleNetwork = NetworkOff;
+
+// Kernels take it by value. It has no constructor, so it may be __shared__.
+template <class Ipc = ModuleIpc, class Network = ModuleNetwork>
+struct Context {
+  // The loader checks the module's policies against the job's, so every kernel must use them.
+  static_assert(std::is_same_v<Ipc, ModuleIpc> && std::is_same_v<Network, ModuleNetwork>,
+                "this Context's policies differ from those that the module is compiled with");
+
+  static constexpr bool has_ipc = Ipc::enabled;
+
+  ROCSHMEM_INLINE int my_pe() const { return data.my_pe; }
+  ROCSHMEM_INLINE int n_pes() const { return data.n_pes; }
+
+  abi::ContextData data;
+};
+
+// What a wait returns besides success. After a failure the value is harmless but means nothing.
+template <class T>
+struct Waited {
+  T value;
+  bool ok;
+  ROCSHMEM_INLINE explicit operator bool() const { return ok; }
+};
+
+}  // namespace rocshmem

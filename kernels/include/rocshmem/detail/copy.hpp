@@ -1,0 +1,151 @@
+// The copy under every put and get. Its speed comes from 16-byte accesses with several loads in
+// flight for each thread, whatever the alignment.
+#pragma once
+
+#include "../groups.hpp"
+#include "bits.hpp"
+
+namespace rocshmem::detail {
+
+using vendor::Chunk;
+
+// A put reads any memory of the caller's and writes past the caches.
+struct Outbound {
+  template <class Unit>
+  static ROCSHMEM_INLINE void move(Unit* to, const Unit* from) {
+    using Aliasing __attribute__((may_alias)) = Unit;
+    vendor::store(to, Unit{*reinterpret_cast<const Aliasing*>(from)});
+  }
+  template <int N>
+  static ROCSHMEM_INLINE void load(Chunk (&chunks)[N], const Chunk* first, size_t stride) {
+    for (int i = 0; i < N; ++i) chunks[i] = first[i * stride];
+  }
+  static ROCSHMEM_INLINE void store(Chunk* to, const Chunk& chunk) { vendor::store_remote(to, chunk); }
+  static ROCSHMEM_INLINE void finish() { vendor::finish_remote_stores(); }
+};
+
+// A get reads past the caches and writes any memory of the caller's.
+struct Inbound {
+  template <class Unit>
+  static ROCSHMEM_INLINE void move(Unit* to, const Unit* from) {
+    using Aliasing __attribute__((may_alias)) = Unit;
+    *reinterpret_cast<Aliasing*>(to) = vendor::load(from);
+  }
+  template <int N>
+  static ROCSHMEM_INLINE void load(Chunk (&chunks)[N], const Chunk* first, size_t stride) {
+    vendor::load_remote(chunks, first, stride);
+  }
+  static ROCSHMEM_INLINE void store(Chunk* to, const Chunk& chunk) { *to = chunk; }
+  static ROCSHMEM_INLINE void finish() {}
+};
+
+template <class Group, class Way, class Unit>
+ROCSHMEM_INLINE void copy_units(char* to, const char* from, unsigned bytes) {
+  ROCSHMEM_NO_UNROLL
+  for (unsigned at = Group::rank() * sizeof(Unit); at < bytes; at += Group::size() * sizeof(Unit)) {
+    Way::move(reinterpret_cast<Unit*>(to + at), reinterpret_cast<const Unit*>(from + at));
+  }
+}
+
+// A few bytes, in the widest unit that fits, so that an aligned word is never torn. Both
+// addresses and the length are multiples of `known`.
+template <class Group, class Way, size_t known>
+ROCSHMEM_INLINE void copy_short(char* to, const char* from, unsigned bytes) {
+  const auto low_bits = static_cast<unsigned>(address_of(to) | address_of(from) | bytes);
+  if (known >= 8 || low_bits % 8 == 0) {
+    copy_units<Group, Way, uint64_t>(to, from, bytes);
+  } else if (known >= 4 || low_bits % 4 == 0) {
+    copy_units<Group, Way, uint32_t>(to, from, bytes);
+  } else if (known >= 2 || low_bits % 2 == 0) {
+    copy_units<Group, Way, uint16_t>(to, from, bytes);
+  } else {
+    copy_units<Group, Way, uint8_t>(to, from, bytes);
+  }
+}
+
+// The 16 bytes that start `skew` bytes into `low`. Selects, since indexing would spill.
+ROCSHMEM_INLINE Chunk join(const Chunk& low, const Chunk& high, unsigned skew) {
+  uint32_t words[8];
+  for (int i = 0; i < 4; ++i) {
+    words[i] = low.words[i];
+    words[i + 4] = high.words[i];
+  }
+  for (int i = 0; i < 6; ++i) words[i] = (skew & 8) != 0 ? words[i + 2] : words[i];
+  for (int i = 0; i < 5; ++i) words[i] = (skew & 4) != 0 ? words[i + 1] : words[i];
+  Chunk joined;
+  for (int i = 0; i < 4; ++i) {
+    joined.words[i] = static_cast<uint32_t>((uint64_t{words[i + 1]} << 32 | words[i]) >> (skew % 4 * 8));
+  }
+  return joined;
+}
+
+template <class Way, int N, bool skewed>
+ROCSHMEM_INLINE void move_chunks(Chunk* to, const Chunk* from, size_t stride, unsigned skew) {
+  Chunk chunks[N];
+  Way::load(chunks, from, stride);
+  if constexpr (skewed) {
+    Chunk next[N];
+    Way::load(next, from + 1, stride);
+    for (int i = 0; i < N; ++i) chunks[i] = join(chunks[i], next[i], skew);
+  }
+  for (int i = 0; i < N; ++i) Way::store(to + i * stride, chunks[i]);
+}
+
+// Each row of threads moves a tile of N rows of chunks at a time. A row's length is a constant,
+// whatever the wave width, so that the N addresses cost no registers.
+template <class Group, class Way, int N, bool skewed>
+ROCSHMEM_INLINE void copy_chunks(Chunk* to, const Chunk* from, size_t count, unsigned skew) {
+  constexpr unsigned ROW = std::is_same_v<Group, Thread> ? 1 : 32;
+  constexpr unsigned TILE = N * ROW;
+  const unsigned rank = Group::rank();
+  const unsigned rows = Group::size() / ROW;
+  const size_t tiled = N > 1 && rows > 0 ? count / TILE * TILE : 0;
+  ROCSHMEM_NO_UNROLL
+  for (size_t i = tiled + rank; i < count; i += Group::size()) {
+    move_chunks<Way, 1, skewed>(to + i, from + i, 0, skew);
+  }
+  if constexpr (N > 1) {
+    const unsigned row = rank / ROW;
+    if (row >= rows) return;
+    ROCSHMEM_NO_UNROLL
+    for (size_t i = row * TILE + rank % ROW; i < tiled; i += rows * TILE) {
+      move_chunks<Way, N, skewed>(to + i, from + i, ROW, skew);
+    }
+  }
+}
+
+// The caller synchronizes the group. `depth` is the number of loads in flight for each thread;
+// each costs four registers.
+template <class Group, class Way, int depth, class T>
+ROCSHMEM_INLINE void copy(T* destination, const T* source, size_t count) {
+  constexpr unsigned CHUNK = sizeof(Chunk);
+  constexpr size_t SHORT = 3 * CHUNK;
+  auto* to = reinterpret_cast<char*>(destination);
+  const auto* from = reinterpret_cast<const char*>(source);
+  const size_t bytes = count * sizeof(T);
+  if (bytes < SHORT) {
+    copy_short<Group, Way, alignof(T)>(to, from, static_cast<unsigned>(bytes));
+    return;
+  }
+
+  // The body's stores are aligned. Its loads are too, so a skewed body reads up to a chunk before
+  // and after itself; a longer head and tail keep those reads inside the source.
+  const unsigned skew = alignof(T) >= CHUNK ? 0 : (address_of(from) - address_of(to)) % CHUNK;
+  unsigned head = (0 - address_of(to)) % CHUNK;
+  if (head < skew) head += CHUNK;
+  const size_t chunks = (bytes - head - (CHUNK - skew) % CHUNK) / CHUNK;
+  const size_t tail = head + chunks * CHUNK;
+  copy_short<Group, Way, alignof(T)>(to, from, head);
+  copy_short<Group, Way, alignof(T)>(to + tail, from + tail, static_cast<unsigned>(bytes - tail));
+
+  const auto* read = reinterpret_cast<const Chunk*>(from + head - skew);
+  auto* write = reinterpret_cast<Chunk*>(to + head);
+  if (skew == 0) {
+    copy_chunks<Group, Way, depth, false>(write, read, chunks, 0);
+  } else {
+    copy_chunks<Group, Way, depth / 4, true>(write, read, chunks, skew);
+  }
+  Way::finish();
+}
+
+}  // namespace rocshmem::detail

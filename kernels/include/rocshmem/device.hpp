@@ -1,0 +1,14 @@
+// The rocshmem-rs device library. Include this header alone; docs/device-api.md is its manual.
+#pragma once
+
+#include "atomics.hpp"
+#include "barrier.hpp"
+#include "context.hpp"
+#include "groups.hpp"
+#include "locks.hpp"
+#include "messages.hpp"
+#include "module.hpp"
+#include "ordering.hpp"
+#include "rma.hpp"
+#include "signals.hpp"
+#include "waits.hpp"

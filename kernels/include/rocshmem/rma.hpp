@@ -1,0 +1,162 @@
+// Put and get. Counts are in elements, and in bytes for void pointers. The remote side must be
+// symmetric; the local side may be any memory that the caller can reach.
+#pragma once
+
+#include "context.hpp"
+#include "detail/copy.hpp"
+#include "detail/route.hpp"
+#include "groups.hpp"
+
+namespace rocshmem {
+namespace detail {
+
+inline constexpr int COPY_DEPTH = 8;
+
+// Neither synchronizes the group. False if the call was refused.
+template <class Group, int depth = COPY_DEPTH, class Ctx, class T>
+ROCSHMEM_INLINE bool put_part(const Ctx& ctx, T* dest, const T* source, size_t count, int pe) {
+  auto* to = static_cast<Element<T>*>(dest);
+  if (!admit(ctx.data, Operation::Put, to, count, pe)) return false;
+  copy<Group, Outbound, depth>(on_peer(ctx, to, pe), static_cast<const Element<T>*>(source), count);
+  return true;
+}
+
+template <class Group, class Ctx, class T>
+ROCSHMEM_INLINE bool get_part(const Ctx& ctx, T* dest, const T* source, size_t count, int pe) {
+  const auto* from = static_cast<const Element<T>*>(source);
+  if (!admit(ctx.data, Operation::Get, from, count, pe)) return false;
+  copy<Group, Inbound, COPY_DEPTH>(static_cast<Element<T>*>(dest), on_peer(ctx, from, pe), count);
+  return true;
+}
+
+// Elements from the start of the first block to the end of the last; SIZE_MAX on overflow.
+ROCSHMEM_INLINE size_t strided_extent(size_t stride, size_t block, size_t blocks) {
+  if (blocks - 1 > (SIZE_MAX - block) / stride) return SIZE_MAX;
+  return (blocks - 1) * stride + block;
+}
+
+template <class Group, class Way, class Ctx, class T>
+ROCSHMEM_INLINE void copy_strided(const Ctx& ctx, T* dest, const T* source, ptrdiff_t dest_stride,
+                                  ptrdiff_t source_stride, size_t block, size_t blocks, int pe) {
+  constexpr bool is_put = std::is_same_v<Way, Outbound>;
+  constexpr Operation operation = is_put ? Operation::Put : Operation::Get;
+  const T* remote = is_put ? dest : source;
+  const bool empty = block == 0 || blocks == 0;
+  const ptrdiff_t least = smaller(dest_stride, source_stride);
+  if (!empty && (least < 1 || static_cast<size_t>(least) < block)) {
+    report(state_of(ctx.data), Problem::BadStride, operation, pe, remote, block, least);
+    return;
+  }
+  const size_t extent = empty ? 0 : strided_extent(is_put ? dest_stride : source_stride, block, blocks);
+  if (!admit(ctx.data, operation, remote, extent, pe) || empty) return;
+  if constexpr (is_put) {
+    dest = on_peer(ctx, dest, pe);
+  } else {
+    source = on_peer(ctx, source, pe);
+  }
+
+  constexpr int DEPTH = 4;
+  if (block >= Group::size()) {
+    for (size_t i = 0; i < blocks; ++i) {
+      copy<Group, Way, DEPTH>(dest + i * dest_stride, source + i * source_stride, block);
+    }
+  } else {
+    for (size_t i = Group::rank(); i < blocks; i += Group::size()) {
+      copy<Thread, Way, DEPTH>(dest + i * dest_stride, source + i * source_stride, block);
+    }
+  }
+}
+
+}  // namespace detail
+
+// On return the source may be overwritten. The data need not have arrived before a quiet.
+template <class Group = Thread, class Ctx, class T>
+ROCSHMEM_INLINE void put(const Ctx& ctx, T* dest, const detail::Like<T>* source, size_t count, int pe) {
+  Group::sync();
+  detail::put_part<Group>(ctx, dest, source, count, pe);
+  Group::sync();
+}
+
+// On return `dest` holds the data.
+template <class Group = Thread, class Ctx, class T>
+ROCSHMEM_INLINE void get(const Ctx& ctx, T* dest, const detail::Like<T>* source, size_t count, int pe) {
+  Group::sync();
+  detail::get_part<Group>(ctx, dest, source, count, pe);
+  Group::sync();
+}
+
+// The local buffer of a non-blocking call is busy until the next quiet. A mapped peer is served by
+// the caller's own loads and stores, so there is nothing to leave for later.
+template <class Group = Thread, class Ctx, class T>
+ROCSHMEM_INLINE void put_nbi(const Ctx& ctx, T* dest, const detail::Like<T>* source, size_t count, int pe) {
+  put<Group>(ctx, dest, source, count, pe);
+}
+
+template <class Group = Thread, class Ctx, class T>
+ROCSHMEM_INLINE void get_nbi(const Ctx& ctx, T* dest, const detail::Like<T>* source, size_t count, int pe) {
+  get<Group>(ctx, dest, source, count, pe);
+}
+
+// Puts one value.
+template <class Ctx, class T>
+ROCSHMEM_INLINE void p(const Ctx& ctx, T* dest, detail::Like<T> value, int pe) {
+  if constexpr (detail::is_word<T>) {
+    if (!detail::admit(ctx.data, abi::Operation::Put, dest, 1, pe)) return;
+    vendor::store(detail::as_word(detail::on_peer(ctx, dest, pe)), detail::bit_cast<detail::Word<T>>(value));
+  } else {
+    put(ctx, dest, &value, 1, pe);
+  }
+}
+
+// Gets one value.
+template <class Ctx, class T>
+ROCSHMEM_INLINE T g(const Ctx& ctx, const T* source, int pe) {
+  if constexpr (detail::is_word<T>) {
+    if (!detail::admit(ctx.data, abi::Operation::Get, source, 1, pe)) return T{};
+    return detail::bit_cast<T>(vendor::load(detail::as_word(detail::on_peer(ctx, source, pe))));
+  } else {
+    T value{};
+    get(ctx, &value, source, 1, pe);
+    return value;
+  }
+}
+
+// Puts `blocks` runs of `block` elements. Strides are in elements, and at least `block`.
+template <class Group = Thread, class Ctx, class T>
+ROCSHMEM_INLINE void ibput(const Ctx& ctx, T* dest, const detail::Like<T>* source, ptrdiff_t dest_stride,
+                           ptrdiff_t source_stride, size_t block, size_t blocks, int pe) {
+  Group::sync();
+  detail::copy_strided<Group, detail::Outbound>(ctx, dest, source, dest_stride, source_stride, block, blocks, pe);
+  Group::sync();
+}
+
+template <class Group = Thread, class Ctx, class T>
+ROCSHMEM_INLINE void ibget(const Ctx& ctx, T* dest, const detail::Like<T>* source, ptrdiff_t dest_stride,
+                           ptrdiff_t source_stride, size_t block, size_t blocks, int pe) {
+  Group::sync();
+  detail::copy_strided<Group, detail::Inbound>(ctx, dest, source, dest_stride, source_stride, block, blocks, pe);
+  Group::sync();
+}
+
+// Puts `count` single elements.
+template <class Group = Thread, class Ctx, class T>
+ROCSHMEM_INLINE void iput(const Ctx& ctx, T* dest, const detail::Like<T>* source, ptrdiff_t dest_stride,
+                          ptrdiff_t source_stride, size_t count, int pe) {
+  ibput<Group>(ctx, dest, source, dest_stride, source_stride, 1, count, pe);
+}
+
+template <class Group = Thread, class Ctx, class T>
+ROCSHMEM_INLINE void iget(const Ctx& ctx, T* dest, const detail::Like<T>* source, ptrdiff_t dest_stride,
+                          ptrdiff_t source_stride, size_t count, int pe) {
+  ibget<Group>(ctx, dest, source, dest_stride, source_stride, 1, count, pe);
+}
+
+// The address at which plain loads and stores reach `pe`'s copy, or null if there is none.
+template <class Ctx, class T>
+ROCSHMEM_INLINE T* ptr(const Ctx& ctx, T* address, int pe) {
+  static_assert(Ctx::has_ipc, "ptr needs the IpcOn policy");
+  const bool symmetric = detail::address_of(address) - ctx.data.heap < ctx.data.heap_size;
+  return symmetric && pe >= 0 && pe < ctx.n_pes() ? detail::on_peer(ctx, address, pe) : nullptr;
+}
+
+}  // namespace rocshmem

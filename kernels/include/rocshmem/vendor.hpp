@@ -1,0 +1,37 @@
+// The only place that tests for a vendor. Each vendor's file supplies the HIP keywords and
+// coordinates where its compiler lacks them, and these names in rocshmem::vendor:
+//
+//   wave_size, sync_wave, wave_any, wave_first, block_any   groups
+//   any_in_lockstep     `or` over the threads that cannot run without each other
+//   load, store, update, compare_swap                       relaxed atomics on global memory
+//   load_acquire, store_release, fence_acq_rel, fence_seq_cst
+//   load_remote, store_remote, finish_remote_stores         16 bytes that no cache keeps
+//   clock_ticks, jitter, relax, dynamic_shared_memory, and the macro ROCSHMEM_NO_UNROLL
+//
+// Every atomic and fence is at system scope.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include "abi.hpp"
+
+#define ROCSHMEM_INLINE __device__ inline __attribute__((always_inline))
+
+namespace rocshmem::vendor {
+
+// The widest access that every vendor has.
+struct __attribute__((aligned(16), may_alias)) Chunk {
+  uint32_t words[4];
+};
+
+}  // namespace rocshmem::vendor
+
+#if defined(__HIP__)
+#include "vendor/amd.hpp"
+#elif defined(__CUDACC__)
+#include "vendor/nvidia.hpp"
+#else
+#include "vendor/cpu.hpp"
+#endif

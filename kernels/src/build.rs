@@ -1,0 +1,148 @@
+//! Compiles one source file for every back end, and writes the Rust that embeds the results.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::{env, thread};
+
+use crate::tool::{self, Code, Job};
+use crate::{Error, Target, cpu, gpu};
+
+/// One module to compile, from a `build.rs`.
+#[derive(Clone, Debug)]
+#[must_use = "nothing happens before `compile`"]
+pub struct Build {
+    source: PathBuf,
+    name: Option<String>,
+    flags: Vec<OsString>,
+    targets: Vec<Target>,
+}
+
+/// What [`Build::compile`] made.
+#[derive(Clone, Debug)]
+pub struct Compiled(Vec<(Target, PathBuf)>);
+
+impl Compiled {
+    /// The file with the code for `target`, unless it was left out or has no compiler here.
+    pub fn file(&self, target: Target) -> Option<&Path> {
+        self.0
+            .iter()
+            .find(|(made, _)| *made == target)
+            .map(|(_, file)| file.as_path())
+    }
+}
+
+impl Build {
+    /// A module whose kernels are the `extern "C" __global__` functions of `source`.
+    pub fn new(source: impl Into<PathBuf>) -> Self {
+        Self {
+            source: source.into(),
+            name: None,
+            flags: Vec::new(),
+            targets: vec![Target::Cpu, Target::Cuda, Target::Hip],
+        }
+    }
+
+    /// The name for `include_image!`. By default, the source's file name without its extension.
+    pub fn name(mut self, name: &str) -> Self {
+        self.name = Some(name.into());
+        self
+    }
+
+    /// Adds a folder to search for headers.
+    pub fn include(mut self, folder: impl AsRef<Path>) -> Self {
+        self.flags.extend(["-I".into(), folder.as_ref().into()]);
+        self
+    }
+
+    /// Defines a macro.
+    pub fn define(mut self, name: &str, value: impl std::fmt::Display) -> Self {
+        self.flags.push(format!("-D{name}={value}").into());
+        self
+    }
+
+    /// Chooses `IpcOn`, the default, or `IpcOff`. It must match the world that loads the module.
+    pub fn ipc(self, on: bool) -> Self {
+        self.define("ROCSHMEM_IPC", u8::from(on))
+    }
+
+    /// Declares that the kernels need waves of this width, so that other devices refuse them.
+    pub fn wave_size(self, threads: u32) -> Self {
+        self.define("ROCSHMEM_WAVE_SIZE", threads)
+    }
+
+    /// Compiles for these back ends only, for source that uses one vendor's extensions.
+    pub fn only(mut self, targets: &[Target]) -> Self {
+        self.targets = targets.into();
+        self
+    }
+
+    /// Compiles the module into `OUT_DIR`, and tells Cargo what it depends on.
+    ///
+    /// # Errors
+    /// A compiler rejects the source, the host has no C++ compiler, or a variable names a compiler
+    /// that does not exist. A GPU compiler that is simply absent is no error: the image records
+    /// that, and says so when that back end is wanted.
+    pub fn compile(self) -> Result<Compiled, Error> {
+        let out_dir = env::var_os("OUT_DIR")
+            .ok_or_else(|| Error("OUT_DIR is not set: call this from a build script".into()))?;
+        let source = self
+            .source
+            .canonicalize()
+            .map_err(tool::io_error(&self.source))?;
+        let stem = self
+            .source
+            .file_stem()
+            .unwrap_or_default()
+            .to_string_lossy();
+        let name = self.name.as_deref().unwrap_or(&stem);
+        let mut flags = ["-std=c++17", "-DROCSHMEM_MODULE", "-I"]
+            .map(OsString::from)
+            .to_vec();
+        flags.push(crate::include_dir().into());
+        flags.extend(self.flags.iter().cloned());
+
+        let targets = [
+            (Target::Cpu, "cpu"),
+            (Target::Cuda, "cuda"),
+            (Target::Hip, "hip"),
+        ];
+        let compile = |target, field| {
+            if !self.targets.contains(&target) {
+                return Ok(Code::Missing(
+                    "its build script leaves this back end out".into(),
+                ));
+            }
+            let output = Path::new(&out_dir).join(format!("{name}.{field}"));
+            let job = Job {
+                source: &source,
+                flags: &flags,
+                output,
+            };
+            match target {
+                Target::Cpu => cpu::compile(job),
+                Target::Cuda => gpu::compile_cuda(job),
+                Target::Hip => gpu::compile_hip(job),
+            }
+        };
+        let results = thread::scope(|scope| {
+            targets
+                .map(|(target, field)| scope.spawn(move || compile(target, field)))
+                .map(|compiler| compiler.join().expect("compiling does not panic"))
+        });
+
+        let mut fields = format!("name: {name:?},");
+        let mut files = Vec::new();
+        for ((target, field), result) in targets.into_iter().zip(results) {
+            match result? {
+                Code::Missing(reason) => fields += &format!(" {field}: Err({reason:?}),"),
+                Code::File(file) => {
+                    fields += &format!(" {field}: Ok(include_bytes!({file:?})),");
+                    files.push((target, file));
+                }
+            }
+        }
+        let rust = Path::new(&out_dir).join(format!("{name}.image.rs"));
+        tool::write(&rust, &format!("Image {{ {fields} }}\n"))?;
+        Ok(Compiled(files))
+    }
+}

@@ -1,0 +1,94 @@
+//! Compiles a module into a shared object for the CPU back end.
+
+use std::collections::BTreeSet;
+use std::process::Command;
+
+use crate::Error;
+use crate::tool::{self, Code, Job};
+
+/// What `__global__` expands to while kernels are listed.
+const MARKER: &str = "rocshmem_kernel_marker";
+
+pub(crate) fn compile(job: Job<'_>) -> Result<Code, Error> {
+    let mut listing = compiler()?;
+    listing
+        .args(job.flags)
+        .args(["-E", "-P"])
+        .arg(format!("-D__global__={MARKER}"));
+    let preprocessed = tool::run(listing.arg(job.source))?.stdout;
+
+    let mut entries = String::from("#include <rocshmem/vendor/cpu_entry.hpp>\n");
+    for kernel in kernel_names(&String::from_utf8_lossy(&preprocessed)) {
+        entries += &format!("ROCSHMEM_CPU_ENTRY({kernel})\n");
+    }
+    let input = job.scratch(".entries.cpp");
+    tool::write(&input, &entries)?;
+
+    let mut command = compiler()?;
+    // Sources for GPUs are full of `#pragma unroll`, and of casts that their compilers tolerate.
+    command.args(["-O2", "-Wno-unknown-pragmas", "-fno-strict-aliasing"]);
+    command.args([
+        "-shared",
+        "-fPIC",
+        "-fvisibility=hidden",
+        "-Wl,--no-undefined",
+        "-include",
+    ]);
+    command.arg(job.source);
+    job.finish(command, &input)
+}
+
+fn compiler() -> Result<Command, Error> {
+    let found = cc::Build::new()
+        .cpp(true)
+        .debug(false)
+        .warnings(false)
+        .try_get_compiler();
+    let mut command = found
+        .map_err(|error| Error(format!("no C++ compiler: {error}")))?
+        .to_command();
+    command.args(["-x", "c++"]);
+    Ok(command)
+}
+
+/// The name before each marked function's parameter list.
+fn kernel_names(preprocessed: &str) -> BTreeSet<&str> {
+    preprocessed
+        .split(MARKER)
+        .skip(1)
+        .filter_map(declared_name)
+        .collect()
+}
+
+fn declared_name(mut declaration: &str) -> Option<&str> {
+    loop {
+        let (before, after) = declaration.split_once('(')?;
+        let name = before
+            .trim_end()
+            .rsplit(|c: char| !c.is_alphanumeric() && c != '_')
+            .next()?;
+        if name != "__attribute__" {
+            return Some(name);
+        }
+        let mut depth = 1;
+        let close = after.find(|c| {
+            depth += i32::from(c == '(') - i32::from(c == ')');
+            depth == 0
+        })?;
+        declaration = &after[close + 1..];
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn kernels_are_found_however_they_are_declared() {
+        let source = "extern \"C\" @ void plain(int);\n@ void plain(int x) {}\nvoid helper(int);\n\
+                      void @\n  spaced\n  (int);\n@ __attribute__((aligned(8))) void marked();"
+            .replace('@', super::MARKER);
+        assert_eq!(
+            Vec::from_iter(super::kernel_names(&source)),
+            ["marked", "plain", "spaced"]
+        );
+    }
+}

@@ -1,0 +1,104 @@
+//! Running a compiler from a build script.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+use std::{env, fs, io};
+
+use crate::Error;
+
+/// One source, for one back end.
+pub(crate) struct Job<'a> {
+    pub source: &'a Path,
+    pub flags: &'a [OsString],
+    pub output: PathBuf,
+}
+
+pub(crate) enum Code {
+    File(PathBuf),
+    /// Why there is none, and the remedy.
+    Missing(String),
+}
+
+impl Job<'_> {
+    /// A file beside the output.
+    pub fn scratch(&self, suffix: &str) -> PathBuf {
+        let mut name = self.output.clone().into_os_string();
+        name.push(suffix);
+        name.into()
+    }
+
+    /// Completes and runs `compiler`, and has Cargo watch every file that it read.
+    pub fn finish(self, mut compiler: Command, input: &Path) -> Result<Code, Error> {
+        let rule = self.scratch(".d");
+        compiler.args(self.flags).args(["-MD", "-MF"]).arg(&rule);
+        let output = run(compiler.arg(input).arg("-o").arg(&self.output))?;
+        for line in String::from_utf8_lossy(&output.stderr).lines() {
+            println!("cargo::warning={line}");
+        }
+        let rule = fs::read_to_string(&rule).map_err(io_error(&rule))?;
+        // A generated input is newer than the script's start, which would rerun it every time.
+        let read = prerequisites(&rule)
+            .into_iter()
+            .filter(|file| file != input);
+        for file in read.chain([self.source.into()]) {
+            println!("cargo::rerun-if-changed={}", file.display());
+        }
+        Ok(Code::File(self.output))
+    }
+}
+
+/// The files after the colon of a make rule.
+fn prerequisites(rule: &str) -> Vec<PathBuf> {
+    let rule = rule
+        .replace("\\\n", " ")
+        .replace("\\ ", "\0")
+        .replace("\\#", "#")
+        .replace("$$", "$");
+    let words = rule
+        .split_whitespace()
+        .skip_while(|word| !word.ends_with(':'))
+        .skip(1);
+    words.map(|word| word.replace('\0', " ").into()).collect()
+}
+
+pub(crate) fn run(command: &mut Command) -> Result<Output, Error> {
+    let program = Path::new(command.get_program()).to_owned();
+    let output = command.output().map_err(io_error(&program))?;
+    if output.status.success() {
+        return Ok(output);
+    }
+    Err(Error(format!(
+        "{command:?} failed:\n{}{}",
+        String::from_utf8_lossy(&output.stdout),
+        String::from_utf8_lossy(&output.stderr)
+    )))
+}
+
+/// A variable that the build depends on. Blank counts as unset.
+pub(crate) fn variable(name: &str) -> Option<String> {
+    println!("cargo::rerun-if-env-changed={name}");
+    env::var(name)
+        .ok()
+        .map(|value| value.trim().to_owned())
+        .filter(|value| !value.is_empty())
+}
+
+pub(crate) fn write(file: &Path, text: &str) -> Result<(), Error> {
+    fs::write(file, text).map_err(io_error(file))
+}
+
+pub(crate) fn io_error(path: &Path) -> impl Fn(io::Error) -> Error {
+    move |error| Error(format!("{}: {error}", path.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    #[test]
+    fn prerequisites_keep_their_spaces() {
+        let files = super::prerequisites("my\\ out.o : a.hip \\\n  /My\\ Code/b\\#.hpp\n");
+        assert_eq!(files, [Path::new("a.hip"), Path::new("/My Code/b#.hpp")]);
+    }
+}
