@@ -1,1 +1,34 @@
-//! The CUDA, HIP and CPU back ends of rocshmem-rs.
+//! The driver traits of rocshmem-rs, and their CUDA, HIP and CPU back ends.
+//!
+//! Callers check arguments; back ends only report what their driver refuses. Addresses are `u64`,
+//! because the host may not be able to dereference them.
+
+mod backend;
+pub mod cpu;
+#[cfg(feature = "cuda")]
+mod cuda;
+mod host_memory;
+mod traits;
+
+pub use backend::Backend;
+pub use host_memory::{HostHeaps, HostMemory};
+pub use rocshmem_abi::Dim3;
+pub use traits::*;
+
+/// Every heap starts at a multiple of this.
+pub const HEAP_ALIGNMENT: usize = 2 << 20;
+
+/// What a driver refused, or why a back end is unavailable.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(pub String);
+
+impl Error {
+    /// For `map_err`: names the step that failed.
+    pub(crate) fn at<E: std::fmt::Display>(step: &str) -> impl Fn(E) -> Self {
+        move |cause| Self(format!("{step}: {cause}"))
+    }
+}
+
+/// A result with this crate's [`Error`].
+pub type Result<T> = std::result::Result<T, Error>;

@@ -1,0 +1,103 @@
+//! The CPU back end. A stream is a worker thread, a block is an OS thread, and a block's threads
+//! are fibers on it.
+
+mod block;
+mod module;
+mod stream;
+
+use std::sync::Arc;
+
+pub use block::back_off;
+pub use module::{CpuKernel, CpuModule};
+
+use crate::{
+    Backend, Device, DeviceInfo, Error, Heaps, HostHeaps, HostMemory, Module, Region, Result,
+    Stream,
+};
+
+pub(crate) const NAME: &str = "CPU";
+
+/// Ticks a second of the clock that kernels read.
+pub const CLOCK_HZ: u64 = 1_000_000_000;
+
+pub(crate) struct CpuDevice {
+    info: DeviceInfo,
+    stacks: Arc<block::Stacks>,
+}
+
+impl CpuDevice {
+    pub fn new(wave_size: u32) -> Self {
+        let info = DeviceInfo {
+            backend: Backend::Cpu,
+            ordinal: 0,
+            name: NAME.into(),
+            // The operating system runs every process's blocks, so no two PEs compete for room.
+            id: format!("process {}", std::process::id()),
+            wave_size,
+            multiprocessors: module::MULTIPROCESSORS,
+            percentage: 100,
+            clock_hz: CLOCK_HZ,
+            host_atomics: true,
+        };
+        Self {
+            info,
+            stacks: Arc::default(),
+        }
+    }
+}
+
+struct Unmoved(u64);
+
+impl Region for Unmoved {
+    fn address(&self) -> u64 {
+        self.0
+    }
+}
+
+impl Device for CpuDevice {
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn make_current(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn peer_atomics(&self, _: &str) -> Result<bool> {
+        Ok(true)
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Box<dyn Region>> {
+        Ok(Box::new(HostMemory::new(bytes)?))
+    }
+
+    unsafe fn register_host(&self, address: u64, _: usize) -> Result<Box<dyn Region>> {
+        Ok(Box::new(Unmoved(address)))
+    }
+
+    fn create_heaps(&self, bytes: usize, slots: usize, own: usize) -> Result<Box<dyn Heaps>> {
+        Ok(Box::new(HostHeaps::new(bytes, slots, own)?))
+    }
+
+    fn create_stream(&self) -> Result<Box<dyn Stream>> {
+        Ok(Box::new(stream::CpuStream::new(
+            self.info.wave_size,
+            self.stacks.clone(),
+        )?))
+    }
+
+    unsafe fn adopt_stream(&self, _: usize) -> Result<Box<dyn Stream>> {
+        Err(Error(
+            "the CPU back end cannot use a GPU runtime's stream".into(),
+        ))
+    }
+
+    unsafe fn load(&self, code: &[u8]) -> Result<Box<dyn Module>> {
+        // SAFETY: the caller's promise.
+        Ok(Box::new(unsafe { CpuModule::load(code) }?))
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        Ok(())
+    }
+}

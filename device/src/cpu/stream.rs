@@ -1,0 +1,164 @@
+//! A stream on the CPU is a worker thread with a queue.
+
+use std::any::Any;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::thread::{self, JoinHandle};
+
+use crossbeam::channel::{self, Sender};
+use parking_lot::{Condvar, Mutex};
+
+use super::block::{Grid, Stacks};
+use super::module::{self, CpuKernel};
+use crate::{Error, Kernel, Result, Shape, Stream};
+
+type Task = Box<dyn FnOnce() -> Result<()> + Send>;
+
+#[derive(Default)]
+struct Progress {
+    queued: u64,
+    finished: u64,
+    /// The first error. As on a GPU, the stream runs nothing after it.
+    error: Option<Error>,
+}
+
+pub(super) struct CpuStream {
+    /// Present until drop.
+    worker: Option<(Sender<Task>, JoinHandle<()>)>,
+    progress: Arc<(Mutex<Progress>, Condvar)>,
+    wave_size: u32,
+    stacks: Arc<Stacks>,
+}
+
+impl CpuStream {
+    pub fn new(wave_size: u32, stacks: Arc<Stacks>) -> Result<Self> {
+        let (sender, tasks) = channel::unbounded::<Task>();
+        let progress = Arc::new((Mutex::new(Progress::default()), Condvar::new()));
+        let shared = progress.clone();
+        let work = move || {
+            let mut outcome = Ok(());
+            for task in tasks {
+                outcome = outcome.and_then(|()| task());
+                let mut progress = shared.0.lock();
+                progress.error = outcome.clone().err();
+                progress.finished += 1;
+                shared.1.notify_all();
+            }
+        };
+        let thread = thread::Builder::new()
+            .name("rocshmem-stream".into())
+            .spawn(work);
+        let thread = thread.map_err(Error::at("starting a stream's thread"))?;
+        Ok(Self {
+            worker: Some((sender, thread)),
+            progress,
+            wave_size,
+            stacks,
+        })
+    }
+
+    fn queue(&self, task: impl FnOnce() -> Result<()> + Send + 'static) -> Result<()> {
+        let (sender, _) = self.worker.as_ref().expect("present until drop");
+        let mut progress = self.progress.0.lock();
+        sender
+            .send(Box::new(task))
+            .map_err(|_| Error("the stream's thread has ended".into()))?;
+        progress.queued += 1;
+        Ok(())
+    }
+}
+
+/// Runs as many blocks at once as the device claims to hold, each on its own OS thread.
+///
+/// # Safety
+/// The arguments match the kernel, and running it is sound.
+unsafe fn run_grid(grid: &Grid<'_>) -> Result<()> {
+    let blocks = grid.shape.block_count();
+    let resident = module::MULTIPROCESSORS * module::blocks_per_multiprocessor(&grid.shape);
+    let next = AtomicU64::new(0);
+    let run_blocks = || loop {
+        let index = next.fetch_add(1, Ordering::Relaxed);
+        if index >= blocks {
+            return Ok(());
+        }
+        // SAFETY: the caller's promise.
+        unsafe { grid.run_block(index) }?;
+    };
+    thread::scope(|scope| {
+        let others = (1..blocks.min(resident.into()))
+            .map(|_| thread::Builder::new().spawn_scoped(scope, run_blocks))
+            .collect::<std::io::Result<Vec<_>>>()
+            .map_err(Error::at("starting a block's thread"))?;
+        run_blocks()?;
+        others
+            .into_iter()
+            .try_for_each(|other| other.join().expect("blocks do not panic"))
+    })
+}
+
+impl Stream for CpuStream {
+    unsafe fn copy(&self, dest: u64, source: u64, bytes: usize) -> Result<()> {
+        self.queue(move || {
+            // SAFETY: the caller keeps both ranges valid and apart.
+            unsafe { std::ptr::copy_nonoverlapping(source as *const u8, dest as *mut u8, bytes) };
+            Ok(())
+        })
+    }
+
+    unsafe fn zero(&self, dest: u64, bytes: usize) -> Result<()> {
+        self.queue(move || {
+            // SAFETY: the caller keeps the range valid.
+            unsafe { std::ptr::write_bytes(dest as *mut u8, 0, bytes) };
+            Ok(())
+        })
+    }
+
+    unsafe fn launch(&self, kernel: &dyn Kernel, shape: &Shape, arguments: &[&[u8]]) -> Result<()> {
+        let kernel = (kernel as &dyn Any)
+            .downcast_ref::<CpuKernel>()
+            .expect("a CPU kernel")
+            .clone();
+        let arguments: Vec<_> = arguments.iter().map(|bytes| bytes.to_vec()).collect();
+        let (shape, wave_size, stacks) = (*shape, self.wave_size, self.stacks.clone());
+        self.queue(move || {
+            // Moving the whole kernel in keeps its module loaded.
+            let kernel = kernel;
+            let grid = Grid {
+                entry: kernel.entry,
+                arguments: &arguments,
+                shape,
+                wave_size,
+                stacks: &stacks,
+            };
+            // SAFETY: the caller's promise.
+            unsafe { run_grid(&grid) }
+        })
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        let mut progress = self.progress.0.lock();
+        let queued = progress.queued;
+        self.progress
+            .1
+            .wait_while(&mut progress, |progress| progress.finished < queued);
+        progress.error.clone().map_or(Ok(()), Err)
+    }
+
+    fn is_idle(&self) -> bool {
+        let progress = self.progress.0.lock();
+        progress.finished == progress.queued
+    }
+
+    fn raw(&self) -> usize {
+        0
+    }
+}
+
+impl Drop for CpuStream {
+    fn drop(&mut self) {
+        if let Some((sender, thread)) = self.worker.take() {
+            drop(sender);
+            let _ = thread.join();
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! Checked driver calls, and making a context current for their duration.
+
+use std::marker::PhantomData;
+
+use cudarc::driver::sys::{self, CUresult};
+
+use crate::{Error, Result};
+
+pub(super) fn check(name: &str, status: CUresult) -> Result<()> {
+    match status {
+        CUresult::CUDA_SUCCESS => Ok(()),
+        CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU => Err(Error(
+            "the module has no code for this GPU: add it to ROCSHMEM_CUDA_ARCHS and build again"
+                .into(),
+        )),
+        _ => Err(Error(format!("{name}: {status:?}"))),
+    }
+}
+
+/// Calls a driver function, and names it in the error.
+macro_rules! call {
+    ($function:ident($($argument:expr),*)) => {
+        $crate::cuda::context::check(stringify!($function), cudarc::driver::sys::$function($($argument),*))
+    };
+}
+
+/// The same for a function whose first parameter receives its result.
+macro_rules! query {
+    ($function:ident($($argument:expr),*)) => {{
+        let mut result = std::mem::MaybeUninit::zeroed();
+        $crate::cuda::context::call!($function(result.as_mut_ptr() $(, $argument)*)).map(|()| result.assume_init())
+    }};
+}
+
+pub(super) use {call, query};
+
+/// A context that outlives the library's use of it: a primary one, or the program's own.
+#[derive(Clone, Copy)]
+pub(super) struct Context(pub usize);
+
+/// Restores the thread's earlier context when dropped.
+pub(super) struct Current(PhantomData<*const ()>);
+
+impl Context {
+    pub fn raw(self) -> sys::CUcontext {
+        self.0 as sys::CUcontext
+    }
+
+    pub fn enter(self) -> Result<Current> {
+        // SAFETY: the context is alive.
+        unsafe { call!(cuCtxPushCurrent_v2(self.raw())) }?;
+        Ok(Current(PhantomData))
+    }
+}
+
+impl Drop for Current {
+    fn drop(&mut self) {
+        // SAFETY: it undoes this thread's push.
+        let _ = unsafe { query!(cuCtxPopCurrent_v2()) };
+    }
+}

@@ -1,0 +1,221 @@
+//! The CUDA back end, on the driver API, which is loaded at run time. It calls nothing newer than
+//! CUDA 12.0 without checking the driver's version.
+
+mod context;
+mod memory;
+mod module;
+mod stream;
+
+use std::ffi::CStr;
+use std::sync::Arc;
+
+use cudarc::driver::sys::{self, CUdevice, CUdevice_attribute as Attribute};
+
+use self::context::{Context, call, query};
+use crate::{
+    Backend, Choice, Device, DeviceInfo, Driver, Error, Heaps, Module, Region, Result, Stream,
+};
+
+pub(crate) struct CudaDriver;
+
+fn is_installed() -> bool {
+    // SAFETY: it loads NVIDIA's driver library, whose initializers are harmless.
+    unsafe { sys::is_culib_present() }
+}
+
+/// The handles of all visible devices, by ordinal.
+fn handles() -> Result<Vec<CUdevice>> {
+    if !is_installed() {
+        return Err(Error(
+            "the NVIDIA driver (libcuda.so.1) is not installed".into(),
+        ));
+    }
+    // SAFETY: the library is present, and these calls write only to their first argument.
+    unsafe {
+        call!(cuInit(0))?;
+        match query!(cuDeviceGetCount())? {
+            0 => Err(Error("no device".into())),
+            count => (0..count)
+                .map(|ordinal| query!(cuDeviceGet(ordinal)))
+                .collect(),
+        }
+    }
+}
+
+fn name(device: CUdevice) -> Result<String> {
+    let mut name = [0; 256];
+    // SAFETY: the driver writes a terminated string of at most that length.
+    unsafe {
+        call!(cuDeviceGetName(
+            name.as_mut_ptr(),
+            name.len() as i32 - 1,
+            device
+        ))?;
+        Ok(CStr::from_ptr(name.as_ptr()).to_string_lossy().into())
+    }
+}
+
+fn uuid(device: CUdevice) -> Result<String> {
+    // SAFETY: it writes only to its first argument.
+    let uuid = unsafe { query!(cuDeviceGetUuid_v2(device)) }?;
+    Ok(format!(
+        "{:032x}",
+        u128::from_be_bytes(bytemuck::cast(uuid.bytes))
+    ))
+}
+
+fn attribute(device: CUdevice, attribute: Attribute) -> Result<u32> {
+    // SAFETY: it writes only to its first argument.
+    Ok(unsafe { query!(cuDeviceGetAttribute(attribute, device)) }? as u32)
+}
+
+/// The share that MPS grants this process. The driver counts only its multiprocessors.
+fn mps_percentage() -> u32 {
+    let setting = std::env::var("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE").ok();
+    setting
+        .and_then(|text| text.trim().parse::<f32>().ok())
+        .map_or(100, |share| (share as u32).clamp(1, 100))
+}
+
+impl Driver for CudaDriver {
+    fn devices(&self) -> Result<Vec<String>> {
+        handles()?.into_iter().map(name).collect()
+    }
+
+    fn chosen(&self) -> Option<Choice> {
+        if !is_installed() {
+            return None;
+        }
+        // SAFETY: both write only to their argument, and fail if no context is current.
+        let (context, device) = unsafe {
+            (
+                query!(cuCtxGetCurrent()).ok()?,
+                query!(cuCtxGetDevice()).ok()?,
+            )
+        };
+        let ordinal = handles()
+            .ok()?
+            .iter()
+            .position(|&handle| handle == device)?;
+        Some(Choice {
+            ordinal,
+            context: Some(context as usize),
+        })
+    }
+
+    fn open(&self, choice: Choice, _: u32) -> Result<Arc<dyn Device>> {
+        let handle = handles()?[choice.ordinal];
+        let context = match choice.context {
+            Some(context) => Context(context),
+            // Never released, as in the CUDA runtime: the program's own allocations live in it.
+            // SAFETY: it writes only to its first argument.
+            None => Context(unsafe { query!(cuDevicePrimaryCtxRetain(handle)) }? as usize),
+        };
+        let _current = context.enter()?;
+        let under_mps = attribute(handle, Attribute::CU_DEVICE_ATTRIBUTE_MPS_ENABLED) != Ok(0);
+        let info = DeviceInfo {
+            backend: Backend::Cuda,
+            ordinal: choice.ordinal,
+            name: name(handle)?,
+            id: uuid(handle)?,
+            wave_size: attribute(handle, Attribute::CU_DEVICE_ATTRIBUTE_WARP_SIZE)?,
+            multiprocessors: attribute(
+                handle,
+                Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
+            )?,
+            percentage: if under_mps { mps_percentage() } else { 100 },
+            clock_hz: 1_000_000_000,
+            host_atomics: attribute(
+                handle,
+                Attribute::CU_DEVICE_ATTRIBUTE_HOST_NATIVE_ATOMIC_SUPPORTED,
+            )? != 0,
+        };
+        Ok(Arc::new(CudaDevice {
+            handle,
+            context,
+            info,
+        }))
+    }
+}
+
+struct CudaDevice {
+    handle: CUdevice,
+    context: Context,
+    info: DeviceInfo,
+}
+
+impl Device for CudaDevice {
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn make_current(&self) -> Result<()> {
+        // SAFETY: the context is alive.
+        unsafe { call!(cuCtxSetCurrent(self.context.raw())) }
+    }
+
+    fn peer_atomics(&self, id: &str) -> Result<bool> {
+        use sys::CUdevice_P2PAttribute::CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED as ATOMICS;
+        if id == self.info.id {
+            return Ok(true);
+        }
+        // A GPU that is hidden from this process may still be mapped, but cannot be asked about.
+        let Some(peer) = handles()?
+            .into_iter()
+            .find(|&peer| uuid(peer).is_ok_and(|uuid| uuid == id))
+        else {
+            return Ok(false);
+        };
+        // SAFETY: both write only to their first argument.
+        unsafe {
+            if query!(cuDeviceCanAccessPeer(self.handle, peer))? == 0 {
+                return Err(Error(
+                    "the GPUs have no peer access (see `nvidia-smi topo -p2p r`)".into(),
+                ));
+            }
+            Ok(query!(cuDeviceGetP2PAttribute(ATOMICS, self.handle, peer))? != 0)
+        }
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Box<dyn Region>> {
+        Ok(Box::new(memory::Allocation::new(self.context, bytes)?))
+    }
+
+    unsafe fn register_host(&self, address: u64, bytes: usize) -> Result<Box<dyn Region>> {
+        // SAFETY: the caller's promise.
+        Ok(Box::new(unsafe {
+            memory::Registration::new(self.context, address, bytes)
+        }?))
+    }
+
+    fn create_heaps(&self, bytes: usize, slots: usize, own: usize) -> Result<Box<dyn Heaps>> {
+        Ok(Box::new(memory::CudaHeaps::new(
+            self.context,
+            self.handle,
+            bytes,
+            slots,
+            own,
+        )?))
+    }
+
+    fn create_stream(&self) -> Result<Box<dyn Stream>> {
+        Ok(Box::new(stream::CudaStream::new(self.context)?))
+    }
+
+    unsafe fn adopt_stream(&self, raw: usize) -> Result<Box<dyn Stream>> {
+        Ok(Box::new(stream::CudaStream::adopt(self.context, raw)))
+    }
+
+    unsafe fn load(&self, code: &[u8]) -> Result<Box<dyn Module>> {
+        // SAFETY: the caller's promise.
+        Ok(Box::new(unsafe {
+            module::CudaModule::load(self.context, code)
+        }?))
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        let _current = self.context.enter()?;
+        // SAFETY: it takes no arguments.
+        unsafe { call!(cuCtxSynchronize()) }
+    }
+}

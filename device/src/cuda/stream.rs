@@ -1,0 +1,124 @@
+//! Streams, the library's own or the program's.
+
+use std::any::Any;
+use std::ffi::c_void;
+
+use cudarc::driver::sys::{self, CUstreamCaptureStatus};
+
+use super::context::{Context, call, query};
+use super::module::CudaKernel;
+use crate::{Kernel, Result, Shape, Stream};
+
+pub(super) struct CudaStream {
+    context: Context,
+    raw: usize,
+    owned: bool,
+}
+
+impl CudaStream {
+    pub fn new(context: Context) -> Result<Self> {
+        let _current = context.enter()?;
+        // SAFETY: it writes only to its first argument.
+        let raw = unsafe {
+            query!(cuStreamCreate(
+                sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32
+            ))
+        }?;
+        Ok(Self {
+            context,
+            raw: raw as usize,
+            owned: true,
+        })
+    }
+
+    pub fn adopt(context: Context, raw: usize) -> Self {
+        Self {
+            context,
+            raw,
+            owned: false,
+        }
+    }
+
+    fn handle(&self) -> sys::CUstream {
+        self.raw as sys::CUstream
+    }
+}
+
+impl Stream for CudaStream {
+    unsafe fn copy(&self, dest: u64, source: u64, bytes: usize) -> Result<()> {
+        let _current = self.context.enter()?;
+        // SAFETY: the caller's promise. Addresses are unified, so the driver finds the direction.
+        unsafe { call!(cuMemcpyAsync(dest, source, bytes, self.handle())) }
+    }
+
+    unsafe fn zero(&self, dest: u64, bytes: usize) -> Result<()> {
+        let _current = self.context.enter()?;
+        // SAFETY: the caller's promise.
+        unsafe { call!(cuMemsetD8Async(dest, 0, bytes, self.handle())) }
+    }
+
+    unsafe fn launch(&self, kernel: &dyn Kernel, shape: &Shape, arguments: &[&[u8]]) -> Result<()> {
+        let kernel = (kernel as &dyn Any)
+            .downcast_ref::<CudaKernel>()
+            .expect("a CUDA kernel");
+        let mut addresses: Vec<_> = arguments
+            .iter()
+            .map(|bytes| bytes.as_ptr() as *mut c_void)
+            .collect();
+        let _current = self.context.enter()?;
+        let function = kernel.prepared_for(shape)?;
+        let Shape {
+            blocks,
+            threads,
+            shared_bytes,
+        } = *shape;
+        // SAFETY: the caller's promise. The driver only reads the arguments.
+        unsafe {
+            call!(cuLaunchKernel(
+                function,
+                blocks.x,
+                blocks.y,
+                blocks.z,
+                threads.x,
+                threads.y,
+                threads.z,
+                shared_bytes,
+                self.handle(),
+                addresses.as_mut_ptr(),
+                std::ptr::null_mut()
+            ))
+        }
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        let _current = self.context.enter()?;
+        // SAFETY: the stream is alive.
+        unsafe { call!(cuStreamSynchronize(self.handle())) }
+    }
+
+    fn is_idle(&self) -> bool {
+        let _current = self.context.enter();
+        let mut capture = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE;
+        // SAFETY: the stream is alive. A query would spoil a capture, so that is ruled out first.
+        unsafe {
+            call!(cuStreamIsCapturing(self.handle(), &mut capture)).is_ok()
+                && capture == CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE
+                && call!(cuStreamQuery(self.handle())).is_ok()
+        }
+    }
+
+    fn raw(&self) -> usize {
+        self.raw
+    }
+}
+
+impl Drop for CudaStream {
+    fn drop(&mut self) {
+        if self.owned {
+            let _ = self.synchronize();
+            let _current = self.context.enter();
+            // SAFETY: the stream is this value's own.
+            let _ = unsafe { call!(cuStreamDestroy_v2(self.handle())) };
+        }
+    }
+}

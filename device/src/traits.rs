@@ -1,0 +1,242 @@
+//! What the runtime needs from a back end. Every object may be used from any thread, keeps alive
+//! what it depends on, and leaves the calling thread's current device as it found it.
+
+use std::any::Any;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use crate::{Backend, Dim3, Result};
+
+/// The entry to a back end.
+pub trait Driver: Sync {
+    /// The names of its devices, by ordinal. Never empty.
+    ///
+    /// # Errors
+    /// Why there are none.
+    fn devices(&self) -> Result<Vec<String>>;
+
+    /// The device that the program has made current on this thread, if any.
+    fn chosen(&self) -> Option<Choice>;
+
+    /// Opens a device. `cpu_wave_size` matters to the CPU back end only.
+    fn open(&self, choice: Choice, cpu_wave_size: u32) -> Result<Arc<dyn Device>>;
+}
+
+/// Which device to open.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Choice {
+    /// Its index in [`Driver::devices`].
+    pub ordinal: usize,
+    /// The program's own context there, on a back end that has contexts.
+    pub(crate) context: Option<usize>,
+}
+
+impl Choice {
+    /// The device of that index, with the context that its vendor's runtime uses.
+    pub fn ordinal(ordinal: usize) -> Self {
+        Self {
+            ordinal,
+            context: None,
+        }
+    }
+}
+
+/// Facts about an open device.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DeviceInfo {
+    /// Its back end.
+    pub backend: Backend,
+    /// Its index in that back end.
+    pub ordinal: usize,
+    /// Its product name.
+    pub name: String,
+    /// Equal in all processes of a host that use this device, whatever its ordinal there.
+    pub id: String,
+    /// Threads in a wave.
+    pub wave_size: u32,
+    /// The multiprocessors that this process may use.
+    pub multiprocessors: u32,
+    /// The percentage of the whole device that those are.
+    pub percentage: u32,
+    /// Ticks a second of the clock that kernels read.
+    pub clock_hz: u64,
+    /// Whether its atomics on host memory are atomic against the CPU's.
+    pub host_atomics: bool,
+}
+
+/// A device, opened in this process.
+pub trait Device: Send + Sync {
+    /// Facts about it.
+    fn info(&self) -> &DeviceInfo;
+
+    /// Makes it this thread's device, for the program's own calls to the vendor's runtime.
+    fn make_current(&self) -> Result<()>;
+
+    /// Whether its atomics on the memory of device `id` are atomic against that device's.
+    ///
+    /// # Errors
+    /// It cannot reach that memory at all.
+    fn peer_atomics(&self, id: &str) -> Result<bool>;
+
+    /// Private device memory, with arbitrary contents.
+    fn allocate(&self, bytes: usize) -> Result<Box<dyn Region>>;
+
+    /// Lets kernels reach host memory, coherently, until the result is dropped.
+    ///
+    /// # Safety
+    /// The range is whole pages, and stays mapped that long.
+    unsafe fn register_host(&self, address: u64, bytes: usize) -> Result<Box<dyn Region>>;
+
+    /// Room for `slots` heaps of `bytes`, a multiple of [`HEAP_ALIGNMENT`](crate::HEAP_ALIGNMENT),
+    /// with a new heap of arbitrary contents in slot `own`.
+    fn create_heaps(&self, bytes: usize, slots: usize, own: usize) -> Result<Box<dyn Heaps>>;
+
+    /// A stream that does not synchronize with the vendor's default stream.
+    fn create_stream(&self) -> Result<Box<dyn Stream>>;
+
+    /// Wraps a stream of the program's, without owning it.
+    ///
+    /// # Safety
+    /// `raw` is a stream of this device, and outlives the result.
+    unsafe fn adopt_stream(&self, raw: usize) -> Result<Box<dyn Stream>>;
+
+    /// Loads compiled code.
+    ///
+    /// # Safety
+    /// `code` is a compiler's output for this back end. Loading may run it.
+    unsafe fn load(&self, code: &[u8]) -> Result<Box<dyn Module>>;
+
+    /// Waits for work that the program has started behind the library's back.
+    fn synchronize(&self) -> Result<()>;
+}
+
+/// Memory that kernels can reach until this is dropped.
+pub trait Region: Send + Sync {
+    /// Its address in kernels.
+    fn address(&self) -> u64;
+}
+
+/// What another process on this host needs to map a heap.
+#[derive(Debug, Default)]
+pub struct Handle {
+    /// The part that may be copied.
+    pub bytes: Vec<u8>,
+    /// The part that must be passed through a socket.
+    pub fd: Option<OwnedFd>,
+}
+
+/// One heap of this process's, and its mappings of others.
+pub trait Heaps: Send + Sync {
+    /// A handle to the own heap.
+    fn export(&self) -> Result<Handle>;
+
+    /// Maps a peer's heap of the same size into an empty slot.
+    fn import(&mut self, slot: usize, handle: Handle) -> Result<()>;
+
+    /// The address of a filled slot.
+    fn address(&self, slot: usize) -> u64;
+}
+
+/// An ordered queue of work. Dropping an owned one waits for that work.
+pub trait Stream: Send + Sync {
+    /// Queues a copy between any two kinds of memory.
+    ///
+    /// # Safety
+    /// Both ranges stay valid until the stream has been synchronized, and do not overlap.
+    unsafe fn copy(&self, dest: u64, source: u64, bytes: usize) -> Result<()>;
+
+    /// Queues a fill with zeros.
+    ///
+    /// # Safety
+    /// The range stays valid until the stream has been synchronized.
+    unsafe fn zero(&self, dest: u64, bytes: usize) -> Result<()>;
+
+    /// Queues a kernel. Each argument's bytes are copied before the call returns.
+    ///
+    /// # Safety
+    /// The kernel is this device's, the arguments match it, and running it is sound.
+    unsafe fn launch(&self, kernel: &dyn Kernel, shape: &Shape, arguments: &[&[u8]]) -> Result<()>;
+
+    /// Waits for all queued work.
+    fn synchronize(&self) -> Result<()>;
+
+    /// Whether all queued work is known to be done. False while a graph is being captured.
+    fn is_idle(&self) -> bool;
+
+    /// The vendor's handle; 0 on the CPU.
+    fn raw(&self) -> usize;
+}
+
+/// Loaded code.
+pub trait Module: Send + Sync {
+    /// A kernel, loaded now, so that its first launch cannot block behind a spinning one.
+    fn kernel(&self, name: &str) -> Result<Box<dyn Kernel>>;
+
+    /// The address of a `__constant__` variable.
+    fn variable(&self, name: &str) -> Result<u64>;
+}
+
+/// A kernel of a [`Module`].
+pub trait Kernel: Any + Send + Sync {
+    /// How many blocks of that shape one multiprocessor can hold; 0 if they cannot be launched.
+    fn blocks_per_multiprocessor(&self, shape: &Shape) -> Result<u32>;
+
+    /// The size of each parameter, where the back end can tell.
+    fn parameter_sizes(&self) -> Option<&[usize]>;
+}
+
+/// The grid of a launch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shape {
+    /// Blocks in the grid.
+    pub blocks: Dim3,
+    /// Threads in a block.
+    pub threads: Dim3,
+    /// Bytes of dynamic shared memory for each block.
+    pub shared_bytes: u32,
+}
+
+impl Shape {
+    /// A one-dimensional grid.
+    pub const fn new(blocks: u32, threads: u32) -> Self {
+        Self::new_3d([blocks, 1, 1], [threads, 1, 1])
+    }
+
+    /// A three-dimensional grid.
+    pub const fn new_3d(blocks: [u32; 3], threads: [u32; 3]) -> Self {
+        Self {
+            blocks: Dim3 {
+                x: blocks[0],
+                y: blocks[1],
+                z: blocks[2],
+            },
+            threads: Dim3 {
+                x: threads[0],
+                y: threads[1],
+                z: threads[2],
+            },
+            shared_bytes: 0,
+        }
+    }
+
+    /// The same with dynamic shared memory.
+    #[must_use]
+    pub const fn with_shared_bytes(mut self, bytes: u32) -> Self {
+        self.shared_bytes = bytes;
+        self
+    }
+
+    /// The number of blocks.
+    pub fn block_count(&self) -> u64 {
+        volume(self.blocks)
+    }
+
+    /// The number of threads in a block.
+    pub fn block_threads(&self) -> u64 {
+        volume(self.threads)
+    }
+}
+
+fn volume(extent: Dim3) -> u64 {
+    (u64::from(extent.x) * u64::from(extent.y)).saturating_mul(extent.z.into())
+}
