@@ -1,1 +1,93 @@
 //! All-gather, barrier and liveness for rocshmem-rs jobs, over TCP or MPI.
+//!
+//! PEs meet at a hub, which is a thread of the launcher under `rocshmem run` and of PE 0 otherwise.
+//! Each PE has two connections to it. One carries all-gathers. The other carries only news of
+//! failure, which therefore never waits behind data; when it closes, the PE is gone.
+//!
+//! ```
+//! use rocshmem_bootstrap::{Meeting, prepare};
+//! use rocshmem_settings::Settings;
+//!
+//! let job = prepare(Meeting::Environment, &Settings::from_env()?)?.connect()?;
+//! let greetings = job.all_gather("greetings", b"hello")?;
+//! assert_eq!(greetings.len(), job.n_pes());
+//! job.finalize()?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod environment;
+mod error;
+mod hub;
+mod key;
+mod link;
+mod liveness;
+mod meeting;
+mod member;
+#[cfg(feature = "mpi")]
+mod over_mpi;
+mod patience;
+mod relay;
+mod sockets;
+mod supervisor;
+mod unique_id;
+mod wire;
+
+pub use environment::launched;
+pub use error::Error;
+pub use liveness::{Failure, Liveness};
+pub use meeting::{Meeting, Pending, prepare};
+#[cfg(feature = "mpi")]
+pub use mpi;
+#[cfg(feature = "mpi")]
+pub use over_mpi::MpiMeeting;
+pub use supervisor::Supervisor;
+pub use unique_id::UniqueId;
+
+/// One PE's connection to its job.
+///
+/// Dropping it before [`finalize`](Self::finalize) tells the other PEs that this one has left, and
+/// does not wait for them.
+pub trait Bootstrap: Send + Sync {
+    /// This PE's number.
+    fn pe(&self) -> usize;
+
+    /// The number of PEs.
+    fn n_pes(&self) -> usize;
+
+    /// How the PEs met: `"tcp"` or `"mpi"`.
+    fn name(&self) -> &'static str;
+
+    /// Returns the `bytes` of each of `members`, in the order of `members`. Lengths may differ.
+    ///
+    /// `members` includes the caller. Calls that differ in `channel` or in their set of members may
+    /// run at once on different threads. `what` names the operation in stall reports and errors.
+    ///
+    /// A call that every member has entered returns its result even if one of them leaves at once,
+    /// so PEs can gather their errors and then fail together.
+    ///
+    /// # Errors
+    /// [`Error::Job`] once the job has failed, and [`Error::Call`] for bad arguments.
+    fn all_gather_among(
+        &self,
+        what: &str,
+        channel: u64,
+        members: &[usize],
+        bytes: &[u8],
+    ) -> Result<Vec<Vec<u8>>, Error>;
+
+    /// [`all_gather_among`](Self::all_gather_among) all PEs, on channel 0.
+    fn all_gather(&self, what: &str, bytes: &[u8]) -> Result<Vec<Vec<u8>>, Error> {
+        self.all_gather_among(what, 0, &Vec::from_iter(0..self.n_pes()), bytes)
+    }
+
+    /// Waits for all PEs, on channel 0.
+    fn barrier(&self, what: &str) -> Result<(), Error> {
+        self.all_gather(what, &[]).map(drop)
+    }
+
+    /// The job's health.
+    fn liveness(&self) -> &Liveness;
+
+    /// Waits for all PEs. From then on a PE may leave without failing the job.
+    fn finalize(&self) -> Result<(), Error>;
+}

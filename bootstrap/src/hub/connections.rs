@@ -1,0 +1,217 @@
+//! The hub's sockets: accepting, checking proofs, and queueing output.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::io::{self, ErrorKind, Write};
+use std::net::Shutdown;
+use std::sync::Arc;
+
+use mio::net::{TcpListener, TcpStream};
+use mio::{Interest, Registry, Token};
+use serde::Serialize;
+use socket2::SockRef;
+
+use crate::key::{self, Key, Nonce, Prover, Transcript};
+use crate::sockets;
+use crate::wire::{self, Answer, Challenge, Decoder, Purpose, ToHub, Verdict};
+
+pub(super) const WAKER: Token = Token(0);
+pub(super) const LISTENER: Token = Token(1);
+
+/// Beyond this many unproven connections, the oldest is closed. If it was a PE, it tries again.
+const STRANGER_LIMIT: usize = 256;
+
+pub(super) struct Connections {
+    key: Key,
+    registry: Registry,
+    listener: Option<TcpListener>,
+    open: BTreeMap<Token, Connection>,
+    strangers: BTreeSet<Token>,
+    /// Tokens are never reused, so a stale one names nothing.
+    last_token: Token,
+}
+
+struct Connection {
+    stream: TcpStream,
+    challenge: Nonce,
+    decoder: Decoder,
+    /// Shared, because every member of an all-gather gets the same frame.
+    outbox: VecDeque<Arc<Vec<u8>>>,
+    /// How much of the first frame in `outbox` has been written.
+    sent: usize,
+}
+
+pub(super) enum Incoming {
+    /// The peer knows the secret. [`Connections::admit`] lets it in.
+    Proven(Transcript),
+    Message(ToHub),
+    Closed,
+}
+
+impl Connections {
+    pub fn new(listener: std::net::TcpListener, key: Key, registry: Registry) -> io::Result<Self> {
+        listener.set_nonblocking(true)?;
+        let mut listener = TcpListener::from_std(listener);
+        registry.register(&mut listener, LISTENER, Interest::READABLE)?;
+        let (open, strangers) = Default::default();
+        Ok(Self {
+            key,
+            registry,
+            listener: Some(listener),
+            open,
+            strangers,
+            last_token: LISTENER,
+        })
+    }
+
+    /// Challenges all who are waiting. Fails if there is no room for them.
+    pub fn accept(&mut self) -> io::Result<()> {
+        while let Some(listener) = &self.listener {
+            match listener.accept() {
+                // A connection that cannot be set up is closed, and its PE tries again.
+                Ok((stream, _)) => drop(self.challenge(stream)),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
+                Err(error) => self.close(*self.strangers.first().ok_or(error)?),
+            }
+            if let (true, Some(&oldest)) = (
+                self.strangers.len() > STRANGER_LIMIT,
+                self.strangers.first(),
+            ) {
+                self.close(oldest);
+            }
+        }
+        Ok(())
+    }
+
+    fn challenge(&mut self, mut stream: TcpStream) -> io::Result<()> {
+        self.last_token.0 += 1;
+        let (token, nonce) = (self.last_token, key::random()?);
+        sockets::tune((&stream).into())?;
+        self.registry
+            .register(&mut stream, token, Interest::READABLE | Interest::WRITABLE)?;
+        let (decoder, outbox) = Default::default();
+        self.open.insert(
+            token,
+            Connection {
+                stream,
+                challenge: nonce,
+                decoder,
+                outbox,
+                sent: 0,
+            },
+        );
+        self.strangers.insert(token);
+        self.send(
+            [token],
+            &Challenge {
+                protocol: wire::PROTOCOL,
+                nonce,
+            },
+        );
+        Ok(())
+    }
+
+    /// The next thing that `token` has said, if any.
+    pub fn receive(&mut self, token: Token) -> Option<Incoming> {
+        let Connection {
+            stream,
+            decoder,
+            challenge,
+            ..
+        } = self.open.get_mut(&token)?;
+        let incoming = if self.strangers.contains(&token) {
+            let hub_nonce = *challenge;
+            let answer = decoder.read(stream, wire::HANDSHAKE_LIMIT);
+            answer.map(|answer| self.judge(token, hub_nonce, answer))
+        } else {
+            decoder
+                .read(stream, wire::FRAME_LIMIT)
+                .map(Incoming::Message)
+        };
+        match incoming {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => None,
+            incoming => Some(incoming.unwrap_or(Incoming::Closed)),
+        }
+    }
+
+    fn judge(&mut self, token: Token, hub_nonce: Nonce, answer: Answer) -> Incoming {
+        let transcript = Transcript {
+            hub_nonce,
+            pe_nonce: answer.nonce,
+            purpose: answer.purpose,
+        };
+        if self.key.accepts(Prover::Pe, &transcript, &answer.proof) {
+            return Incoming::Proven(transcript);
+        }
+        self.send([token], &Verdict::WrongSecret);
+        Incoming::Closed
+    }
+
+    pub fn admit(&mut self, token: Token, transcript: &Transcript) {
+        self.strangers.remove(&token);
+        if !matches!(transcript.purpose, Purpose::Data { .. }) {
+            let _ = sockets::limit_silence((&self.open[&token].stream).into());
+        }
+        let proof = self.key.prove(Prover::Hub, transcript);
+        self.send(
+            [token],
+            &Verdict::Accepted {
+                proof,
+                ticket: token.0,
+            },
+        );
+    }
+
+    pub fn send(&mut self, to: impl IntoIterator<Item = Token>, message: &impl Serialize) {
+        let frame = Arc::new(wire::frame(message));
+        for token in to {
+            if let Some(connection) = self.open.get_mut(&token) {
+                connection.outbox.push_back(frame.clone());
+                connection.flush();
+            }
+        }
+    }
+
+    pub fn flush(&mut self, token: Token) {
+        if let Some(connection) = self.open.get_mut(&token) {
+            connection.flush();
+        }
+    }
+
+    pub fn has_unsent(&self) -> bool {
+        self.open
+            .values()
+            .any(|connection| !connection.outbox.is_empty())
+    }
+
+    pub fn close(&mut self, token: Token) {
+        self.strangers.remove(&token);
+        self.open.remove(&token);
+    }
+
+    pub fn stop_listening(&mut self) {
+        if let Some(listener) = self.listener.take() {
+            // Unlike a close, this frees the address even if a forked child holds the socket.
+            let _ = SockRef::from(&listener).shutdown(Shutdown::Both);
+        }
+        while let Some(stranger) = self.strangers.pop_first() {
+            self.close(stranger);
+        }
+    }
+}
+
+impl Connection {
+    fn flush(&mut self) {
+        while let Some(frame) = self.outbox.front() {
+            match self.stream.write(&frame[self.sent..]) {
+                Ok(count) if self.sent + count < frame.len() => self.sent += count,
+                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                // A broken connection is noticed by reading it.
+                Ok(_) | Err(_) => {
+                    self.outbox.pop_front();
+                    self.sent = 0;
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! The job's secret, and the proofs that a peer knows it.
+
+use hmac::{Hmac, Mac};
+use rocshmem_settings::Secret;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::wire::Purpose;
+
+pub(crate) type Nonce = [u8; 32];
+pub(crate) type Proof = [u8; 32];
+
+pub(crate) fn random() -> std::io::Result<[u8; 32]> {
+    let mut bytes = [0; 32];
+    getrandom::fill(&mut bytes)?;
+    Ok(bytes)
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Key(pub [u8; 32]);
+
+/// Who gives a proof. It is signed too, so that a proof cannot be played back to its author.
+#[derive(Clone, Copy, Serialize)]
+pub(crate) enum Prover {
+    Pe,
+    Hub,
+}
+
+/// What both ends of one connection sign.
+#[derive(Serialize)]
+pub(crate) struct Transcript {
+    pub hub_nonce: Nonce,
+    pub pe_nonce: Nonce,
+    pub purpose: Purpose,
+}
+
+impl Key {
+    pub fn of(secret: &Secret) -> Self {
+        Self(Sha256::digest(secret.expose()).into())
+    }
+
+    pub fn prove(&self, prover: Prover, transcript: &Transcript) -> Proof {
+        self.mac(prover, transcript).finalize().into_bytes().into()
+    }
+
+    pub fn accepts(&self, prover: Prover, transcript: &Transcript, proof: &Proof) -> bool {
+        self.mac(prover, transcript).verify_slice(proof).is_ok()
+    }
+
+    fn mac(&self, prover: Prover, transcript: &Transcript) -> Hmac<Sha256> {
+        Hmac::new_from_slice(&self.0)
+            .expect("HMAC takes keys of any length")
+            .chain_update(crate::wire::frame(&(prover, transcript)))
+    }
+}

@@ -1,0 +1,277 @@
+//! From a way to meet to a connected job.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rocshmem_settings::{
+    Settings,
+    names::{JOB_SECRET, ROOT_ADDR},
+};
+
+use crate::environment::{self, Rank};
+use crate::hub::{Hub, Serves};
+use crate::key::Key;
+use crate::link::{Door, Host};
+use crate::member::Member;
+use crate::patience::{Limits, Patience};
+use crate::{Bootstrap, Error, Liveness, UniqueId, sockets};
+
+/// How a PE finds the others.
+#[derive(Debug)]
+pub enum Meeting {
+    /// By what the launcher set. With no launcher, the job has one PE.
+    ///
+    /// Such meetings pair up across PEs in the order in which they are [`prepare`]d.
+    Environment,
+    /// By an id that PE 0 made and the program passed around.
+    UniqueId {
+        /// The same on all PEs.
+        id: UniqueId,
+        /// This PE's number.
+        pe: usize,
+        /// The number of PEs.
+        n_pes: usize,
+    },
+    /// Over an MPI communicator. See [`Meeting::mpi`] and [`Meeting::mpi_world`].
+    #[cfg(feature = "mpi")]
+    Mpi(crate::MpiMeeting),
+}
+
+/// A meeting that can be completed on any thread.
+pub struct Pending {
+    pe: usize,
+    n_pes: usize,
+    settings: Settings,
+    place: Place,
+    #[cfg(feature = "mpi")]
+    mpi: Option<crate::MpiMeeting>,
+}
+
+enum Place {
+    Alone,
+    /// At a hub that another process runs.
+    Guest {
+        door: Door,
+        meeting: u64,
+    },
+    /// At this PE, on the socket of a unique id.
+    Listening {
+        door: Door,
+        listener: TcpListener,
+    },
+    /// At this PE, on the root address, which meetings take in turns.
+    Root {
+        door: Door,
+        bind: SocketAddr,
+        meeting: u64,
+        turn: Arc<Mutex<()>>,
+    },
+}
+
+/// The meetings that one PE of one job has prepared from the environment.
+#[derive(Default, Clone)]
+struct History {
+    count: u64,
+    turn: Arc<Mutex<()>>,
+}
+
+/// All such meetings share one address, so only their order can tell them apart.
+static HISTORIES: Mutex<BTreeMap<(Key, usize), History>> = Mutex::new(BTreeMap::new());
+
+/// Does the part of a meeting that belongs on the caller's thread. Only under MPI does it wait for
+/// other PEs.
+pub fn prepare(meeting: Meeting, settings: &Settings) -> Result<Pending, Error> {
+    let settings = environment::complete(settings);
+    match meeting {
+        Meeting::Environment => from_environment(settings),
+        Meeting::UniqueId { id, pe, n_pes } => from_id(id, pe, n_pes, settings),
+        #[cfg(feature = "mpi")]
+        Meeting::Mpi(mpi) => from_mpi(mpi, settings),
+    }
+}
+
+fn from_id(id: UniqueId, pe: usize, n_pes: usize, settings: Settings) -> Result<Pending, Error> {
+    let door = id.door()?;
+    let place = match pe {
+        0 => Place::Listening {
+            door,
+            listener: id.take_listener()?,
+        },
+        _ => Place::Guest { door, meeting: 0 },
+    };
+    Pending::new(pe, n_pes, settings, place)
+}
+
+#[cfg(feature = "mpi")]
+fn from_mpi(mut mpi: crate::MpiMeeting, settings: Settings) -> Result<Pending, Error> {
+    let (id, pe, n_pes) = mpi.share_id(&settings)?;
+    Ok(Pending {
+        mpi: Some(mpi),
+        ..from_id(id, pe, n_pes, settings)?
+    })
+}
+
+fn from_environment(settings: Settings) -> Result<Pending, Error> {
+    let Some(rank) = Rank::of(&settings)? else {
+        return Pending::new(0, 1, settings, Place::Alone);
+    };
+    let Rank { pe, n_pes, .. } = rank;
+    #[cfg(feature = "mpi")]
+    if settings.launcher_addr.is_none() && settings.root_addr.is_none() && rank.could_use_mpi() {
+        let pending = from_mpi(crate::MpiMeeting::world(), settings)?;
+        // An MPI that does not match its launcher makes every process a world of its own.
+        return if pending.n_pes == n_pes {
+            Ok(pending)
+        } else {
+            Err(no_way_to_meet(&rank))
+        };
+    }
+    let place = match (
+        launcher_door(&settings)?,
+        &settings.root_addr,
+        &settings.job_secret,
+    ) {
+        (Some(door), ..) => Place::Guest {
+            door,
+            meeting: next_meeting(door.key, pe).count,
+        },
+        _ if n_pes == 1 => Place::Alone,
+        (None, Some(root), Some(secret)) => at_root(root, Key::of(secret), &rank, &settings)?,
+        _ => return Err(no_way_to_meet(&rank)),
+    };
+    Pending::new(pe, n_pes, settings, place)
+}
+
+fn no_way_to_meet(rank: &Rank) -> Error {
+    let Rank {
+        launcher, n_pes, ..
+    } = rank;
+    let alternative = match (rank.could_use_mpi(), cfg!(feature = "mpi")) {
+        (true, false) => "build with the `mpi` feature",
+        (true, true) => {
+            "use the launcher of the MPI that the program is linked to, and set neither"
+        }
+        (false, _) => "init with a unique id",
+    };
+    Error::Meeting(format!(
+        "{launcher} started {n_pes} PEs, but they have no way to meet: give them all the same \
+         {ROOT_ADDR} (PE 0's HOST:PORT) and {JOB_SECRET} (random text), or {alternative}"
+    ))
+}
+
+fn next_meeting(key: Key, pe: usize) -> History {
+    let mut histories = HISTORIES.lock();
+    let history = histories.entry((key, pe)).or_default();
+    history.count += 1;
+    history.clone()
+}
+
+fn launcher_door(settings: &Settings) -> Result<Option<Door>, Error> {
+    let (Some(address), Some(secret)) = (&settings.launcher_addr, &settings.job_secret) else {
+        return Ok(None);
+    };
+    let address = sockets::resolve(address)?;
+    Ok(Some(Door {
+        address,
+        key: Key::of(secret),
+        host: Host::Launcher,
+    }))
+}
+
+fn at_root(root: &str, key: Key, rank: &Rank, settings: &Settings) -> Result<Place, Error> {
+    let mut address = sockets::resolve(root)?;
+    if rank.one_host {
+        address.set_ip(sockets::LOOPBACK);
+    }
+    let History {
+        count: meeting,
+        turn,
+    } = next_meeting(key, rank.pe);
+    let mut door = Door {
+        address,
+        key,
+        host: Host::ExpectedRoot,
+    };
+    if rank.pe != 0 {
+        return Ok(Place::Guest { door, meeting });
+    }
+    let asks_for_loopback = root.starts_with("localhost:")
+        || root
+            .parse::<SocketAddr>()
+            .is_ok_and(|literal| literal.ip().is_loopback());
+    let ip: IpAddr = if rank.one_host || asks_for_loopback {
+        address.ip()
+    } else if settings.bootstrap_socket_ifname.is_some() {
+        door.address.set_ip(sockets::outward_ip(settings)?);
+        door.address.ip()
+    } else if address.is_ipv4() {
+        // A host's own name often resolves to loopback there, and to another address elsewhere.
+        Ipv4Addr::UNSPECIFIED.into()
+    } else {
+        Ipv6Addr::UNSPECIFIED.into()
+    };
+    Ok(Place::Root {
+        door,
+        bind: (ip, address.port()).into(),
+        meeting,
+        turn,
+    })
+}
+
+impl Pending {
+    fn new(pe: usize, n_pes: usize, settings: Settings, place: Place) -> Result<Self, Error> {
+        if pe >= n_pes {
+            return Err(Error::Meeting(format!(
+                "PE {pe} is out of range in a job of {n_pes} PEs"
+            )));
+        }
+        Ok(Self {
+            pe,
+            n_pes,
+            settings,
+            place,
+            #[cfg(feature = "mpi")]
+            mpi: None,
+        })
+    }
+
+    /// Waits until all PEs have come.
+    pub fn connect(self) -> Result<Box<dyn Bootstrap>, Error> {
+        let (settings, liveness) = (&self.settings, Liveness::new(self.pe));
+        let patience = &mut Patience::new("init", Limits::of_meeting(settings), &liveness);
+        let mut member = Member::new(liveness.clone(), self.n_pes, Limits::of_calls(settings));
+        #[cfg(feature = "mpi")]
+        {
+            member.mpi = self.mpi;
+        }
+        let at_launcher =
+            matches!(self.place, Place::Guest { door, .. } if door.host == Host::Launcher);
+        if let (false, Some(launcher), Some(pe)) =
+            (at_launcher, launcher_door(settings)?, settings.pe)
+        {
+            member.report_to(&launcher, pe, patience)?;
+        }
+        match self.place {
+            Place::Alone => {}
+            Place::Guest { door, meeting } => member.join(&door, meeting, patience)?,
+            Place::Listening { door, listener } => {
+                liveness.host(Hub::start(listener, door.key, Serves::Meeting(0))?);
+                member.join(&door, 0, patience)?;
+            }
+            Place::Root {
+                door,
+                bind,
+                meeting,
+                turn,
+            } => {
+                let _turn = turn.lock();
+                let (listener, _) = sockets::listen(bind)?;
+                liveness.host(Hub::start(listener, door.key, Serves::Meeting(meeting))?);
+                member.join(&door, meeting, patience)?;
+            }
+        }
+        Ok(Box::new(member))
+    }
+}

@@ -1,0 +1,120 @@
+//! Meeting over MPI. Rank 0 broadcasts a unique id, since liveness needs sockets of its own.
+
+mod lifetime;
+mod messages;
+
+use std::fmt;
+
+use mpi::Threading;
+use mpi::topology::SimpleCommunicator;
+use mpi::traits::{Communicator, CommunicatorCollectives, Root};
+use rocshmem_settings::Settings;
+
+use self::lifetime::Duplicate;
+use self::messages::Messages;
+use crate::unique_id::{HostId, host_id};
+use crate::{Error, Meeting, UniqueId, sockets};
+
+/// The communicator of a [`Meeting::Mpi`].
+pub struct MpiMeeting {
+    /// `None` stands for MPI's world, until the meeting is prepared.
+    communicator: Option<Duplicate>,
+    messages: Option<Messages>,
+}
+
+impl Meeting {
+    /// Meets all ranks of `MPI_COMM_WORLD`.
+    ///
+    /// If the program has not initialized MPI by the time of [`prepare`](crate::prepare), that
+    /// does, and MPI is finalized when the process exits. MPI allows one `MPI_Init`, so the
+    /// program must then skip its own.
+    pub fn mpi_world() -> Self {
+        Self::Mpi(MpiMeeting::world())
+    }
+
+    /// Meets the ranks of `communicator`. This duplicates it, so all of them must call it.
+    pub fn mpi(communicator: &impl Communicator) -> Self {
+        Self::Mpi(MpiMeeting {
+            communicator: Some(Duplicate::of(communicator)),
+            messages: None,
+        })
+    }
+}
+
+impl MpiMeeting {
+    pub(crate) fn world() -> Self {
+        Self {
+            communicator: None,
+            messages: None,
+        }
+    }
+
+    /// Returns the id, this PE's number and the number of PEs.
+    pub(crate) fn share_id(
+        &mut self,
+        settings: &Settings,
+    ) -> Result<(UniqueId, usize, usize), Error> {
+        lifetime::ensure_initialized()?;
+        let duplicate = self
+            .communicator
+            .get_or_insert_with(|| Duplicate::of(&SimpleCommunicator::world()));
+        let communicator = duplicate.get();
+        let (pe, n_pes) = (communicator.rank() as usize, communicator.size() as usize);
+
+        let host = host_id();
+        let mut hosts = vec![0; size_of::<HostId>() * n_pes];
+        communicator.all_gather_into(&host[..], &mut hosts[..]);
+        let one_host = hosts.chunks(host.len()).all(|other| other == host);
+
+        // Ranks may have different thread levels, and must all take the same route.
+        let mut threaded = vec![false; n_pes];
+        let multiple = mpi::environment::threading_support() == Threading::Multiple;
+        communicator.all_gather_into(&multiple, &mut threaded[..]);
+        self.messages = threaded
+            .iter()
+            .all(|&multiple| multiple)
+            .then(|| Messages::new(duplicate));
+
+        let mut offer = Vec::new();
+        if pe == 0 {
+            let ip = if one_host {
+                Ok(sockets::LOOPBACK)
+            } else {
+                sockets::outward_ip(settings)
+            };
+            let id = ip.and_then(UniqueId::listening_on);
+            offer = id.map_or_else(
+                |error| error.to_string().into(),
+                |id| id.as_bytes().to_vec(),
+            );
+        }
+        let (root, mut length) = (communicator.process_at_rank(0), offer.len());
+        root.broadcast_into(&mut length);
+        offer.resize(length, 0);
+        root.broadcast_into(&mut offer[..]);
+        let id = UniqueId::from_bytes(&offer).map_err(|_| {
+            Error::Meeting(format!(
+                "PE 0 cannot host the job: {}",
+                String::from_utf8_lossy(&offer)
+            ))
+        })?;
+        Ok((id, pe, n_pes))
+    }
+
+    /// MPI's own messages, if any thread may send them.
+    pub(crate) fn messages(&self) -> Option<&Messages> {
+        self.messages.as_ref()
+    }
+
+    pub(crate) fn finalize(&self) {
+        if let Some(duplicate) = &self.communicator {
+            duplicate.retire();
+        }
+    }
+}
+
+impl fmt::Debug for MpiMeeting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("MpiMeeting").finish_non_exhaustive()
+    }
+}

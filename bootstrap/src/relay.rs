@@ -1,0 +1,192 @@
+//! A PE's end of its data connection: all-gathers by way of the hub.
+
+use std::collections::HashMap;
+use std::io::{ErrorKind, Write};
+use std::mem;
+use std::net::{Shutdown, TcpStream};
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use serde_bytes::ByteBuf;
+
+use crate::link::{Host, Link};
+use crate::patience::{Patience, name_pes};
+use crate::wire::{Call, Contribution, ToHub, ToPe, frame};
+use crate::{Error, Liveness};
+
+/// How long to expect something that a working hub sends at once.
+const REPLY_LIMIT: Duration = Duration::from_millis(500);
+/// How often a sender whose socket is full looks at the clock and for a failure.
+const SEND_SLICE: Duration = Duration::from_millis(100);
+
+pub(crate) struct Relay {
+    host: Host,
+    stream: Arc<TcpStream>,
+    /// Locked by whoever writes. It holds the end of a question that found the socket full.
+    unsent: Mutex<Vec<u8>>,
+    inbox: Mutex<Inbox>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct Inbox {
+    results: HashMap<Call, Vec<ByteBuf>>,
+    missing: HashMap<Call, Vec<usize>>,
+    failed: bool,
+    /// Nothing more will arrive.
+    closed: bool,
+    finalized: bool,
+}
+
+impl Relay {
+    pub fn new(link: &Link, host: Host, liveness: &Liveness) -> Result<Arc<Self>, Error> {
+        let stream = link.stream.clone();
+        stream
+            .set_write_timeout(Some(SEND_SLICE))
+            .map_err(Error::io("set a send timeout"))?;
+        let (unsent, inbox, changed) = Default::default();
+        let relay = Arc::new(Self {
+            host,
+            stream,
+            unsent,
+            inbox,
+            changed,
+        });
+        let waiters = relay.clone();
+        liveness.on_failure(move |_| waiters.update(|inbox| inbox.failed = true));
+        Ok(relay)
+    }
+
+    /// Files what the hub sends, until it has no more to say.
+    pub fn receive_all(&self, mut link: Link, liveness: &Liveness) {
+        loop {
+            match link.receive() {
+                Ok(ToPe::Gathered(call, parts)) => self.update(|inbox| {
+                    inbox.results.insert(call, parts);
+                }),
+                Ok(ToPe::Missing(call, pes)) => self.update(|inbox| {
+                    inbox.missing.insert(call, pes);
+                }),
+                Ok(ToPe::Finalized) => break self.update(|inbox| inbox.finalized = true),
+                Ok(ToPe::Failed(failure)) => break liveness.learn(failure),
+                Err(_) => break,
+            }
+        }
+        self.update(|inbox| inbox.closed = true);
+    }
+
+    pub fn close(&self) {
+        let _ = self.stream.shutdown(Shutdown::Both);
+    }
+
+    /// Returns the parts in ascending order of PE.
+    pub fn gather(
+        &self,
+        call: &Call,
+        finalizes: bool,
+        bytes: &[u8],
+        patience: &mut Patience,
+    ) -> Result<Vec<Vec<u8>>, Error> {
+        let (what, bytes) = (patience.what.to_owned(), bytes.to_vec().into());
+        let contribution = Contribution {
+            what,
+            finalizes,
+            bytes,
+        };
+        self.send(&ToHub::Gather(call.clone(), contribution), patience)?;
+        self.wait(call, patience)
+    }
+
+    pub fn wait(&self, call: &Call, patience: &mut Patience) -> Result<Vec<Vec<u8>>, Error> {
+        let unanswered = |inbox: &mut Inbox| !inbox.closed && !inbox.results.contains_key(call);
+        loop {
+            let healthy = |inbox: &mut Inbox| unanswered(inbox) && !inbox.failed;
+            let mut inbox = self.wait_while(patience.left(), healthy);
+            if inbox.failed {
+                // News of the failure may have overtaken the result. It is repeated behind it.
+                self.changed
+                    .wait_while_for(&mut inbox, unanswered, REPLY_LIMIT);
+            }
+            if let Some(parts) = inbox.results.remove(call) {
+                return Ok(parts.into_iter().map(ByteBuf::into_vec).collect());
+            }
+            let over = inbox.failed || inbox.closed;
+            drop(inbox);
+            if over {
+                return Err(self.broken(patience));
+            }
+            patience.check(|| self.ask_who_is_missing(call))?;
+        }
+    }
+
+    fn send(&self, message: &ToHub, patience: &mut Patience) -> Result<(), Error> {
+        let frame = frame(message);
+        let mut unsent = self.unsent.lock();
+        let frame = if unsent.is_empty() {
+            frame
+        } else {
+            [mem::take(&mut *unsent), frame].concat()
+        };
+        let mut rest = &frame[..];
+        loop {
+            match (&*self.stream).write(rest) {
+                Ok(count) if count == rest.len() => return Ok(()),
+                Ok(count) => rest = &rest[count..],
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
+                Err(_) => return Err(self.broken(patience)),
+            }
+            patience.liveness.check()?;
+            patience.check(|| self.silent_hub())?;
+        }
+    }
+
+    fn ask_who_is_missing(&self, call: &Call) -> String {
+        self.inbox.lock().missing.remove(call);
+        if let Some(mut unsent) = self.unsent.try_lock_for(REPLY_LIMIT) {
+            unsent.extend(frame(&ToHub::WhoIsMissing(call.clone())));
+            let sent = (&*self.stream).write(&unsent).unwrap_or(0);
+            unsent.drain(..sent);
+        }
+        let unanswered = |inbox: &mut Inbox| !inbox.closed && !inbox.missing.contains_key(call);
+        let missing = self
+            .wait_while(REPLY_LIMIT, unanswered)
+            .missing
+            .remove(call);
+        missing.map_or_else(|| self.silent_hub(), |pes| name_pes(&pes))
+    }
+
+    fn silent_hub(&self) -> String {
+        format!("{}, which does not answer", self.host.name())
+    }
+
+    /// Explains why a call can get no result. The cause may still be on the liveness connection.
+    fn broken(&self, patience: &Patience) -> Error {
+        if self
+            .wait_while(REPLY_LIMIT, |inbox| !inbox.failed && !inbox.finalized)
+            .finalized
+        {
+            return Error::call(patience.what, "the job has been finalized");
+        }
+        let (host, what) = (self.host.name(), patience.what);
+        patience
+            .liveness
+            .fail_with(&format!("the connection to {host} broke in {what}"))
+    }
+
+    fn wait_while(
+        &self,
+        limit: Duration,
+        condition: impl FnMut(&mut Inbox) -> bool,
+    ) -> MutexGuard<'_, Inbox> {
+        let mut inbox = self.inbox.lock();
+        self.changed.wait_while_for(&mut inbox, condition, limit);
+        inbox
+    }
+
+    fn update(&self, change: impl FnOnce(&mut Inbox)) {
+        change(&mut self.inbox.lock());
+        self.changed.notify_all();
+    }
+}

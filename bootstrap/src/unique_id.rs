@@ -1,0 +1,133 @@
+//! The 128 bytes with which PEs find PE 0 and prove that they belong.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::{IpAddr, SocketAddr, TcpListener};
+
+use parking_lot::Mutex;
+use rocshmem_settings::{Settings, names::BOOTSTRAP_SOCKET_IFNAME};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::environment::Rank;
+use crate::key::{self, Key};
+use crate::link::{Door, Host};
+use crate::wire::PROTOCOL;
+use crate::{Error, sockets};
+
+const SIZE: usize = 128;
+
+/// An id is plain bytes, so its socket waits here until PE 0 comes for it.
+static LISTENERS: Mutex<BTreeMap<Key, TcpListener>> = Mutex::new(BTreeMap::new());
+
+/// An invitation to one meeting. It contains the job's secret, so pass it on by private means.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct UniqueId([u8; SIZE]);
+
+#[derive(Serialize, Deserialize)]
+struct Contents {
+    protocol: [u8; 12],
+    key: Key,
+    host: HostId,
+    address: SocketAddr,
+}
+
+pub(crate) type HostId = [u8; 16];
+
+/// Equal for processes that share a loopback interface.
+pub(crate) fn host_id() -> HostId {
+    let boot = std::fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    let namespace = std::fs::read_link("/proc/self/ns/net").unwrap_or_default();
+    let digest =
+        Sha256::new_with_prefix(boot).chain_update(namespace.as_os_str().as_encoded_bytes());
+    *digest
+        .finalize()
+        .first_chunk()
+        .expect("a digest has 32 bytes")
+}
+
+impl UniqueId {
+    /// Starts listening for a meeting. Call it in the process that will be PE 0.
+    ///
+    /// The id is good for this host only, unless `bootstrap_socket_ifname` is set or the launcher
+    /// may have started PEs on several hosts.
+    pub fn new(settings: &Settings) -> Result<Self, Error> {
+        let spread = Rank::of_foreign_launcher()?.is_some_and(|rank| !rank.one_host);
+        if spread || settings.bootstrap_socket_ifname.is_some() {
+            Self::listening_on(sockets::outward_ip(settings)?)
+        } else {
+            Self::listening_on(sockets::LOOPBACK)
+        }
+    }
+
+    /// The id as bytes.
+    pub fn as_bytes(&self) -> &[u8; SIZE] {
+        &self.0
+    }
+
+    /// The id that [`Self::as_bytes`] gave.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
+        let id = Self(bytes.try_into().map_err(|_| {
+            Error::Meeting(format!("a unique id has {SIZE} bytes, not {}", bytes.len()))
+        })?);
+        id.contents().map(|_| id)
+    }
+
+    pub(crate) fn listening_on(ip: IpAddr) -> Result<Self, Error> {
+        let key = Key(key::random().map_err(Error::io("draw a secret"))?);
+        let (listener, address) = sockets::listen((ip, 0).into())?;
+        LISTENERS.lock().insert(key, listener);
+        let mut bytes = [0; SIZE];
+        let contents = Contents {
+            protocol: PROTOCOL,
+            key,
+            host: host_id(),
+            address,
+        };
+        postcard::to_slice(&contents, &mut bytes).expect("the contents take at most 80 bytes");
+        Ok(Self(bytes))
+    }
+
+    pub(crate) fn door(&self) -> Result<Door, Error> {
+        let Contents {
+            key, host, address, ..
+        } = self.contents()?;
+        if address.ip().is_loopback() && host != host_id() {
+            return Err(Error::Meeting(format!(
+                "the unique id was made on another host, for that host only: \
+                 set {BOOTSTRAP_SOCKET_IFNAME} where it is made"
+            )));
+        }
+        Ok(Door {
+            address,
+            key,
+            host: Host::ReadyRoot,
+        })
+    }
+
+    pub(crate) fn take_listener(&self) -> Result<TcpListener, Error> {
+        LISTENERS.lock().remove(&self.contents()?.key).ok_or_else(|| {
+            Error::Meeting("PE 0 must be the process that made the unique id, and an id serves one meeting".into())
+        })
+    }
+
+    fn contents(&self) -> Result<Contents, Error> {
+        let contents = postcard::from_bytes::<Contents>(&self.0).ok();
+        contents
+            .filter(|contents| contents.protocol == PROTOCOL)
+            .ok_or_else(|| {
+                Error::Meeting(
+                    "these bytes are not a unique id of this version of rocshmem-rs".into(),
+                )
+            })
+    }
+}
+
+impl fmt::Debug for UniqueId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let address = self.contents().ok().map(|contents| contents.address);
+        f.debug_struct("UniqueId")
+            .field("address", &address)
+            .finish_non_exhaustive()
+    }
+}
