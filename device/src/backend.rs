@@ -28,6 +28,8 @@ impl Backend {
         match self {
             #[cfg(feature = "cuda")]
             Self::Cuda => Ok(&crate::cuda::CudaDriver),
+            #[cfg(feature = "hip")]
+            Self::Hip => Ok(&crate::hip::HipDriver),
             Self::Cpu => Ok(&CpuDriver),
             #[allow(unreachable_patterns, reason = "it depends on the features")]
             _ => Err(Error(format!(

@@ -20,10 +20,8 @@ impl Allocation {
     pub fn new(context: Context, bytes: usize) -> Result<Self> {
         let _current = context.enter()?;
         // SAFETY: it writes only to its first argument.
-        Ok(Self {
-            context,
-            address: unsafe { query!(cuMemAlloc_v2(bytes)) }?,
-        })
+        let address = unsafe { query!(cuMemAlloc_v2(bytes)) }?;
+        Ok(Self { context, address })
     }
 }
 

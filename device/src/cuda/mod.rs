@@ -6,12 +6,12 @@ mod memory;
 mod module;
 mod stream;
 
-use std::ffi::CStr;
 use std::sync::Arc;
 
 use cudarc::driver::sys::{self, CUdevice, CUdevice_attribute as Attribute};
 
 use self::context::{Context, call, query};
+use crate::gpu::text;
 use crate::{
     Backend, Choice, Device, DeviceInfo, Driver, Error, Heaps, Module, Region, Result, Stream,
 };
@@ -43,16 +43,8 @@ fn handles() -> Result<Vec<CUdevice>> {
 }
 
 fn name(device: CUdevice) -> Result<String> {
-    let mut name = [0; 256];
-    // SAFETY: the driver writes a terminated string of at most that length.
-    unsafe {
-        call!(cuDeviceGetName(
-            name.as_mut_ptr(),
-            name.len() as i32 - 1,
-            device
-        ))?;
-        Ok(CStr::from_ptr(name.as_ptr()).to_string_lossy().into())
-    }
+    // SAFETY: it writes no more than that length.
+    text(|buffer, length| unsafe { call!(cuDeviceGetName(buffer, length, device)) })
 }
 
 fn uuid(device: CUdevice) -> Result<String> {

@@ -1,12 +1,12 @@
 //! Modules and their kernels.
 
-use std::ffi::CString;
 use std::ptr;
 use std::sync::Arc;
 
 use cudarc::driver::sys::{self, CUfunction_attribute as Attribute};
 
 use super::context::{Context, call, query};
+use crate::gpu::{loadable, symbol_name};
 use crate::{Error, Kernel, Module, Result, Shape};
 
 struct Loaded {
@@ -28,9 +28,7 @@ impl CudaModule {
     /// # Safety
     /// `code` is a fatbin, a cubin or PTX.
     pub unsafe fn load(context: Context, code: &[u8]) -> Result<Self> {
-        // The driver wants the image aligned and, if it is text, terminated.
-        let mut image = vec![0_u64; code.len() / 8 + 1];
-        bytemuck::cast_slice_mut(&mut image)[..code.len()].copy_from_slice(code);
+        let image = loadable(code);
         let _current = context.enter()?;
         // SAFETY: the caller's promise.
         let raw = unsafe { query!(cuModuleLoadData(image.as_ptr().cast())) }? as usize;
@@ -38,13 +36,9 @@ impl CudaModule {
     }
 }
 
-fn c_string(name: &str) -> Result<CString> {
-    CString::new(name).map_err(Error::at("a symbol's name"))
-}
-
 impl Module for CudaModule {
     fn kernel(&self, name: &str) -> Result<Box<dyn Kernel>> {
-        let name = c_string(name)?;
+        let name = symbol_name(name)?;
         let _current = self.0.context.enter()?;
         // SAFETY: the module is loaded, and the calls write only to their result arguments.
         unsafe {
@@ -77,7 +71,7 @@ impl Module for CudaModule {
     }
 
     fn variable(&self, name: &str) -> Result<u64> {
-        let name = c_string(name)?;
+        let name = symbol_name(name)?;
         let _current = self.0.context.enter()?;
         // SAFETY: the module is loaded, and the size is optional.
         unsafe {

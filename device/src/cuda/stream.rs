@@ -1,12 +1,12 @@
 //! Streams, the library's own or the program's.
 
 use std::any::Any;
-use std::ffi::c_void;
 
 use cudarc::driver::sys::{self, CUstreamCaptureStatus};
 
 use super::context::{Context, call, query};
 use super::module::CudaKernel;
+use crate::gpu::argument_addresses;
 use crate::{Kernel, Result, Shape, Stream};
 
 pub(super) struct CudaStream {
@@ -61,10 +61,7 @@ impl Stream for CudaStream {
         let kernel = (kernel as &dyn Any)
             .downcast_ref::<CudaKernel>()
             .expect("a CUDA kernel");
-        let mut addresses: Vec<_> = arguments
-            .iter()
-            .map(|bytes| bytes.as_ptr() as *mut c_void)
-            .collect();
+        let mut addresses = argument_addresses(arguments);
         let _current = self.context.enter()?;
         let function = kernel.prepared_for(shape)?;
         let Shape {

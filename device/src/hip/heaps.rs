@@ -1,0 +1,173 @@
+//! Heaps, shared by IPC handle. The runtime places each mapping, so their distances vary.
+//!
+//! A handle can be opened only while its heap lives. HIP leaves a mapping undefined once the owner
+//! has freed the heap; the kernel driver counts references to the pages, so a kernel that drains
+//! after a peer's death does not fault.
+
+use bytemuck::{Pod, Zeroable};
+use hip_sys::hiprt as sys;
+
+use super::memory::Allocation;
+use super::runtime::{Gpu, IPC_LAZY_PEER_ACCESS, call, query};
+use crate::{Error, HEAP_ALIGNMENT, Handle, Heaps, Region, Result};
+
+const ALIGNMENT: u64 = HEAP_ALIGNMENT as u64;
+
+/// The bytes of a [`Handle`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+struct Exported {
+    allocation: [u8; sys::HIP_IPC_HANDLE_SIZE as usize],
+    /// Where the heap starts in the allocation.
+    offset: u64,
+    bytes: u64,
+}
+
+impl Exported {
+    fn read(handle: &Handle, bytes: usize) -> Result<Self> {
+        let exported: Self = bytemuck::try_pod_read_unaligned(&handle.bytes)
+            .ok()
+            .filter(|exported: &Self| exported.offset < ALIGNMENT)
+            .ok_or_else(|| Error("the handle is not that of a HIP heap".into()))?;
+        if exported.bytes != bytes as u64 {
+            return Err(Error("the peer's heap has another size than agreed".into()));
+        }
+        Ok(exported)
+    }
+
+    /// The heap's address, given the allocation's in this process.
+    fn heap_in(&self, mapping: u64) -> Result<u64> {
+        // The owner chose the offset, so only the driver's habit of putting large allocations on
+        // huge-page boundaries aligns the heap here too.
+        match mapping + self.offset {
+            heap if heap.is_multiple_of(ALIGNMENT) => Ok(heap),
+            heap => Err(Error(format!(
+                "the runtime mapped a peer's heap at {heap:#x}, not a multiple of {ALIGNMENT:#x}"
+            ))),
+        }
+    }
+}
+
+/// A peer's allocation, in this process.
+struct Mapping {
+    gpu: Gpu,
+    address: u64,
+}
+
+impl Mapping {
+    fn open(gpu: Gpu, exported: &Exported) -> Result<Self> {
+        let _current = gpu.enter()?;
+        let handle = sys::hipIpcMemHandle_t {
+            reserved: bytemuck::cast(exported.allocation),
+        };
+        // SAFETY: it writes only to its first argument, and the driver checks the handle.
+        let address = unsafe { query!(hipIpcOpenMemHandle(handle, IPC_LAZY_PEER_ACCESS)) }? as u64;
+        Ok(Self { gpu, address })
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        let _current = self.gpu.enter();
+        // SAFETY: the mapping is this value's own.
+        let _ = unsafe { call!(hipIpcCloseMemHandle(self.address as *mut _)) };
+    }
+}
+
+pub(super) struct HipHeaps {
+    gpu: Gpu,
+    bytes: usize,
+    addresses: Vec<Option<u64>>,
+    peers: Vec<Mapping>,
+    own: Allocation,
+}
+
+impl HipHeaps {
+    pub fn new(gpu: Gpu, bytes: usize, slots: usize, own_slot: usize) -> Result<Self> {
+        let own = Allocation::coherent(gpu, bytes.saturating_add(HEAP_ALIGNMENT))?;
+        let mut addresses = vec![None; slots];
+        addresses[own_slot] = Some(own.address().next_multiple_of(ALIGNMENT));
+        Ok(Self {
+            gpu,
+            bytes,
+            addresses,
+            peers: Vec::new(),
+            own,
+        })
+    }
+}
+
+impl Heaps for HipHeaps {
+    fn export(&self) -> Result<Handle> {
+        let _current = self.gpu.enter()?;
+        let start = self.own.address();
+        // SAFETY: the allocation is alive, and the call writes only to its first argument.
+        let handle = unsafe { query!(hipIpcGetMemHandle(start as *mut _)) }.map_err(|cause| {
+            Error(format!(
+                "{cause} (a kernel driver that shares memory by dma-buf alone needs \
+                 HSA_ENABLE_IPC_MODE_LEGACY=0)"
+            ))
+        })?;
+        let exported = Exported {
+            allocation: bytemuck::cast(handle.reserved),
+            offset: start.next_multiple_of(ALIGNMENT) - start,
+            bytes: self.bytes as u64,
+        };
+        Ok(Handle {
+            bytes: bytemuck::bytes_of(&exported).into(),
+            fd: None,
+        })
+    }
+
+    fn import(&mut self, slot: usize, handle: Handle) -> Result<()> {
+        assert!(self.addresses[slot].is_none());
+        let exported = Exported::read(&handle, self.bytes)?;
+        let mapping = Mapping::open(self.gpu, &exported)?;
+        self.addresses[slot] = Some(exported.heap_in(mapping.address)?);
+        self.peers.push(mapping);
+        Ok(())
+    }
+
+    fn address(&self, slot: usize) -> u64 {
+        self.addresses[slot].expect("a filled slot")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const EXPORTED: Exported = Exported {
+        allocation: [7; 64],
+        offset: 0x1000,
+        bytes: ALIGNMENT,
+    };
+
+    fn handle(bytes: &[u8]) -> Handle {
+        Handle {
+            bytes: bytes.into(),
+            fd: None,
+        }
+    }
+
+    #[test]
+    fn only_a_handle_to_a_heap_of_the_agreed_size_is_read() {
+        let bytes = bytemuck::bytes_of(&EXPORTED);
+        assert_eq!(Exported::read(&handle(bytes), HEAP_ALIGNMENT), Ok(EXPORTED));
+
+        let refusal = |bytes, size| Exported::read(&handle(bytes), size).unwrap_err().0;
+        assert!(refusal(bytes, 2 * HEAP_ALIGNMENT).contains("another size"));
+        assert!(refusal(&bytes[1..], HEAP_ALIGNMENT).contains("not that of a HIP heap"));
+        let outside = Exported {
+            offset: ALIGNMENT,
+            ..EXPORTED
+        };
+        assert!(refusal(bytemuck::bytes_of(&outside), HEAP_ALIGNMENT).contains("not that of"));
+    }
+
+    #[test]
+    fn a_mapping_that_misaligns_the_heap_is_refused() {
+        assert_eq!(EXPORTED.heap_in(ALIGNMENT - 0x1000), Ok(ALIGNMENT));
+        assert!(EXPORTED.heap_in(ALIGNMENT).is_err());
+    }
+}

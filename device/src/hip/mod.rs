@@ -1,0 +1,148 @@
+//! The HIP back end, for ROCm 6 and later. It links `libamdhip64`.
+
+mod heaps;
+mod memory;
+mod module;
+mod runtime;
+mod stream;
+
+use std::sync::Arc;
+
+use hip_sys::hiprt::{hipDeviceAttribute_t as Attribute, hipDeviceP2PAttr};
+
+use self::runtime::{Gpu, call, query};
+use crate::gpu::text;
+use crate::{
+    Backend, Choice, Device, DeviceInfo, Driver, Error, Heaps, Module, Region, Result, Stream,
+};
+
+pub(crate) struct HipDriver;
+
+/// All visible devices, by ordinal.
+fn gpus() -> Result<Vec<Gpu>> {
+    // SAFETY: it writes only to its argument. A count of 0 is an error to the runtime.
+    let count = unsafe { query!(hipGetDeviceCount()) }?;
+    Ok((0..count).map(Gpu).collect())
+}
+
+fn name(gpu: Gpu) -> Result<String> {
+    // SAFETY: it writes no more than that length.
+    text(|buffer, length| unsafe { call!(hipDeviceGetName(buffer, length, gpu.0)) })
+}
+
+fn bus_id(gpu: Gpu) -> Result<String> {
+    // SAFETY: it writes no more than that length.
+    text(|buffer, length| unsafe { call!(hipDeviceGetPCIBusId(buffer, length, gpu.0)) })
+}
+
+fn attribute(gpu: Gpu, attribute: Attribute) -> Result<u32> {
+    // SAFETY: for the attributes that we ask about, it writes one integer to its first argument.
+    Ok(unsafe { query!(hipDeviceGetAttribute(attribute, gpu.0)) }? as u32)
+}
+
+fn clock_hz(gpu: Gpu) -> Result<u64> {
+    match attribute(gpu, Attribute::hipDeviceAttributeWallClockRate)? {
+        0 => Err(Error(
+            "the runtime does not know the GPU's wall-clock rate".into(),
+        )),
+        kilohertz => Ok(u64::from(kilohertz) * 1000),
+    }
+}
+
+impl Driver for HipDriver {
+    fn devices(&self) -> Result<Vec<String>> {
+        gpus()?.into_iter().map(name).collect()
+    }
+
+    fn chosen(&self) -> Option<Choice> {
+        // Every thread starts on device 0, so that choice cannot be told from none.
+        let Gpu(ordinal) = Gpu::current().ok()?;
+        (ordinal != 0).then(|| Choice::ordinal(ordinal as usize))
+    }
+
+    fn open(&self, choice: Choice, _: u32) -> Result<Arc<dyn Device>> {
+        let gpu = gpus()?[choice.ordinal];
+        let info = DeviceInfo {
+            backend: Backend::Hip,
+            ordinal: choice.ordinal,
+            name: name(gpu)?,
+            id: bus_id(gpu)?,
+            wave_size: attribute(gpu, Attribute::hipDeviceAttributeWarpSize)?,
+            multiprocessors: attribute(gpu, Attribute::hipDeviceAttributeMultiprocessorCount)?,
+            percentage: 100,
+            clock_hz: clock_hz(gpu)?,
+            // A runtime that cannot answer promises nothing.
+            host_atomics: attribute(gpu, Attribute::hipDeviceAttributeHostNativeAtomicSupported)
+                .is_ok_and(|supported| supported != 0),
+        };
+        Ok(Arc::new(HipDevice { gpu, info }))
+    }
+}
+
+struct HipDevice {
+    gpu: Gpu,
+    info: DeviceInfo,
+}
+
+impl Device for HipDevice {
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn make_current(&self) -> Result<()> {
+        self.gpu.make_current()
+    }
+
+    fn peer_atomics(&self, id: &str) -> Result<bool> {
+        const ATOMICS: hipDeviceP2PAttr = hipDeviceP2PAttr::hipDevP2PAttrNativeAtomicSupported;
+        if id == self.info.id {
+            return Ok(true);
+        }
+        // A GPU that is hidden from this process may still be mapped, but cannot be asked about.
+        let is_peer = |&peer: &Gpu| bus_id(peer).is_ok_and(|found| found == id);
+        let Some(peer) = gpus()?.into_iter().find(is_peer) else {
+            return Ok(false);
+        };
+        // SAFETY: both write only to their first argument.
+        unsafe {
+            if query!(hipDeviceCanAccessPeer(self.gpu.0, peer.0))? == 0 {
+                return Err(Error(
+                    "the GPUs have no peer access (see `rocm-smi --showtopoaccess`)".into(),
+                ));
+            }
+            Ok(query!(hipDeviceGetP2PAttribute(ATOMICS, self.gpu.0, peer.0))? != 0)
+        }
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Box<dyn Region>> {
+        Ok(Box::new(memory::Allocation::private(self.gpu, bytes)?))
+    }
+
+    unsafe fn register_host(&self, address: u64, bytes: usize) -> Result<Box<dyn Region>> {
+        // SAFETY: the caller's promise.
+        let registration = unsafe { memory::Registration::new(self.gpu, address, bytes) };
+        Ok(Box::new(registration?))
+    }
+
+    fn create_heaps(&self, bytes: usize, slots: usize, own: usize) -> Result<Box<dyn Heaps>> {
+        Ok(Box::new(heaps::HipHeaps::new(self.gpu, bytes, slots, own)?))
+    }
+
+    fn create_stream(&self) -> Result<Box<dyn Stream>> {
+        Ok(Box::new(stream::HipStream::new(self.gpu)?))
+    }
+
+    unsafe fn adopt_stream(&self, raw: usize) -> Result<Box<dyn Stream>> {
+        Ok(Box::new(stream::HipStream::adopt(self.gpu, raw)))
+    }
+
+    unsafe fn load(&self, code: &[u8]) -> Result<Box<dyn Module>> {
+        // SAFETY: the caller's promise.
+        let module = unsafe { module::HipModule::load(self.gpu, code) };
+        Ok(Box::new(module?))
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        self.gpu.synchronize()
+    }
+}

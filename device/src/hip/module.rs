@@ -1,0 +1,118 @@
+//! Modules and their kernels. The runtime loads all of a module's code at once.
+
+use std::sync::Arc;
+
+use hip_sys::hiprt::{self as sys, hipFunction_attribute as Attribute};
+
+use super::runtime::{Gpu, call, query};
+use crate::gpu::{loadable, symbol_name};
+use crate::{Kernel, Module, Result, Shape};
+
+struct Loaded {
+    gpu: Gpu,
+    raw: usize,
+    /// The runtime keeps pointers into it.
+    _image: Vec<u64>,
+}
+
+impl Loaded {
+    fn handle(&self) -> sys::hipModule_t {
+        self.raw as sys::hipModule_t
+    }
+}
+
+impl Drop for Loaded {
+    fn drop(&mut self) {
+        let _current = self.gpu.enter();
+        // Unloading does not wait for the module's running kernels.
+        let _ = self.gpu.synchronize();
+        // SAFETY: no kernel refers to the module any more, and none is running.
+        let _ = unsafe { call!(hipModuleUnload(self.handle())) };
+    }
+}
+
+pub(super) struct HipModule(Arc<Loaded>);
+
+impl HipModule {
+    /// # Safety
+    /// `code` is an offload bundle or a code object.
+    pub unsafe fn load(gpu: Gpu, code: &[u8]) -> Result<Self> {
+        let image = loadable(code);
+        let _current = gpu.enter()?;
+        // SAFETY: the caller's promise.
+        let raw = unsafe { query!(hipModuleLoadData(image.as_ptr().cast())) }? as usize;
+        Ok(Self(Arc::new(Loaded {
+            gpu,
+            raw,
+            _image: image,
+        })))
+    }
+}
+
+impl Module for HipModule {
+    fn kernel(&self, name: &str) -> Result<Box<dyn Kernel>> {
+        const MOST_THREADS: Attribute = Attribute::HIP_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK;
+        let name = symbol_name(name)?;
+        let _current = self.0.gpu.enter()?;
+        // SAFETY: the module is loaded, and the calls write only to their first argument.
+        unsafe {
+            let function = query!(hipModuleGetFunction(self.0.handle(), name.as_ptr()))?;
+            Ok(Box::new(HipKernel {
+                module: self.0.clone(),
+                raw: function as usize,
+                most_threads: query!(hipFuncGetAttribute(MOST_THREADS, function))? as u64,
+            }))
+        }
+    }
+
+    fn variable(&self, name: &str) -> Result<u64> {
+        let name = symbol_name(name)?;
+        let _current = self.0.gpu.enter()?;
+        let mut bytes = 0;
+        // SAFETY: the module is loaded, and the call writes only to its first two arguments.
+        let address = unsafe {
+            query!(hipModuleGetGlobal(
+                &mut bytes,
+                self.0.handle(),
+                name.as_ptr()
+            ))
+        };
+        Ok(address? as u64)
+    }
+}
+
+pub(super) struct HipKernel {
+    module: Arc<Loaded>,
+    raw: usize,
+    most_threads: u64,
+}
+
+impl HipKernel {
+    pub fn handle(&self) -> sys::hipFunction_t {
+        self.raw as sys::hipFunction_t
+    }
+}
+
+impl Kernel for HipKernel {
+    fn blocks_per_multiprocessor(&self, shape: &Shape) -> Result<u32> {
+        // The runtime's calculation ignores the kernel's launch bounds.
+        if shape.block_threads() > self.most_threads {
+            return Ok(0);
+        }
+        let _current = self.module.gpu.enter()?;
+        // SAFETY: the module is loaded, and the call writes only to its first argument.
+        let blocks = unsafe {
+            query!(hipModuleOccupancyMaxActiveBlocksPerMultiprocessor(
+                self.handle(),
+                shape.block_threads() as i32,
+                shape.shared_bytes as usize
+            ))
+        };
+        Ok(blocks? as u32)
+    }
+
+    fn parameter_sizes(&self) -> Option<&[usize]> {
+        // The runtime has no call for them.
+        None
+    }
+}

@@ -1,0 +1,91 @@
+//! Checked runtime calls, and making a device current for their duration.
+//!
+//! The bindings of `hip-sys` date from ROCm 5.4. What we use of them is unchanged in ROCm 6.3 and
+//! 7.1, apart from the constants below.
+
+use std::ffi::{c_int, c_uint};
+use std::marker::PhantomData;
+
+use hip_sys::hiprt::{self as sys, hipError_t as Status};
+
+use crate::{Error, Result};
+
+/// `hipDeviceMallocUncached`, which the bindings lack.
+pub(super) const MALLOC_UNCACHED: c_uint = 3;
+/// `hipIpcMemLazyEnablePeerAccess`. The bindings have 0, which ROCm 6 refuses.
+pub(super) const IPC_LAZY_PEER_ACCESS: c_uint = 1;
+
+pub(super) fn check(name: &str, status: Status) -> Result<()> {
+    if status == Status::hipSuccess {
+        return Ok(());
+    }
+    // The program must not find our failure when it checks its own next launch.
+    // SAFETY: it takes no arguments.
+    unsafe { sys::hipGetLastError() };
+    Err(Error(match status {
+        Status::hipErrorNoDevice => "the HIP runtime finds no device".into(),
+        Status::hipErrorNoBinaryForGpu => {
+            "the module has no code for this GPU: add it to ROCSHMEM_HIP_ARCHS and build again"
+                .into()
+        }
+        _ => format!("{name}: {status:?}"),
+    }))
+}
+
+/// Calls a runtime function, and names it in the error.
+macro_rules! call {
+    ($function:ident($($argument:expr),*)) => {
+        $crate::hip::runtime::check(stringify!($function), hip_sys::hiprt::$function($($argument),*))
+    };
+}
+
+/// The same for a function whose first parameter receives its result.
+macro_rules! query {
+    ($function:ident($($argument:expr),*)) => {{
+        let mut result = std::mem::MaybeUninit::zeroed();
+        $crate::hip::runtime::call!($function(result.as_mut_ptr() $(, $argument)*)).map(|()| result.assume_init())
+    }};
+}
+
+pub(super) use {call, query};
+
+/// A device, by its ordinal.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Gpu(pub c_int);
+
+/// Restores the thread's earlier device, if that was another, when dropped.
+pub(super) struct Current(Option<Gpu>, PhantomData<*const ()>);
+
+impl Gpu {
+    pub fn current() -> Result<Self> {
+        // SAFETY: it writes only to its argument.
+        unsafe { query!(hipGetDevice()) }.map(Self)
+    }
+
+    pub fn make_current(self) -> Result<()> {
+        // SAFETY: the runtime checks the ordinal.
+        unsafe { call!(hipSetDevice(self.0)) }
+    }
+
+    pub fn enter(self) -> Result<Current> {
+        let earlier = Some(Self::current()?).filter(|&earlier| earlier != self);
+        if earlier.is_some() {
+            self.make_current()?;
+        }
+        Ok(Current(earlier, PhantomData))
+    }
+
+    pub fn synchronize(self) -> Result<()> {
+        let _current = self.enter()?;
+        // SAFETY: it takes no arguments.
+        unsafe { call!(hipDeviceSynchronize()) }
+    }
+}
+
+impl Drop for Current {
+    fn drop(&mut self) {
+        if let Some(earlier) = self.0 {
+            let _ = earlier.make_current();
+        }
+    }
+}

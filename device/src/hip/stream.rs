@@ -1,0 +1,119 @@
+//! Streams, the library's own or the program's.
+
+use std::any::Any;
+
+use hip_sys::hiprt::{self as sys, hipStreamCaptureStatus as Capture};
+
+use super::module::HipKernel;
+use super::runtime::{Gpu, call, query};
+use crate::gpu::argument_addresses;
+use crate::{Kernel, Result, Shape, Stream};
+
+pub(super) struct HipStream {
+    gpu: Gpu,
+    raw: usize,
+    owned: bool,
+}
+
+impl HipStream {
+    pub fn new(gpu: Gpu) -> Result<Self> {
+        let _current = gpu.enter()?;
+        // SAFETY: it writes only to its first argument.
+        let raw = unsafe { query!(hipStreamCreateWithFlags(sys::hipStreamNonBlocking)) }?;
+        Ok(Self {
+            gpu,
+            raw: raw as usize,
+            owned: true,
+        })
+    }
+
+    pub fn adopt(gpu: Gpu, raw: usize) -> Self {
+        Self {
+            gpu,
+            raw,
+            owned: false,
+        }
+    }
+
+    fn handle(&self) -> sys::hipStream_t {
+        self.raw as sys::hipStream_t
+    }
+}
+
+impl Stream for HipStream {
+    unsafe fn copy(&self, dest: u64, source: u64, bytes: usize) -> Result<()> {
+        let _current = self.gpu.enter()?;
+        // SAFETY: the caller's promise. Addresses are unified, so the runtime finds the direction.
+        unsafe {
+            call!(hipMemcpyAsync(
+                dest as *mut _,
+                source as *const _,
+                bytes,
+                sys::hipMemcpyKind::hipMemcpyDefault,
+                self.handle()
+            ))
+        }
+    }
+
+    unsafe fn zero(&self, dest: u64, bytes: usize) -> Result<()> {
+        let _current = self.gpu.enter()?;
+        // SAFETY: the caller's promise.
+        unsafe { call!(hipMemsetAsync(dest as *mut _, 0, bytes, self.handle())) }
+    }
+
+    unsafe fn launch(&self, kernel: &dyn Kernel, shape: &Shape, arguments: &[&[u8]]) -> Result<()> {
+        let kernel = (kernel as &dyn Any)
+            .downcast_ref::<HipKernel>()
+            .expect("a HIP kernel");
+        let mut addresses = argument_addresses(arguments);
+        let _current = self.gpu.enter()?;
+        // SAFETY: the caller's promise. The runtime only reads the arguments.
+        unsafe {
+            call!(hipModuleLaunchKernel(
+                kernel.handle(),
+                shape.blocks.x,
+                shape.blocks.y,
+                shape.blocks.z,
+                shape.threads.x,
+                shape.threads.y,
+                shape.threads.z,
+                shape.shared_bytes,
+                self.handle(),
+                addresses.as_mut_ptr(),
+                std::ptr::null_mut()
+            ))
+        }
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        let _current = self.gpu.enter()?;
+        // SAFETY: the stream is alive.
+        unsafe { call!(hipStreamSynchronize(self.handle())) }
+    }
+
+    fn is_idle(&self) -> bool {
+        let _current = self.gpu.enter();
+        let mut capture = Capture::hipStreamCaptureStatusActive;
+        // SAFETY: the stream is alive. A query would spoil a capture, so that is ruled out first.
+        unsafe {
+            call!(hipStreamIsCapturing(self.handle(), &mut capture)).is_ok()
+                && capture == Capture::hipStreamCaptureStatusNone
+                && sys::hipStreamQuery(self.handle()) == sys::hipError_t::hipSuccess
+        }
+    }
+
+    fn raw(&self) -> usize {
+        self.raw
+    }
+}
+
+impl Drop for HipStream {
+    fn drop(&mut self) {
+        if self.owned {
+            let _ = self.synchronize();
+            let _current = self.gpu.enter();
+            // SAFETY: the stream is this value's own.
+            let _ = unsafe { call!(hipStreamDestroy(self.handle())) };
+        }
+    }
+}
