@@ -63,7 +63,8 @@ shared_structs! {
 
     /// Host memory through which a PE's host and its kernels tell each other of trouble.
     struct Health {
-        /// Non-zero once the job has failed. Written by the host.
+        /// Non-zero once the job has failed. The PEs of a host all use their first PE's, and
+        /// raise it before they can send garbage, so whoever receives garbage can find it raised.
         abort: u64,
         /// The first bad call or time-out.
         fault: Report,
@@ -75,6 +76,8 @@ shared_structs! {
     struct State {
         /// This PE's [`Health`].
         health: u64,
+        /// The `Health::abort` that counts.
+        abort: u64,
         /// Non-zero once any thread knows that the job has failed.
         failed: u32,
         /// Non-zero once a thread owns `Health::fault`.

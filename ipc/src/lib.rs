@@ -1,1 +1,96 @@
 //! Exports and maps the heaps of rocshmem-rs PEs on one host.
+
+#![forbid(unsafe_code)]
+
+mod host;
+mod post;
+
+use rocshmem_bootstrap::Bootstrap;
+use rocshmem_device::Heaps;
+
+pub use host::Host;
+
+/// Why heaps could not be mapped.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The job has failed.
+    #[error(transparent)]
+    Bootstrap(#[from] rocshmem_bootstrap::Error),
+    /// This PE could not do its part. The others have been able to finish theirs.
+    #[error("{0}")]
+    Local(String),
+}
+
+/// The bootstrap channel of the exchange. Hosts share it, because their members are disjoint.
+const CHANNEL: u64 = u64::MAX;
+
+/// Linux limits the descriptors that a user has in flight to the limit on open files.
+const MOST_IN_FLIGHT: usize = 512;
+
+/// Fills slot `i` of `heaps` with the heap of PE `members[i]`. Collective over `members`, which
+/// are on one [`Host`] and include the caller.
+///
+/// # Errors
+/// After [`Error::Local`] the caller must tell the others, some of which cannot know.
+pub fn map_peers(
+    bootstrap: &dyn Bootstrap,
+    members: &[usize],
+    heaps: &mut dyn Heaps,
+) -> Result<(), Error> {
+    let count = members.len();
+    if count == 1 {
+        return Ok(());
+    }
+    let own = members
+        .iter()
+        .position(|&pe| pe == bootstrap.pe())
+        .expect("the caller is a member");
+    let gather =
+        |bytes: &[u8]| bootstrap.all_gather_among("mapping heaps", CHANNEL, members, bytes);
+
+    let prepared = post::Inbox::open()
+        .map_err(|error| format!("opening a socket for heap handles: {error}"))
+        .and_then(|inbox| {
+            Ok((
+                inbox,
+                heaps
+                    .export()
+                    .map_err(|error| format!("exporting the heap: {error}"))?,
+            ))
+        });
+    let addresses = gather(prepared.as_ref().map_or(&[], |(inbox, _)| inbox.address()))?;
+    let (inbox, handle) = prepared.map_err(Error::Local)?;
+    if addresses.iter().any(Vec::is_empty) {
+        return Ok(());
+    }
+
+    // Sending never blocks, and all handles of a round have been sent before any is taken, so the
+    // only waits are the bootstrap's, which a dead peer ends.
+    let mut outcome = Ok(());
+    let distances: Vec<_> = (1..count).collect();
+    for round in distances.chunks((MOST_IN_FLIGHT / 2 / count).max(1)) {
+        for slot in round.iter().map(|distance| (own + distance) % count) {
+            let sent = post::send(&addresses[slot], own, &handle);
+            outcome = outcome.and(
+                sent.map_err(|error| format!("sending the heap to PE {}: {error}", members[slot])),
+            );
+        }
+        if gather(&[u8::from(outcome.is_ok())])?
+            .iter()
+            .any(|sent| sent != &[1])
+        {
+            break;
+        }
+        for _ in round {
+            outcome = outcome.and_then(|()| {
+                let (slot, handle) = inbox
+                    .take()
+                    .map_err(|error| format!("receiving a heap: {error}"))?;
+                heaps
+                    .import(slot, handle)
+                    .map_err(|error| format!("mapping the heap of PE {}: {error}", members[slot]))
+            });
+        }
+    }
+    outcome.map_err(Error::Local)
+}

@@ -25,11 +25,13 @@ ROCSHMEM_INLINE void run_atomic(const Context<>& ctx, AtomicOp op, void* dest, u
                                 uint64_t compare, void* fetched, Order order, int pe) {
   W earlier = 0;
   switch (op) {
-#define CASE(name)                                                                               \
-  case AtomicOp::name:                                                                           \
-    earlier = detail::apply<AtomicOp::name, Context<>, W>(ctx, static_cast<W*>(dest), operand, compare, pe, order); \
+#define CASE(name)                                                                             \
+  case AtomicOp::name:                                                                         \
+    earlier = detail::apply<AtomicOp::name, Context<>, W>(ctx, static_cast<W*>(dest), operand, \
+                                                          compare, pe, order);                 \
     break;
-    CASE(Fetch) CASE(Set) CASE(Swap) CASE(CompareSwap) CASE(Add) CASE(FloatAdd) CASE(And) CASE(Or) CASE(Xor)
+    CASE(Fetch)
+    CASE(Set) CASE(Swap) CASE(CompareSwap) CASE(Add) CASE(FloatAdd) CASE(And) CASE(Or) CASE(Xor)
 #undef CASE
   }
   if (fetched != nullptr) *static_cast<W*>(fetched) = earlier;
@@ -56,8 +58,9 @@ __global__ void rocshmem_put_signal(Context<> ctx, char* dest, const char* sourc
 }
 
 // Strides and blocks are in bytes.
-__global__ void rocshmem_strided(Context<> ctx, char* dest, const char* source, ptrdiff_t dest_stride,
-                                 ptrdiff_t source_stride, size_t block, size_t blocks, int is_put, int pe) {
+__global__ void rocshmem_strided(Context<> ctx, char* dest, const char* source,
+                                 ptrdiff_t dest_stride, ptrdiff_t source_stride, size_t block,
+                                 size_t blocks, int is_put, int pe) {
   const Share share = block_share(blocks, 1);
   dest += share.first * dest_stride;
   source += share.first * source_stride;
@@ -69,12 +72,15 @@ __global__ void rocshmem_strided(Context<> ctx, char* dest, const char* source, 
 }
 
 // Puts the first `bytes` of `value`.
-__global__ void rocshmem_put_value(Context<> ctx, char* dest, uint64_t value, uint32_t bytes, int pe) {
-  detail::copy_short<Thread, detail::Outbound, 1>(detail::on_peer(ctx, dest, pe), reinterpret_cast<const char*>(&value), bytes);
+__global__ void rocshmem_put_value(Context<> ctx, char* dest, uint64_t value, uint32_t bytes,
+                                   int pe) {
+  detail::copy_short<Thread, detail::Outbound, 1>(detail::on_peer(ctx, dest, pe),
+                                                  reinterpret_cast<const char*>(&value), bytes);
 }
 
-__global__ void rocshmem_atomic(Context<> ctx, AtomicOp op, size_t width, void* dest, uint64_t operand,
-                                uint64_t compare, void* fetched, Order order, int pe) {
+__global__ void rocshmem_atomic(Context<> ctx, AtomicOp op, size_t width, void* dest,
+                                uint64_t operand, uint64_t compare, void* fetched, Order order,
+                                int pe) {
   if (width == sizeof(uint32_t)) {
     run_atomic<uint32_t>(ctx, op, dest, operand, compare, fetched, order, pe);
   } else {
@@ -85,20 +91,22 @@ __global__ void rocshmem_atomic(Context<> ctx, AtomicOp op, size_t width, void* 
 __global__ void rocshmem_wait_all(Context<> ctx, abi::ElementType type, const void* variables,
                                   size_t count, Cmp cmp, uint64_t value) {
   switch (type) {
-#define CASE(name, T)                                                                          \
-  case abi::ElementType::name:                                                                 \
-    wait_until_all(ctx, static_cast<const T*>(variables), count, nullptr, cmp, static_cast<T>(value)); \
+#define CASE(name, T)                                                          \
+  case abi::ElementType::name:                                                 \
+    wait_until_all(ctx, static_cast<const T*>(variables), count, nullptr, cmp, \
+                   static_cast<T>(value));                                     \
     break;
     ROCSHMEM_INTEGER_TYPES(CASE)
 #undef CASE
-    default:
-      break;
+    default: break;
   }
 }
 
 __global__ void rocshmem_quiet(Context<> ctx) { quiet(ctx); }
 
-__global__ void rocshmem_barrier(Context<> ctx, abi::Channel channel) { detail::meet<Block>(ctx, channel); }
+__global__ void rocshmem_barrier(Context<> ctx, abi::Channel channel) {
+  detail::meet<Block>(ctx, channel);
+}
 
 __global__ void rocshmem_set_lock(Context<> ctx, uint64_t* lock) { set_lock(ctx, lock); }
 

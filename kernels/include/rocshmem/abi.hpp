@@ -7,7 +7,7 @@
 
 namespace rocshmem::abi {
 
-inline constexpr uint64_t HASH = 0xd4bd4e5877ac0d0cULL;
+inline constexpr uint64_t HASH = 0x360d8a1fc0d27080ULL;
 inline constexpr uint32_t PROTOCOL_VERSION = 1;
 inline constexpr uint32_t TICKS_PER_BEAT_LOG2 = 16;
 inline constexpr uint32_t SERVICE_SLOTS = 32;
@@ -157,6 +157,7 @@ static_assert(offsetof(Health, stall) == 48);
 
 struct alignas(8) State {
   uint64_t health;
+  uint64_t abort;
   uint32_t failed;
   uint32_t fault_claimed;
   uint32_t stall_claimed;
@@ -166,16 +167,17 @@ struct alignas(8) State {
   uint64_t service_rows;
   uint32_t service_busy[32];
 };
-static_assert(sizeof(State) == 168);
+static_assert(sizeof(State) == 176);
 static_assert(offsetof(State, health) == 0);
-static_assert(offsetof(State, failed) == 8);
-static_assert(offsetof(State, fault_claimed) == 12);
-static_assert(offsetof(State, stall_claimed) == 16);
-static_assert(offsetof(State, last_check) == 20);
-static_assert(offsetof(State, stall_beats) == 24);
-static_assert(offsetof(State, timeout_beats) == 28);
-static_assert(offsetof(State, service_rows) == 32);
-static_assert(offsetof(State, service_busy) == 40);
+static_assert(offsetof(State, abort) == 8);
+static_assert(offsetof(State, failed) == 16);
+static_assert(offsetof(State, fault_claimed) == 20);
+static_assert(offsetof(State, stall_claimed) == 24);
+static_assert(offsetof(State, last_check) == 28);
+static_assert(offsetof(State, stall_beats) == 32);
+static_assert(offsetof(State, timeout_beats) == 36);
+static_assert(offsetof(State, service_rows) == 40);
+static_assert(offsetof(State, service_busy) == 48);
 
 struct alignas(64) ServiceSlot {
   uint32_t pending;

@@ -17,13 +17,15 @@ ROCSHMEM_INLINE T atomic(const Ctx& ctx, T* dest, T operand, T compare, int pe, 
                 "this atomic takes integers only");
   if (!admit(ctx.data, Operation::Atomic, dest, 1, pe)) return T{};
   constexpr AtomicOp typed = is_float && op == AtomicOp::Add ? AtomicOp::FloatAdd : op;
-  return bit_cast<T>(apply<typed>(ctx, as_word(dest), bit_cast<Word<T>>(operand), bit_cast<Word<T>>(compare), pe, order));
+  return bit_cast<T>(apply<typed>(ctx, as_word(dest), bit_cast<Word<T>>(operand),
+                                  bit_cast<Word<T>>(compare), pe, order));
 }
 
 }  // namespace detail
 
 template <class Ctx, class T>
-ROCSHMEM_INLINE T atomic_fetch(const Ctx& ctx, const T* source, int pe, Order order = Order::Relaxed) {
+ROCSHMEM_INLINE T atomic_fetch(const Ctx& ctx, const T* source, int pe,
+                               Order order = Order::Relaxed) {
   return detail::atomic<abi::AtomicOp::Fetch>(ctx, const_cast<T*>(source), T{}, T{}, pe, order);
 }
 
@@ -36,16 +38,16 @@ ROCSHMEM_INLINE T atomic_compare_swap(const Ctx& ctx, T* dest, detail::Like<T> e
 
 // Each line defines `void plain(ctx, dest, value, pe[, order])`, and `T fetching(...)`, which
 // returns the earlier value.
-#define ROCSHMEM_ATOMIC(plain, PlainOp, fetching, FetchingOp)                                        \
-  template <class Ctx, class T>                                                                      \
-  ROCSHMEM_INLINE void plain(const Ctx& ctx, T* dest, detail::Like<T> value, int pe,                 \
-                             Order order = Order::Relaxed) {                                         \
-    detail::atomic<abi::AtomicOp::PlainOp>(ctx, dest, value, T{}, pe, order);                        \
-  }                                                                                                  \
-  template <class Ctx, class T>                                                                      \
-  ROCSHMEM_INLINE T fetching(const Ctx& ctx, T* dest, detail::Like<T> value, int pe,                 \
-                             Order order = Order::Relaxed) {                                         \
-    return detail::atomic<abi::AtomicOp::FetchingOp>(ctx, dest, value, T{}, pe, order);              \
+#define ROCSHMEM_ATOMIC(plain, PlainOp, fetching, FetchingOp)                           \
+  template <class Ctx, class T>                                                         \
+  ROCSHMEM_INLINE void plain(const Ctx& ctx, T* dest, detail::Like<T> value, int pe,    \
+                             Order order = Order::Relaxed) {                            \
+    detail::atomic<abi::AtomicOp::PlainOp>(ctx, dest, value, T{}, pe, order);           \
+  }                                                                                     \
+  template <class Ctx, class T>                                                         \
+  ROCSHMEM_INLINE T fetching(const Ctx& ctx, T* dest, detail::Like<T> value, int pe,    \
+                             Order order = Order::Relaxed) {                            \
+    return detail::atomic<abi::AtomicOp::FetchingOp>(ctx, dest, value, T{}, pe, order); \
   }
 ROCSHMEM_ATOMIC(atomic_set, Set, atomic_swap, Swap)
 ROCSHMEM_ATOMIC(atomic_add, Add, atomic_fetch_add, Add)
@@ -65,10 +67,10 @@ ROCSHMEM_INLINE T atomic_fetch_inc(const Ctx& ctx, T* dest, int pe, Order order 
 }
 
 // `name_nbi(ctx, fetched, ...)` takes the arguments of `name`. `*fetched` is valid after a quiet.
-#define ROCSHMEM_ATOMIC_NBI(name)                                                        \
-  template <class Ctx, class T, class... Arguments>                                      \
-  ROCSHMEM_INLINE void name##_nbi(const Ctx& ctx, T* fetched, Arguments... arguments) {  \
-    *fetched = name(ctx, arguments...);                                                  \
+#define ROCSHMEM_ATOMIC_NBI(name)                                                       \
+  template <class Ctx, class T, class... Arguments>                                     \
+  ROCSHMEM_INLINE void name##_nbi(const Ctx& ctx, T* fetched, Arguments... arguments) { \
+    *fetched = name(ctx, arguments...);                                                 \
   }
 ROCSHMEM_ATOMIC_NBI(atomic_fetch)
 ROCSHMEM_ATOMIC_NBI(atomic_swap)

@@ -22,7 +22,8 @@ ROCSHMEM_INLINE bool meet(const Ctx& ctx, abi::Channel channel) {
   // Release for the stores below. Every peer acquires it before it leaves, which completes this
   // PE's puts as a quiet would.
   if (first < ctx.n_pes()) vendor::fence_acq_rel();
-  for (int pe = first; pe < ctx.n_pes(); pe += step) vendor::store(on_peer(ctx, entered + me, pe), epoch);
+  for (int pe = first; pe < ctx.n_pes(); pe += step)
+    vendor::store(on_peer(ctx, entered + me, pe), epoch);
   bool ok = true;
   for (int pe = first; ok && pe < ctx.n_pes(); pe += step) {
     ok = await(state_of(ctx.data), Operation::Barrier, pe, entered + pe, Cmp::Ge, epoch).ok;

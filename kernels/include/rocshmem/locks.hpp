@@ -19,26 +19,30 @@ ROCSHMEM_INLINE uint32_t next_ticket(uint64_t lock) { return static_cast<uint32_
 ROCSHMEM_INLINE uint32_t now_serving(uint64_t lock) { return static_cast<uint32_t>(lock); }
 
 template <AtomicOp op, class Ctx>
-ROCSHMEM_INLINE uint64_t on_lock(const Ctx& ctx, uint64_t* lock, Order order, uint64_t operand = 0, uint64_t compare = 0) {
+ROCSHMEM_INLINE uint64_t on_lock(const Ctx& ctx, uint64_t* lock, Order order, uint64_t operand = 0,
+                                 uint64_t compare = 0) {
   return apply<op>(ctx, lock, operand, compare, LOCK_HOME, order);
 }
 
 template <class Ctx>
 ROCSHMEM_INLINE bool take_lock(const Ctx& ctx, uint64_t* lock) {
-  const uint32_t ticket = next_ticket(on_lock<AtomicOp::Add>(ctx, lock, Order::Relaxed, ONE_TICKET));
+  const uint32_t ticket =
+      next_ticket(on_lock<AtomicOp::Add>(ctx, lock, Order::Relaxed, ONE_TICKET));
   for (Spin spin;;) {
     // Acquire: pairs with the last holder's release.
     const uint32_t serving = now_serving(on_lock<AtomicOp::Fetch>(ctx, lock, Order::Acquire));
     if (serving == ticket) return true;
-    if (!spin.again(state_of(ctx.data), {Operation::Lock, ANY_PE, lock, ticket, serving})) return false;
+    if (!spin.again(state_of(ctx.data), {Operation::Lock, ANY_PE, lock, ticket, serving}))
+      return false;
   }
 }
 
 template <class Ctx>
 ROCSHMEM_INLINE bool try_take_lock(const Ctx& ctx, uint64_t* lock) {
   const uint64_t seen = on_lock<AtomicOp::Fetch>(ctx, lock, Order::Relaxed);
-  const bool taken = next_ticket(seen) == now_serving(seen) &&
-                     on_lock<AtomicOp::CompareSwap>(ctx, lock, Order::Acquire, seen + ONE_TICKET, seen) == seen;
+  const bool taken =
+      next_ticket(seen) == now_serving(seen) &&
+      on_lock<AtomicOp::CompareSwap>(ctx, lock, Order::Acquire, seen + ONE_TICKET, seen) == seen;
   return taken || missed_for_good(state_of(ctx.data));
 }
 
@@ -60,7 +64,8 @@ template <class Group, class Ctx, class Step>
 ROCSHMEM_INLINE bool lock_step(const Ctx& ctx, uint64_t* lock, bool if_refused, Step step) {
   Group::sync();
   bool result = false;
-  if (Group::rank() == 0) result = admit(ctx.data, Operation::Lock, lock, 1, LOCK_HOME) ? step() : if_refused;
+  if (Group::rank() == 0)
+    result = admit(ctx.data, Operation::Lock, lock, 1, LOCK_HOME) ? step() : if_refused;
   return Group::any(result);
 }
 
@@ -75,7 +80,8 @@ ROCSHMEM_INLINE bool set_lock(const Ctx& ctx, uint64_t* lock) {
 // Takes the lock if it is free. True if it did, and, like a test, once the job has failed.
 template <class Group = Thread, class Ctx>
 ROCSHMEM_INLINE bool try_lock(const Ctx& ctx, uint64_t* lock) {
-  return detail::lock_step<Group>(ctx, lock, true, [&] { return detail::try_take_lock(ctx, lock); });
+  return detail::lock_step<Group>(ctx, lock, true,
+                                  [&] { return detail::try_take_lock(ctx, lock); });
 }
 
 // Completes the caller's operations, then releases the lock.

@@ -23,12 +23,14 @@ ROCSHMEM_INLINE void post_packet(Packet* packet, uint64_t payload, uint32_t sequ
   vendor::store_remote(reinterpret_cast<vendor::Chunk*>(packet), {{low, sequence, high, sequence}});
 }
 
-ROCSHMEM_INLINE Waited<uint64_t> await_packet(abi::State* state, Operation operation, int pe, const Packet* packet, uint32_t sequence) {
+ROCSHMEM_INLINE Waited<uint64_t> await_packet(abi::State* state, Operation operation, int pe,
+                                              const Packet* packet, uint32_t sequence) {
   for (Spin spin;;) {
     vendor::Chunk seen[1];
     vendor::load_remote(seen, reinterpret_cast<const vendor::Chunk*>(packet), 0);
     const uint32_t* words = seen[0].words;
-    if (words[1] == sequence && words[3] == sequence) return {uint64_t{words[2]} << 32 | words[0], true};
+    if (words[1] == sequence && words[3] == sequence)
+      return {uint64_t{words[2]} << 32 | words[0], true};
     if (!spin.again(state, {operation, pe, packet, sequence, words[1]})) return {0, false};
   }
 }
@@ -36,7 +38,8 @@ ROCSHMEM_INLINE Waited<uint64_t> await_packet(abi::State* state, Operation opera
 // The `index`th eight bytes of `count` elements, moved in units that suit T's alignment.
 template <class T>
 struct Payload {
-  static constexpr size_t UNIT = alignof(T) < abi::PACKET_PAYLOAD ? alignof(T) : abi::PACKET_PAYLOAD;
+  static constexpr size_t UNIT =
+      alignof(T) < abi::PACKET_PAYLOAD ? alignof(T) : abi::PACKET_PAYLOAD;
   static constexpr size_t UNITS = abi::PACKET_PAYLOAD / UNIT;
   using Unit __attribute__((may_alias)) = WordOfSize<UNIT>;
 
@@ -44,7 +47,8 @@ struct Payload {
     uint64_t payload = 0;
     for (size_t i = 0; i < UNITS; ++i) {
       const size_t unit = index * UNITS + i;
-      if (unit * UNIT < count * sizeof(T)) payload |= uint64_t{reinterpret_cast<const Unit*>(elements)[unit]} << (i * UNIT * 8);
+      if (unit * UNIT < count * sizeof(T))
+        payload |= uint64_t{reinterpret_cast<const Unit*>(elements)[unit]} << (i * UNIT * 8);
     }
     return payload;
   }
@@ -52,7 +56,8 @@ struct Payload {
   static ROCSHMEM_INLINE void write(T* elements, size_t count, size_t index, uint64_t payload) {
     for (size_t i = 0; i < UNITS; ++i) {
       const size_t unit = index * UNITS + i;
-      if (unit * UNIT < count * sizeof(T)) reinterpret_cast<Unit*>(elements)[unit] = static_cast<Unit>(payload >> (i * UNIT * 8));
+      if (unit * UNIT < count * sizeof(T))
+        reinterpret_cast<Unit*>(elements)[unit] = static_cast<Unit>(payload >> (i * UNIT * 8));
     }
   }
 };
@@ -62,7 +67,8 @@ ROCSHMEM_INLINE size_t packets_of(size_t count) {
   return count > SIZE_MAX / sizeof(T) ? SIZE_MAX : packets_for(count * sizeof(T));
 }
 
-ROCSHMEM_INLINE bool admit_message(const abi::ContextData& data, const Packet* mailbox, size_t packets, uint32_t sequence, int pe) {
+ROCSHMEM_INLINE bool admit_message(const abi::ContextData& data, const Packet* mailbox,
+                                   size_t packets, uint32_t sequence, int pe) {
   if (sequence != 0) return admit(data, Operation::Message, mailbox, packets, pe);
   report(state_of(data), Problem::ZeroSequence, Operation::Message, pe, mailbox, 0, 0);
   return false;
@@ -72,7 +78,8 @@ ROCSHMEM_INLINE bool admit_message(const abi::ContextData& data, const Packet* m
 
 // Sends `count` elements from any memory to `pe`'s mailbox.
 template <class Group = Thread, class Ctx, class T>
-ROCSHMEM_INLINE void send(const Ctx& ctx, Packet* mailbox, const T* source, size_t count, uint32_t sequence, int pe) {
+ROCSHMEM_INLINE void send(const Ctx& ctx, Packet* mailbox, const T* source, size_t count,
+                          uint32_t sequence, int pe) {
   const size_t packets = detail::packets_of<T>(count);
   Group::sync();
   if (!detail::admit_message(ctx.data, mailbox, packets, sequence, pe)) return;
@@ -86,12 +93,14 @@ ROCSHMEM_INLINE void send(const Ctx& ctx, Packet* mailbox, const T* source, size
 
 // Waits for that message in the caller's own mailbox. False if the job has failed.
 template <class Group = Thread, class Ctx, class T>
-ROCSHMEM_INLINE bool receive(const Ctx& ctx, T* dest, const Packet* mailbox, size_t count, uint32_t sequence) {
+ROCSHMEM_INLINE bool receive(const Ctx& ctx, T* dest, const Packet* mailbox, size_t count,
+                             uint32_t sequence) {
   const size_t packets = detail::packets_of<T>(count);
   Group::sync();
   bool ok = detail::admit_message(ctx.data, mailbox, packets, sequence, ctx.my_pe());
   for (size_t i = Group::rank(); ok && i < packets; i += Group::size()) {
-    const auto payload = detail::await_packet(detail::state_of(ctx.data), abi::Operation::Message, detail::ANY_PE, mailbox + i, sequence);
+    const auto payload = detail::await_packet(detail::state_of(ctx.data), abi::Operation::Message,
+                                              detail::ANY_PE, mailbox + i, sequence);
     detail::Payload<T>::write(dest, count, i, payload.value);
     ok = payload.ok;
   }

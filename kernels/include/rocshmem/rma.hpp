@@ -47,7 +47,8 @@ ROCSHMEM_INLINE void copy_strided(const Ctx& ctx, T* dest, const T* source, ptrd
     report(state_of(ctx.data), Problem::BadStride, operation, pe, remote, block, least);
     return;
   }
-  const size_t extent = empty ? 0 : strided_extent(is_put ? dest_stride : source_stride, block, blocks);
+  const size_t extent =
+      empty ? 0 : strided_extent(is_put ? dest_stride : source_stride, block, blocks);
   if (!admit(ctx.data, operation, remote, extent, pe) || empty) return;
   if constexpr (is_put) {
     dest = on_peer(ctx, dest, pe);
@@ -71,7 +72,8 @@ ROCSHMEM_INLINE void copy_strided(const Ctx& ctx, T* dest, const T* source, ptrd
 
 // On return the source may be overwritten. The data need not have arrived before a quiet.
 template <class Group = Thread, class Ctx, class T>
-ROCSHMEM_INLINE void put(const Ctx& ctx, T* dest, const detail::Like<T>* source, size_t count, int pe) {
+ROCSHMEM_INLINE void put(const Ctx& ctx, T* dest, const detail::Like<T>* source, size_t count,
+                         int pe) {
   Group::sync();
   detail::put_part<Group>(ctx, dest, source, count, pe);
   Group::sync();
@@ -79,7 +81,8 @@ ROCSHMEM_INLINE void put(const Ctx& ctx, T* dest, const detail::Like<T>* source,
 
 // On return `dest` holds the data.
 template <class Group = Thread, class Ctx, class T>
-ROCSHMEM_INLINE void get(const Ctx& ctx, T* dest, const detail::Like<T>* source, size_t count, int pe) {
+ROCSHMEM_INLINE void get(const Ctx& ctx, T* dest, const detail::Like<T>* source, size_t count,
+                         int pe) {
   Group::sync();
   detail::get_part<Group>(ctx, dest, source, count, pe);
   Group::sync();
@@ -88,12 +91,14 @@ ROCSHMEM_INLINE void get(const Ctx& ctx, T* dest, const detail::Like<T>* source,
 // The local buffer of a non-blocking call is busy until the next quiet. A mapped peer is served by
 // the caller's own loads and stores, so there is nothing to leave for later.
 template <class Group = Thread, class Ctx, class T>
-ROCSHMEM_INLINE void put_nbi(const Ctx& ctx, T* dest, const detail::Like<T>* source, size_t count, int pe) {
+ROCSHMEM_INLINE void put_nbi(const Ctx& ctx, T* dest, const detail::Like<T>* source, size_t count,
+                             int pe) {
   put<Group>(ctx, dest, source, count, pe);
 }
 
 template <class Group = Thread, class Ctx, class T>
-ROCSHMEM_INLINE void get_nbi(const Ctx& ctx, T* dest, const detail::Like<T>* source, size_t count, int pe) {
+ROCSHMEM_INLINE void get_nbi(const Ctx& ctx, T* dest, const detail::Like<T>* source, size_t count,
+                             int pe) {
   get<Group>(ctx, dest, source, count, pe);
 }
 
@@ -102,7 +107,8 @@ template <class Ctx, class T>
 ROCSHMEM_INLINE void p(const Ctx& ctx, T* dest, detail::Like<T> value, int pe) {
   if constexpr (detail::is_word<T>) {
     if (!detail::admit(ctx.data, abi::Operation::Put, dest, 1, pe)) return;
-    vendor::store(detail::as_word(detail::on_peer(ctx, dest, pe)), detail::bit_cast<detail::Word<T>>(value));
+    vendor::store(detail::as_word(detail::on_peer(ctx, dest, pe)),
+                  detail::bit_cast<detail::Word<T>>(value));
   } else {
     put(ctx, dest, &value, 1, pe);
   }
@@ -123,31 +129,35 @@ ROCSHMEM_INLINE T g(const Ctx& ctx, const T* source, int pe) {
 
 // Puts `blocks` runs of `block` elements. Strides are in elements, and at least `block`.
 template <class Group = Thread, class Ctx, class T>
-ROCSHMEM_INLINE void ibput(const Ctx& ctx, T* dest, const detail::Like<T>* source, ptrdiff_t dest_stride,
-                           ptrdiff_t source_stride, size_t block, size_t blocks, int pe) {
+ROCSHMEM_INLINE void ibput(const Ctx& ctx, T* dest, const detail::Like<T>* source,
+                           ptrdiff_t dest_stride, ptrdiff_t source_stride, size_t block,
+                           size_t blocks, int pe) {
   Group::sync();
-  detail::copy_strided<Group, detail::Outbound>(ctx, dest, source, dest_stride, source_stride, block, blocks, pe);
+  detail::copy_strided<Group, detail::Outbound>(ctx, dest, source, dest_stride, source_stride,
+                                                block, blocks, pe);
   Group::sync();
 }
 
 template <class Group = Thread, class Ctx, class T>
-ROCSHMEM_INLINE void ibget(const Ctx& ctx, T* dest, const detail::Like<T>* source, ptrdiff_t dest_stride,
-                           ptrdiff_t source_stride, size_t block, size_t blocks, int pe) {
+ROCSHMEM_INLINE void ibget(const Ctx& ctx, T* dest, const detail::Like<T>* source,
+                           ptrdiff_t dest_stride, ptrdiff_t source_stride, size_t block,
+                           size_t blocks, int pe) {
   Group::sync();
-  detail::copy_strided<Group, detail::Inbound>(ctx, dest, source, dest_stride, source_stride, block, blocks, pe);
+  detail::copy_strided<Group, detail::Inbound>(ctx, dest, source, dest_stride, source_stride, block,
+                                               blocks, pe);
   Group::sync();
 }
 
 // Puts `count` single elements.
 template <class Group = Thread, class Ctx, class T>
-ROCSHMEM_INLINE void iput(const Ctx& ctx, T* dest, const detail::Like<T>* source, ptrdiff_t dest_stride,
-                          ptrdiff_t source_stride, size_t count, int pe) {
+ROCSHMEM_INLINE void iput(const Ctx& ctx, T* dest, const detail::Like<T>* source,
+                          ptrdiff_t dest_stride, ptrdiff_t source_stride, size_t count, int pe) {
   ibput<Group>(ctx, dest, source, dest_stride, source_stride, 1, count, pe);
 }
 
 template <class Group = Thread, class Ctx, class T>
-ROCSHMEM_INLINE void iget(const Ctx& ctx, T* dest, const detail::Like<T>* source, ptrdiff_t dest_stride,
-                          ptrdiff_t source_stride, size_t count, int pe) {
+ROCSHMEM_INLINE void iget(const Ctx& ctx, T* dest, const detail::Like<T>* source,
+                          ptrdiff_t dest_stride, ptrdiff_t source_stride, size_t count, int pe) {
   ibget<Group>(ctx, dest, source, dest_stride, source_stride, 1, count, pe);
 }
 

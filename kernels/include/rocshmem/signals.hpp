@@ -26,8 +26,9 @@ ROCSHMEM_INLINE void raise(const Ctx& ctx, uint64_t* signal, uint64_t value, Sig
 
 // Puts, then updates `pe`'s signal. The signal is never visible before the payload.
 template <class Group = Thread, class Ctx, class T>
-ROCSHMEM_INLINE void put_signal(const Ctx& ctx, T* dest, const detail::Like<T>* source, size_t count,
-                                uint64_t* signal, uint64_t value, SignalOp op, int pe) {
+ROCSHMEM_INLINE void put_signal(const Ctx& ctx, T* dest, const detail::Like<T>* source,
+                                size_t count, uint64_t* signal, uint64_t value, SignalOp op,
+                                int pe) {
   Group::sync();
   if (!detail::admit(ctx.data, abi::Operation::Signal, signal, 1, pe) ||
       !detail::put_part<Group, detail::SIGNALLED_COPY_DEPTH>(ctx, dest, source, count, pe)) {
@@ -39,8 +40,9 @@ ROCSHMEM_INLINE void put_signal(const Ctx& ctx, T* dest, const detail::Like<T>* 
 }
 
 template <class Group = Thread, class Ctx, class T>
-ROCSHMEM_INLINE void put_signal_nbi(const Ctx& ctx, T* dest, const detail::Like<T>* source, size_t count,
-                                    uint64_t* signal, uint64_t value, SignalOp op, int pe) {
+ROCSHMEM_INLINE void put_signal_nbi(const Ctx& ctx, T* dest, const detail::Like<T>* source,
+                                    size_t count, uint64_t* signal, uint64_t value, SignalOp op,
+                                    int pe) {
   put_signal<Group>(ctx, dest, source, count, signal, value, op, pe);
 }
 
@@ -63,7 +65,8 @@ ROCSHMEM_INLINE uint64_t signal_fetch(const Ctx& ctx, const uint64_t* signal) {
 
 // Waits as wait_until does, and gives the value that met the condition.
 template <class Group = Thread, class Ctx>
-ROCSHMEM_INLINE Waited<uint64_t> signal_wait_until(const Ctx& ctx, const uint64_t* signal, Cmp cmp, uint64_t value) {
+ROCSHMEM_INLINE Waited<uint64_t> signal_wait_until(const Ctx& ctx, const uint64_t* signal, Cmp cmp,
+                                                   uint64_t value) {
   const Waited<uint64_t> waited = detail::await_in_group<Group>(ctx, signal, cmp, value);
   return {Group::first(waited.value), waited.ok};
 }

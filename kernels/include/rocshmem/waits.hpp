@@ -43,11 +43,13 @@ ROCSHMEM_INLINE T observe(const T* variable) {
 
 // One thread waits for an address that needs no check.
 template <class T>
-ROCSHMEM_INLINE Waited<T> await(abi::State* state, Operation operation, int pe, const T* variable, Cmp cmp, T value) {
+ROCSHMEM_INLINE Waited<T> await(abi::State* state, Operation operation, int pe, const T* variable,
+                                Cmp cmp, T value) {
   for (Spin spin;;) {
     const T seen = observe(variable);
     if (holds(seen, cmp, value)) return {seen, true};
-    if (!spin.again(state, {operation, pe, variable, static_cast<uint64_t>(value), static_cast<uint64_t>(seen)})) {
+    if (!spin.again(state, {operation, pe, variable, static_cast<uint64_t>(value),
+                            static_cast<uint64_t>(seen)})) {
       return {seen, false};
     }
   }
@@ -60,7 +62,8 @@ ROCSHMEM_INLINE Waited<T> await_in_group(const Ctx& ctx, const T* variable, Cmp 
   Waited<T> waited{T{}, true};
   if (Group::rank() == 0) {
     waited.ok = admit(ctx.data, Operation::Wait, variable, 1, ctx.my_pe());
-    if (waited.ok) waited = await(state_of(ctx.data), Operation::Wait, ANY_PE, variable, cmp, value);
+    if (waited.ok)
+      waited = await(state_of(ctx.data), Operation::Wait, ANY_PE, variable, cmp, value);
   }
   waited.ok = !Group::any(!waited.ok);
   return waited;
@@ -77,7 +80,9 @@ struct WaitSet {
   size_t step;
 
   ROCSHMEM_INLINE bool includes(size_t i) const { return status == nullptr || status[i] == 0; }
-  ROCSHMEM_INLINE bool met(size_t i) const { return holds(observe(variables + i), cmp, values[i * step]); }
+  ROCSHMEM_INLINE bool met(size_t i) const {
+    return holds(observe(variables + i), cmp, values[i * step]);
+  }
   ROCSHMEM_INLINE size_t first_included() const {
     for (size_t i = 0; i < count; ++i) {
       if (includes(i)) return i;
@@ -110,7 +115,9 @@ ROCSHMEM_INLINE bool all_of(const Ctx& ctx, const WaitSet<T>& set) {
   for (size_t i = 0; i < set.count; ++i) {
     if (!set.includes(i)) continue;
     if constexpr (blocking) {
-      if (!await(state, Operation::Wait, ANY_PE, set.variables + i, set.cmp, set.values[i * set.step])) return false;
+      if (!await(state, Operation::Wait, ANY_PE, set.variables + i, set.cmp,
+                 set.values[i * set.step]))
+        return false;
     } else if (!set.met(i)) {
       return missed_for_good(state);
     }
@@ -119,7 +126,8 @@ ROCSHMEM_INLINE bool all_of(const Ctx& ctx, const WaitSet<T>& set) {
 }
 
 template <bool blocking, class Ctx, class T>
-ROCSHMEM_INLINE Waited<size_t> some_of(const Ctx& ctx, const WaitSet<T>& set, size_t* indices, size_t most, size_t start) {
+ROCSHMEM_INLINE Waited<size_t> some_of(const Ctx& ctx, const WaitSet<T>& set, size_t* indices,
+                                       size_t most, size_t start) {
   if (admit(ctx.data, Operation::Wait, set.variables, set.count, ctx.my_pe())) {
     const size_t first = set.first_included();
     if (first == NO_INDEX) return {0, true};
@@ -129,7 +137,8 @@ ROCSHMEM_INLINE Waited<size_t> some_of(const Ctx& ctx, const WaitSet<T>& set, si
       if (found > 0) return {found, true};
       if constexpr (blocking) {
         const T* variable = set.variables + first;
-        if (!spin.again(state, {Operation::Wait, ANY_PE, variable, static_cast<uint64_t>(set.values[first * set.step]),
+        if (!spin.again(state, {Operation::Wait, ANY_PE, variable,
+                                static_cast<uint64_t>(set.values[first * set.step]),
                                 static_cast<uint64_t>(observe(variable))})) {
           break;
         }
@@ -165,37 +174,40 @@ ROCSHMEM_INLINE bool test(const Ctx& ctx, const T* variable, Cmp cmp, detail::Li
 // The set forms. A non-zero `status[i]` excludes entry i, and `status` may be null. `any` gives an
 // index, or NO_INDEX; `some` stores indices and gives their number. An empty set does not block.
 // The `_vector` forms take one value for each entry.
-#define ROCSHMEM_SET detail::WaitSet<T>{variables, count, status, cmp, ROCSHMEM_VALUES}
-#define ROCSHMEM_WAIT_SETS(suffix, Value)                                                                  \
-  template <class Ctx, class T>                                                                            \
-  ROCSHMEM_INLINE bool wait_until_all##suffix(const Ctx& ctx, const T* variables, size_t count,            \
-                                              const int* status, Cmp cmp, Value value) {                   \
-    return detail::all_of<true>(ctx, ROCSHMEM_SET);                                                        \
-  }                                                                                                        \
-  template <class Ctx, class T>                                                                            \
-  ROCSHMEM_INLINE Waited<size_t> wait_until_any##suffix(const Ctx& ctx, const T* variables, size_t count,  \
-                                                        const int* status, Cmp cmp, Value value) {         \
-    return detail::any_of<true>(ctx, ROCSHMEM_SET);                                                        \
-  }                                                                                                        \
-  template <class Ctx, class T>                                                                            \
-  ROCSHMEM_INLINE Waited<size_t> wait_until_some##suffix(const Ctx& ctx, const T* variables, size_t count, \
-                                                         size_t* indices, const int* status, Cmp cmp, Value value) { \
-    return detail::some_of<true>(ctx, ROCSHMEM_SET, indices, count, 0);                                    \
-  }                                                                                                        \
-  template <class Ctx, class T>                                                                            \
-  ROCSHMEM_INLINE bool test_all##suffix(const Ctx& ctx, const T* variables, size_t count,                  \
-                                        const int* status, Cmp cmp, Value value) {                         \
-    return detail::all_of<false>(ctx, ROCSHMEM_SET);                                                       \
-  }                                                                                                        \
-  template <class Ctx, class T>                                                                            \
-  ROCSHMEM_INLINE size_t test_any##suffix(const Ctx& ctx, const T* variables, size_t count,                \
-                                          const int* status, Cmp cmp, Value value) {                       \
-    return detail::any_of<false>(ctx, ROCSHMEM_SET).value;                                                 \
-  }                                                                                                        \
-  template <class Ctx, class T>                                                                            \
-  ROCSHMEM_INLINE size_t test_some##suffix(const Ctx& ctx, const T* variables, size_t count,               \
-                                           size_t* indices, const int* status, Cmp cmp, Value value) {     \
-    return detail::some_of<false>(ctx, ROCSHMEM_SET, indices, count, 0).value;                             \
+#define ROCSHMEM_SET \
+  detail::WaitSet<T> { variables, count, status, cmp, ROCSHMEM_VALUES }
+#define ROCSHMEM_WAIT_SETS(suffix, Value)                                                          \
+  template <class Ctx, class T>                                                                    \
+  ROCSHMEM_INLINE bool wait_until_all##suffix(const Ctx& ctx, const T* variables, size_t count,    \
+                                              const int* status, Cmp cmp, Value value) {           \
+    return detail::all_of<true>(ctx, ROCSHMEM_SET);                                                \
+  }                                                                                                \
+  template <class Ctx, class T>                                                                    \
+  ROCSHMEM_INLINE Waited<size_t> wait_until_any##suffix(                                           \
+      const Ctx& ctx, const T* variables, size_t count, const int* status, Cmp cmp, Value value) { \
+    return detail::any_of<true>(ctx, ROCSHMEM_SET);                                                \
+  }                                                                                                \
+  template <class Ctx, class T>                                                                    \
+  ROCSHMEM_INLINE Waited<size_t> wait_until_some##suffix(                                          \
+      const Ctx& ctx, const T* variables, size_t count, size_t* indices, const int* status,        \
+      Cmp cmp, Value value) {                                                                      \
+    return detail::some_of<true>(ctx, ROCSHMEM_SET, indices, count, 0);                            \
+  }                                                                                                \
+  template <class Ctx, class T>                                                                    \
+  ROCSHMEM_INLINE bool test_all##suffix(const Ctx& ctx, const T* variables, size_t count,          \
+                                        const int* status, Cmp cmp, Value value) {                 \
+    return detail::all_of<false>(ctx, ROCSHMEM_SET);                                               \
+  }                                                                                                \
+  template <class Ctx, class T>                                                                    \
+  ROCSHMEM_INLINE size_t test_any##suffix(const Ctx& ctx, const T* variables, size_t count,        \
+                                          const int* status, Cmp cmp, Value value) {               \
+    return detail::any_of<false>(ctx, ROCSHMEM_SET).value;                                         \
+  }                                                                                                \
+  template <class Ctx, class T>                                                                    \
+  ROCSHMEM_INLINE size_t test_some##suffix(const Ctx& ctx, const T* variables, size_t count,       \
+                                           size_t* indices, const int* status, Cmp cmp,            \
+                                           Value value) {                                          \
+    return detail::some_of<false>(ctx, ROCSHMEM_SET, indices, count, 0).value;                     \
   }
 
 #define ROCSHMEM_VALUES &value, 0

@@ -10,8 +10,8 @@ using abi::AtomicOp;
 using abi::Order;
 
 // Blocks until the owner has answered, so quiet has nothing to wait for.
-ROCSHMEM_INLINE uint64_t ask_service(abi::State* state, AtomicOp op, uint32_t width, uint64_t offset,
-                                   uint64_t operand, uint64_t compare, int pe) {
+ROCSHMEM_INLINE uint64_t ask_service(abi::State* state, AtomicOp op, uint32_t width,
+                                     uint64_t offset, uint64_t operand, uint64_t compare, int pe) {
   uint32_t index = vendor::jitter();
   abi::ServiceSlot* slot = nullptr;
   bool done = false;
@@ -54,9 +54,11 @@ ROCSHMEM_INLINE W apply(const Ctx& ctx, W* word, W operand, W compare, int pe, O
   if (order == Order::SeqCst) vendor::fence_seq_cst();
 
   // A read changes nothing, so any agent may do it.
-  if (op != AtomicOp::Fetch && __builtin_expect(ctx.data.agent != static_cast<uint32_t>(abi::Agent::Caller), 0)) {
+  if (op != AtomicOp::Fetch &&
+      __builtin_expect(ctx.data.agent != static_cast<uint32_t>(abi::Agent::Caller), 0)) {
     const uint64_t offset = address_of(word) - ctx.data.heap;
-    return static_cast<W>(ask_service(state_of(ctx.data), op, sizeof(W), offset, operand, compare, pe));
+    return static_cast<W>(
+        ask_service(state_of(ctx.data), op, sizeof(W), offset, operand, compare, pe));
   }
 
   W* target = on_peer(ctx, word, pe);

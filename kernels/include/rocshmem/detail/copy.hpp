@@ -20,7 +20,9 @@ struct Outbound {
   static ROCSHMEM_INLINE void load(Chunk (&chunks)[N], const Chunk* first, size_t stride) {
     for (int i = 0; i < N; ++i) chunks[i] = first[i * stride];
   }
-  static ROCSHMEM_INLINE void store(Chunk* to, const Chunk& chunk) { vendor::store_remote(to, chunk); }
+  static ROCSHMEM_INLINE void store(Chunk* to, const Chunk& chunk) {
+    vendor::store_remote(to, chunk);
+  }
   static ROCSHMEM_INLINE void finish() { vendor::finish_remote_stores(); }
 };
 
@@ -74,7 +76,8 @@ ROCSHMEM_INLINE Chunk join(const Chunk& low, const Chunk& high, unsigned skew) {
   for (int i = 0; i < 5; ++i) words[i] = (skew & 4) != 0 ? words[i + 1] : words[i];
   Chunk joined;
   for (int i = 0; i < 4; ++i) {
-    joined.words[i] = static_cast<uint32_t>((uint64_t{words[i + 1]} << 32 | words[i]) >> (skew % 4 * 8));
+    joined.words[i] =
+        static_cast<uint32_t>((uint64_t{words[i + 1]} << 32 | words[i]) >> (skew % 4 * 8));
   }
   return joined;
 }

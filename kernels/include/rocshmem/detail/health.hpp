@@ -18,10 +18,21 @@ ROCSHMEM_INLINE uint32_t beats() {
   return static_cast<uint32_t>(vendor::clock_ticks() >> abi::TICKS_PER_BEAT_LOG2);
 }
 
+ROCSHMEM_INLINE uint64_t* abort_flag(abi::State* state) {
+  return reinterpret_cast<uint64_t*>(vendor::load(&state->abort));
+}
+
 // The first report of each sort wins. Every problem but a stall fails the job.
 ROCSHMEM_INLINE void report(abi::State* state, Problem problem, Operation operation, int pe,
-                          const void* address, uint64_t expected, uint64_t observed) {
+                            const void* address, uint64_t expected, uint64_t observed) {
   const bool fatal = problem != Problem::Stalled;
+  if (fatal) {
+    vendor::store(abort_flag(state), uint64_t{1});
+    // The flag is visible before anything that this thread sends from now on, and before
+    // `failed` lets other threads give up.
+    vendor::fence_acq_rel();
+    vendor::store(&state->failed, 1U);
+  }
   uint32_t* claimed = fatal ? &state->fault_claimed : &state->stall_claimed;
   if (vendor::update<abi::AtomicOp::Swap>(claimed, 1U) != 0) return;
   auto* health = reinterpret_cast<abi::Health*>(vendor::load(&state->health));
@@ -33,17 +44,14 @@ ROCSHMEM_INLINE void report(abi::State* state, Problem problem, Operation operat
   vendor::store(&record->observed, observed);
   // Release: a host that sees the problem sees the fields above.
   vendor::store_release(&record->problem, static_cast<uint32_t>(problem));
-  // Release: whoever gives up because of this flag leaves a host that can find the cause.
-  if (fatal) vendor::store_release(&state->failed, 1U);
 }
 
-// The host's flag is across the bus, so all threads together read it about once a beat.
+// The abort flag is across the bus, so all threads together read it about once a beat.
 ROCSHMEM_INLINE bool has_failed(abi::State* state, uint32_t now) {
   if (vendor::load(&state->failed) != 0) return true;
   if (vendor::load(&state->last_check) == now) return false;
   vendor::store(&state->last_check, now);
-  const auto* health = reinterpret_cast<abi::Health*>(vendor::load(&state->health));
-  if (vendor::load(&health->abort) == 0) return false;
+  if (vendor::load(abort_flag(state)) == 0) return false;
   vendor::store(&state->failed, 1U);
   return true;
 }
@@ -70,8 +78,8 @@ class Spin {
     if (started_ == 0) started_ = now;
     const bool timed_out = now - started_ > vendor::load(&state->timeout_beats);
     if (timed_out || now - started_ > vendor::load(&state->stall_beats)) {
-      report(state, timed_out ? Problem::TimedOut : Problem::Stalled, awaited.operation,
-             awaited.pe, awaited.address, awaited.expected, awaited.observed);
+      report(state, timed_out ? Problem::TimedOut : Problem::Stalled, awaited.operation, awaited.pe,
+             awaited.address, awaited.expected, awaited.observed);
     }
     return !timed_out;
   }

@@ -16,7 +16,8 @@ ROCSHMEM_INLINE bool admit(const abi::ContextData& data, Operation operation, co
                     (address_of(address) % alignof(T) == 0);
   const bool exists = static_cast<unsigned>(pe) < static_cast<unsigned>(data.n_pes);
   if (__builtin_expect(exists & (fits | (count == 0)), 1)) return true;
-  report(state_of(data), Problem::Refused, operation, pe, address, uint64_t{alignof(T)} << 32 | sizeof(T), count);
+  report(state_of(data), Problem::Refused, operation, pe, address,
+         uint64_t{alignof(T)} << 32 | sizeof(T), count);
   return false;
 }
 

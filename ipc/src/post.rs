@@ -1,0 +1,151 @@
+//! Passing handles through abstract Unix sockets, which leave no file behind.
+
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+
+use rocshmem_device::Handle;
+use rustix::net::{
+    self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType, sockopt,
+};
+
+/// An address is the socket's name, which any process can list, and then a token, which only the
+/// job knows.
+const NAME_BYTES: usize = 16;
+const TOKEN_BYTES: usize = 16;
+const HEADER_BYTES: usize = TOKEN_BYTES + size_of::<usize>();
+const MOST_HANDLE_BYTES: usize = 256;
+
+fn socket() -> io::Result<OwnedFd> {
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    Ok(net::socket_with(
+        AddressFamily::UNIX,
+        SocketType::SEQPACKET,
+        flags,
+        None,
+    )?)
+}
+
+fn name(address: &[u8]) -> io::Result<SocketAddrUnix> {
+    let digits: String = address[..NAME_BYTES]
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect();
+    Ok(SocketAddrUnix::new_abstract_name(
+        format!("rocshmem-{digits}").as_bytes(),
+    )?)
+}
+
+pub(crate) struct Inbox {
+    listener: OwnedFd,
+    address: [u8; NAME_BYTES + TOKEN_BYTES],
+}
+
+impl Inbox {
+    pub fn open() -> io::Result<Self> {
+        let mut address = [0; NAME_BYTES + TOKEN_BYTES];
+        getrandom::fill(&mut address).map_err(|error| io::Error::other(error.to_string()))?;
+        let listener = socket()?;
+        net::bind(&listener, &name(&address)?)?;
+        net::listen(&listener, i32::MAX)?;
+        Ok(Self { listener, address })
+    }
+
+    pub fn address(&self) -> &[u8] {
+        &self.address
+    }
+
+    /// The next handle that has arrived, with its sender's slot. Strangers are passed over.
+    pub fn take(&self) -> io::Result<(usize, Handle)> {
+        loop {
+            let connection = net::accept_with(&self.listener, SocketFlags::CLOEXEC)?;
+            let mut bytes = [0; HEADER_BYTES + MOST_HANDLE_BYTES];
+            let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+            let mut control = RecvAncillaryBuffer::new(&mut space);
+            let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
+            let received = net::recvmsg(
+                &connection,
+                &mut [IoSliceMut::new(&mut bytes)],
+                &mut control,
+                flags,
+            );
+            let length = received.map_or(0, |message| message.bytes);
+            if length < HEADER_BYTES || bytes[..TOKEN_BYTES] != self.address[NAME_BYTES..] {
+                continue;
+            }
+            let slot = usize::from_ne_bytes(
+                bytes[TOKEN_BYTES..HEADER_BYTES]
+                    .try_into()
+                    .expect("a usize"),
+            );
+            let fd = control.drain().find_map(|message| match message {
+                RecvAncillaryMessage::ScmRights(mut fds) => fds.next(),
+                _ => None,
+            });
+            return Ok((
+                slot,
+                Handle {
+                    bytes: bytes[HEADER_BYTES..length].into(),
+                    fd,
+                },
+            ));
+        }
+    }
+}
+
+/// Leaves `handle` in the inbox at `address`, without waiting.
+pub(crate) fn send(address: &[u8], slot: usize, handle: &Handle) -> io::Result<()> {
+    assert!(handle.bytes.len() <= MOST_HANDLE_BYTES);
+    let connection = socket()?;
+    net::connect(&connection, &name(address)?)?;
+    // If the peer has died, anyone may have taken its name.
+    if sockopt::socket_peercred(&connection)?.uid != rustix::process::geteuid() {
+        return Err(io::Error::other("it runs as another user"));
+    }
+    let fds: Vec<_> = handle.fd.iter().map(AsFd::as_fd).collect();
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    if !fds.is_empty() {
+        control.push(SendAncillaryMessage::ScmRights(&fds));
+    }
+    let message = [&address[NAME_BYTES..], &slot.to_ne_bytes(), &handle.bytes].concat();
+    net::sendmsg(
+        &connection,
+        &[IoSlice::new(&message)],
+        &mut control,
+        SendFlags::NOSIGNAL,
+    )?;
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_senders_that_know_the_token_are_heard() {
+        let inbox = Inbox::open().unwrap();
+        let silent = socket().unwrap();
+        net::connect(&silent, &name(inbox.address()).unwrap()).unwrap();
+        let mut guessed = inbox.address().to_vec();
+        guessed[NAME_BYTES] ^= 1;
+        send(&guessed, 1, &Handle::default()).unwrap();
+        send(
+            inbox.address(),
+            2,
+            &Handle {
+                bytes: vec![7],
+                fd: Some(socket().unwrap()),
+            },
+        )
+        .unwrap();
+
+        let (slot, handle) = inbox.take().unwrap();
+        assert_eq!(
+            (slot, handle.bytes, handle.fd.is_some()),
+            (2, vec![7], true)
+        );
+        assert_eq!(inbox.take().unwrap_err().kind(), io::ErrorKind::WouldBlock);
+    }
+}

@@ -1,0 +1,190 @@
+//! The collective calls that allocate and free. They go over the bootstrap, so they never need a
+//! free GPU.
+
+use std::collections::BTreeSet;
+
+use rocshmem_device::HEAP_ALIGNMENT;
+
+use super::{Block, FreeList, GRANULE, Sym};
+use crate::runtime::Runtime;
+use crate::{Error, IpcPolicy, NetworkPolicy, Pod, Result, World};
+
+/// Every PE must make these calls in the same order, with the same arguments. If they do not, or
+/// if the heap is full, all get the same error, and the job can go on.
+impl<I: IpcPolicy, N: NetworkPolicy> World<I, N> {
+    /// Allocates `len` elements with arbitrary contents, aligned to at least 128 bytes. An empty
+    /// allocation does not synchronize.
+    ///
+    /// # Errors
+    /// [`Error::HeapFull`] or [`Error::Mismatch`].
+    pub fn alloc<T: Pod>(&self, len: usize) -> Result<Sym<T>> {
+        self.alloc_aligned(len, 1)
+    }
+
+    /// The same with zeros, which are in place on every PE when it returns.
+    ///
+    /// # Errors
+    /// As [`alloc`](Self::alloc).
+    pub fn alloc_zeroed<T: Pod>(&self, len: usize) -> Result<Sym<T>> {
+        self.quiet()?;
+        self.runtime
+            .allocate(bytes::<T>(len), align_of::<T>(), true)
+            .map(Sym::new)
+    }
+
+    /// As [`alloc`](Self::alloc), aligned to a power of two of at most 2 MiB.
+    ///
+    /// # Errors
+    /// Also [`Error::Invalid`] for another alignment.
+    pub fn alloc_aligned<T: Pod>(&self, len: usize, alignment: usize) -> Result<Sym<T>> {
+        self.quiet()?;
+        let alignment = if alignment.is_power_of_two() {
+            alignment.max(align_of::<T>())
+        } else {
+            alignment
+        };
+        self.runtime
+            .allocate(bytes::<T>(len), alignment, false)
+            .map(Sym::new)
+    }
+
+    /// Changes an allocation's length, and keeps its alignment and as much of its contents as
+    /// fits. It first waits for the streams that use it.
+    ///
+    /// # Errors
+    /// As [`alloc`](Self::alloc). The allocation is then unchanged.
+    pub fn realloc<T: Pod>(&self, sym: &mut Sym<T>, len: usize) -> Result<()> {
+        self.quiet()?;
+        let runtime = &self.runtime;
+        if sym.is_empty() {
+            sym.block = runtime.allocate(bytes::<T>(len), sym.block.alignment, false)?;
+            return Ok(());
+        }
+        runtime.reallocate(&mut sym.block, bytes::<T>(len))
+    }
+
+    /// Waits for the streams that use an allocation and for all PEs, and then frees it. Dropping
+    /// it does as well, without waiting.
+    ///
+    /// # Errors
+    /// [`Error::Mismatch`] if PEs free different allocations. It then counts as dropped.
+    pub fn free<T: Pod>(&self, mut sym: Sym<T>) -> Result<()> {
+        self.realloc(&mut sym, 0)
+    }
+}
+
+fn bytes<T>(len: usize) -> u128 {
+    len as u128 * size_of::<T>() as u128
+}
+
+impl Runtime {
+    fn allocate(&self, bytes: u128, alignment: usize, zeroed: bool) -> Result<Block> {
+        let valid = if alignment.is_power_of_two() && alignment <= HEAP_ALIGNMENT {
+            Ok(())
+        } else {
+            Err(Error::Invalid(format!(
+                "an alignment of {alignment} is not a power of two of at most {HEAP_ALIGNMENT}"
+            )))
+        };
+        let alignment = alignment.max(GRANULE);
+        if bytes == 0 {
+            return valid.map(|()| self.block(0, 0, alignment));
+        }
+        let name = if zeroed { "alloc_zeroed" } else { "alloc" };
+        let mut list = self.free_list.lock();
+        self.enter(
+            &mut list,
+            &format!("{name}({bytes} bytes, aligned to {alignment})"),
+            valid,
+        )?;
+        let block = self.place(&mut list, bytes, alignment)?;
+        if zeroed {
+            self.agree(
+                "zeroing an allocation",
+                self.zero(block.offset, block.bytes),
+            )?;
+        }
+        Ok(block)
+    }
+
+    fn reallocate(&self, block: &mut Block, bytes: u128) -> Result<()> {
+        let old = format!("{} bytes at offset {}", block.bytes, block.offset);
+        let call = if bytes == 0 {
+            format!("free({old})")
+        } else {
+            format!("realloc({old}, to {bytes} bytes)")
+        };
+        let idle = block
+            .check_owner(&self.retired)
+            .and_then(|()| self.await_users(block.offset));
+        let mut list = self.free_list.lock();
+        self.enter(&mut list, &call, idle)?;
+
+        if bytes > 0 && usize::try_from(bytes).is_ok_and(|bytes| list.resize(block.offset, bytes)) {
+            block.bytes = bytes as usize;
+            return Ok(());
+        }
+        let mut moved = self.block(0, 0, block.alignment);
+        if bytes > 0 {
+            moved = self.place(&mut list, bytes, block.alignment)?;
+            let me = self.my_pe();
+            self.agree(
+                "moving an allocation",
+                self.copy((me, moved.offset), (me, block.offset), block.bytes),
+            )?;
+        }
+        list.release(block.offset);
+        block.bytes = 0;
+        *block = moved;
+        Ok(())
+    }
+
+    /// Checks that all PEs make this call, and reclaims the blocks that all have retired.
+    fn enter(&self, list: &mut FreeList, call: &str, ready: Result<()>) -> Result<()> {
+        let unused = ready.map(|()| {
+            let mut retired = self.retired.lock().clone();
+            retired.retain(|&block| !self.is_in_use(block));
+            retired
+        });
+        let lists: Vec<BTreeSet<usize>> = self.gather(call, unused)?;
+        for offset in lists
+            .into_iter()
+            .reduce(|all, list| &all & &list)
+            .unwrap_or_default()
+        {
+            self.retired.lock().remove(&offset);
+            list.release(offset);
+        }
+        Ok(())
+    }
+
+    fn place(&self, list: &mut FreeList, bytes: u128, alignment: usize) -> Result<Block> {
+        match usize::try_from(bytes)
+            .ok()
+            .and_then(|bytes| list.allocate(bytes, alignment))
+        {
+            Some(offset) => Ok(self.block(offset, bytes as usize, alignment)),
+            None => Err(Error::HeapFull {
+                requested: bytes,
+                free: list.free_bytes(),
+                largest: list.largest_free(),
+                size: self.memory.heap_size,
+            }),
+        }
+    }
+
+    fn block(&self, offset: usize, bytes: usize, alignment: usize) -> Block {
+        let address = if bytes == 0 {
+            0
+        } else {
+            self.kernel_view.local(offset)
+        };
+        Block {
+            retired: self.retired.clone(),
+            offset,
+            bytes,
+            alignment,
+            address,
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! A first-fit free list that coalesces.
+
+use std::collections::BTreeMap;
+
+/// Blocks start and end at multiples of this, so no two share a cache line.
+pub(crate) const GRANULE: usize = 128;
+
+#[derive(Debug)]
+pub(crate) struct FreeList {
+    /// Offset to size. No two of these ranges touch.
+    free: BTreeMap<usize, usize>,
+    /// Offset to size.
+    used: BTreeMap<usize, usize>,
+}
+
+impl FreeList {
+    pub fn new(size: usize) -> Self {
+        Self {
+            free: BTreeMap::from([(0, size)]),
+            used: BTreeMap::new(),
+        }
+    }
+
+    pub fn free_bytes(&self) -> usize {
+        self.free.values().sum()
+    }
+
+    pub fn largest_free(&self) -> usize {
+        self.free.values().copied().max().unwrap_or(0)
+    }
+
+    /// The offset of a new block. `bytes` is not 0.
+    pub fn allocate(&mut self, bytes: usize, alignment: usize) -> Option<usize> {
+        let size = bytes.checked_next_multiple_of(GRANULE)?;
+        let start = self.free.iter().find_map(|(&offset, &room)| {
+            let start = offset.next_multiple_of(alignment);
+            (room.checked_sub(start - offset)? >= size).then_some(start)
+        })?;
+        self.claim(start, size);
+        Some(start)
+    }
+
+    pub fn release(&mut self, offset: usize) {
+        let (mut start, mut size) = (offset, self.used.remove(&offset).expect("a used block"));
+        size += self.free.remove(&(offset + size)).unwrap_or(0);
+        if let Some((&before, &room)) = self.free.range(..offset).next_back()
+            && before + room == offset
+        {
+            (start, size) = (before, size + room);
+        }
+        self.free.insert(start, size);
+    }
+
+    /// Changes a block's size without moving it, if there is room. `bytes` is not 0.
+    pub fn resize(&mut self, offset: usize, bytes: usize) -> bool {
+        let old = self.used[&offset];
+        let room = old + self.free.get(&(offset + old)).unwrap_or(&0);
+        let fits = bytes <= room;
+        if fits {
+            self.release(offset);
+            self.claim(offset, bytes.next_multiple_of(GRANULE));
+        }
+        fits
+    }
+
+    /// Marks a part of one free range as used.
+    fn claim(&mut self, start: usize, size: usize) {
+        let (&offset, &room) = self.free.range(..=start).next_back().expect("a free range");
+        self.free.remove(&offset);
+        let rests = [
+            (offset, start - offset),
+            (start + size, offset + room - start - size),
+        ];
+        self.free
+            .extend(rests.into_iter().filter(|&(_, rest)| rest > 0));
+        self.used.insert(start, size);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const SIZE: usize = 64 * GRANULE;
+
+    proptest! {
+        #[test]
+        fn blocks_never_overlap_and_all_space_comes_back(
+            steps in prop::collection::vec((0..3, 1..SIZE / 4, 0..12_u32, any::<prop::sample::Index>()), 0..80)
+        ) {
+            let mut list = FreeList::new(SIZE);
+            let mut blocks: Vec<(usize, usize)> = Vec::new();
+            for (kind, bytes, log_alignment, which) in steps {
+                if kind == 0 || blocks.is_empty() {
+                    let alignment = 1 << log_alignment;
+                    let apart = |start: usize| blocks.iter().all(|&(offset, size)| start + bytes <= offset || offset + size <= start);
+                    let first_fit = (0..=SIZE - bytes).step_by(alignment.max(GRANULE)).find(|&start| apart(start));
+                    prop_assert_eq!(list.allocate(bytes, alignment), first_fit);
+                    blocks.extend(first_fit.map(|offset| (offset, bytes)));
+                } else if kind == 1 {
+                    list.release(blocks.swap_remove(which.index(blocks.len())).0);
+                } else {
+                    let index = which.index(blocks.len());
+                    let offset = blocks[index].0;
+                    let limit = blocks.iter().map(|block| block.0).filter(|&start| start > offset).min();
+                    let fits = offset + bytes <= limit.unwrap_or(SIZE);
+                    prop_assert_eq!(list.resize(offset, bytes), fits);
+                    if fits {
+                        blocks[index].1 = bytes;
+                    }
+                }
+            }
+            blocks.into_iter().for_each(|(offset, _)| list.release(offset));
+            prop_assert_eq!(list.largest_free(), SIZE);
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! Ordering, barriers and locks.
+
+use std::sync::atomic::{Ordering, fence};
+
+use rocshmem_abi::Channel;
+
+use crate::{Context, IpcPolicy, NetworkPolicy, Result, SymSlice};
+
+impl<I: IpcPolicy, N: NetworkPolicy> Context<I, N> {
+    /// Completes this context's earlier calls. Work on streams is not among them.
+    pub fn quiet(&self) -> Result<()> {
+        // Direct stores to a host heap are complete once no later load can pass them.
+        fence(Ordering::SeqCst);
+        self.deferred
+            .as_ref()
+            .map_or_else(|| self.runtime.watch.check(), |stream| stream.synchronize())
+    }
+
+    /// Makes this context's earlier puts and atomics reach each PE before its later ones.
+    pub fn fence(&self) -> Result<()> {
+        self.quiet()
+    }
+
+    /// [`quiet`](Self::quiet) for the calls aimed at one PE.
+    pub fn quiet_pe(&self, pe: usize) -> Result<()> {
+        self.runtime.check_pe(pe)?;
+        self.quiet()
+    }
+
+    /// [`fence`](Self::fence) for the calls aimed at one PE.
+    pub fn fence_pe(&self, pe: usize) -> Result<()> {
+        self.quiet_pe(pe)
+    }
+
+    /// A quiet, then [`sync_all`](Self::sync_all).
+    pub fn barrier_all(&self) -> Result<()> {
+        self.quiet()?;
+        self.sync_all()
+    }
+
+    /// Waits until the host of every PE has called it. One thread of each does, at a time.
+    pub fn sync_all(&self) -> Result<()> {
+        self.runtime
+            .call(&[], &mut [], |calls, _| calls.barrier(Channel::Host))
+    }
+
+    /// Waits for a lock, which is a zeroed word that hosts and kernels may share. First come,
+    /// first served.
+    pub fn set_lock<'a>(&self, lock: impl Into<SymSlice<'a, u64>>) -> Result<()> {
+        let lock = self.runtime.prefix(lock, 1)?;
+        self.runtime
+            .call(&[], &mut [], |calls, _| calls.set_lock(lock.offset))
+    }
+
+    /// Takes the lock if it is free, and says whether it did.
+    pub fn try_lock<'a>(&self, lock: impl Into<SymSlice<'a, u64>>) -> Result<bool> {
+        let lock = self.runtime.prefix(lock, 1)?;
+        let mut taken = [0; 8];
+        self.runtime.call(&[], &mut taken, |calls, scratch| {
+            calls.try_lock(lock.offset, scratch)
+        })?;
+        Ok(taken != [0; 8])
+    }
+
+    /// A quiet, then the lock's release. Releasing a lock that nobody holds fails the job.
+    pub fn clear_lock<'a>(&self, lock: impl Into<SymSlice<'a, u64>>) -> Result<()> {
+        let lock = self.runtime.prefix(lock, 1)?;
+        self.quiet()?;
+        self.runtime
+            .call(&[], &mut [], |calls, _| calls.clear_lock(lock.offset))
+    }
+}

@@ -1,0 +1,168 @@
+//! Joining a job.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use rocshmem_settings::SettingError;
+
+use crate::policy::Policies;
+use crate::runtime::{Runtime, start};
+use crate::{
+    Backend, DefaultIpc, DefaultNetwork, Error, IpcPolicy, Meeting, NetworkPolicy, Result,
+    Settings, World,
+};
+
+/// Joins the job that the environment describes: one started by `rocshmem run`, `mpirun`, `srun`
+/// or `torchrun`, or else a job of this PE alone.
+///
+/// # Errors
+/// As [`Builder::init`].
+pub fn init() -> Result<World> {
+    Builder::new().init()
+}
+
+/// Init with options.
+#[must_use = "nothing happens before `init`"]
+pub struct Builder<I = DefaultIpc, N = DefaultNetwork> {
+    options: Options,
+    policies: PhantomData<(I, N)>,
+}
+
+struct Options {
+    meeting: Meeting,
+    settings: Settings,
+    malformed: Option<SettingError>,
+    ordinal: Option<usize>,
+}
+
+impl Builder {
+    /// The defaults of [`init`], with settings from the environment.
+    pub fn new() -> Self {
+        let (settings, errors) = Settings::read();
+        let options = Options {
+            meeting: Meeting::Environment,
+            settings,
+            malformed: errors.into_iter().next(),
+            ordinal: None,
+        };
+        Self {
+            options,
+            policies: PhantomData,
+        }
+    }
+}
+
+impl Default for Builder {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<I: IpcPolicy, N: NetworkPolicy> Builder<I, N> {
+    /// How the PEs find each other: by the environment, a unique id or an MPI communicator.
+    pub fn meeting(mut self, meeting: Meeting) -> Self {
+        self.options.meeting = meeting;
+        self
+    }
+
+    /// Changes settings, starting from the environment's.
+    pub fn settings(mut self, change: impl FnOnce(&mut Settings)) -> Self {
+        change(&mut self.options.settings);
+        self
+    }
+
+    /// Uses the GPU of that ordinal. By default a PE uses the one that is current on the calling
+    /// thread, with its context, or else picks one by its rank on the host.
+    pub fn gpu(mut self, ordinal: usize) -> Self {
+        self.options.ordinal = Some(ordinal);
+        self
+    }
+
+    /// Chooses other policies.
+    pub fn policies<Ipc: IpcPolicy, Network: NetworkPolicy>(self) -> Builder<Ipc, Network> {
+        Builder {
+            options: self.options,
+            policies: PhantomData,
+        }
+    }
+
+    /// Joins the job, and makes the PE's GPU current on this thread. Collective.
+    ///
+    /// # Errors
+    /// The PEs cannot meet or reach each other, they disagree on a version, policy or setting, or
+    /// one of them cannot set itself up. All get the cause.
+    pub fn init(self) -> Result<World<I, N>> {
+        World::new(self.prepare()?()?)
+    }
+
+    /// Starts [`init`](Self::init) on another thread, while the program does other set-up.
+    ///
+    /// # Errors
+    /// There is no way to meet.
+    pub fn init_in_background(self) -> Result<PendingWorld<I, N>> {
+        let thread = thread::Builder::new()
+            .name("rocshmem-init".into())
+            .spawn(self.prepare()?);
+        let thread = thread
+            .map_err(|error| Error::Invalid(format!("starting a thread for init: {error}")))?;
+        Ok(PendingWorld {
+            thread,
+            policies: PhantomData,
+        })
+    }
+
+    /// Does what must be done on the calling thread, and returns the rest.
+    fn prepare(self) -> Result<impl FnOnce() -> Result<Arc<Runtime>> + Send + 'static> {
+        let Options {
+            meeting,
+            settings,
+            malformed,
+            ordinal,
+        } = self.options;
+        // A malformed setting may be the reason why the PEs cannot meet.
+        let first_cause = {
+            let malformed = malformed.clone();
+            move |error: rocshmem_bootstrap::Error| {
+                malformed.clone().map_or(error.into(), Error::Setting)
+            }
+        };
+        let pending = rocshmem_bootstrap::prepare(meeting, &settings).map_err(&first_cause)?;
+        let chosen = |backend: Backend| Some((backend, backend.driver().ok()?.chosen()?));
+        let current = Backend::ALL.into_iter().filter_map(chosen).collect();
+        let request = start::Request {
+            settings,
+            malformed,
+            policies: Policies::of::<I, N>(),
+            ordinal,
+            current,
+        };
+        Ok(move || start::start(pending.connect().map_err(first_cause)?, request))
+    }
+}
+
+/// An init that is under way.
+#[must_use = "the PE leaves the job if its world is dropped"]
+pub struct PendingWorld<I = DefaultIpc, N = DefaultNetwork> {
+    thread: JoinHandle<Result<Arc<Runtime>>>,
+    policies: PhantomData<(I, N)>,
+}
+
+impl<I: IpcPolicy, N: NetworkPolicy> PendingWorld<I, N> {
+    /// Whether [`wait`](Self::wait) would return at once.
+    pub fn is_ready(&self) -> bool {
+        self.thread.is_finished()
+    }
+
+    /// Waits for the world, and makes its GPU current on this thread.
+    ///
+    /// # Errors
+    /// As [`Builder::init`].
+    pub fn wait(self) -> Result<World<I, N>> {
+        World::new(
+            self.thread
+                .join()
+                .unwrap_or_else(|panic| std::panic::resume_unwind(panic))?,
+        )
+    }
+}

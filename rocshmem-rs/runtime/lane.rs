@@ -1,0 +1,204 @@
+//! How a blocking host call reaches the heap: directly on a host heap, and otherwise through a
+//! stream of its own, so that host threads never wait for each other.
+
+use std::ptr;
+use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering, fence};
+
+use rocshmem_device::{Device, HostMemory, Region, Stream};
+
+use super::Runtime;
+use super::builtin::Calls;
+use crate::Result;
+
+/// The most that one built-in kernel takes from or gives to the host.
+pub(crate) const SCRATCH_BYTES: usize = 256 << 10;
+
+pub(crate) struct Lane {
+    /// With the scratch memory's registration. Absent on a host heap.
+    device: Option<(Box<dyn Stream>, Box<dyn Region>)>,
+    scratch: HostMemory,
+}
+
+impl Lane {
+    pub fn new(device: &dyn Device, is_direct: bool) -> rocshmem_device::Result<Self> {
+        let mut lane = Self {
+            device: None,
+            scratch: HostMemory::new(SCRATCH_BYTES)?,
+        };
+        if !is_direct {
+            // SAFETY: these are whole pages, and the lane drops them after their registration.
+            let registration =
+                unsafe { device.register_host(lane.scratch.address(), lane.scratch.bytes()) }?;
+            lane.device = Some((device.create_stream()?, registration));
+        }
+        Ok(lane)
+    }
+
+    fn stream(&self) -> Option<&dyn Stream> {
+        self.device.as_ref().map(|(stream, _)| &**stream)
+    }
+
+    /// # Safety
+    /// Both ranges are valid for this lane's side, and apart.
+    unsafe fn copy(&self, dest: u64, source: u64, bytes: usize) -> rocshmem_device::Result<()> {
+        // SAFETY: the caller's promise, which holds until the copy has completed.
+        unsafe {
+            match self.stream() {
+                _ if bytes == 0 => {}
+                Some(stream) => return stream.copy(dest, source, bytes).and(stream.synchronize()),
+                None => copy_shared(dest as *mut u8, source as *const u8, bytes),
+            }
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// `dest` has room, and is nobody's Rust reference.
+    pub unsafe fn upload(&self, dest: u64, bytes: &[u8]) -> rocshmem_device::Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.copy(dest, bytes.as_ptr() as u64, bytes.len()) }
+    }
+
+    /// # Safety
+    /// `source` has that many bytes.
+    pub unsafe fn download(&self, bytes: &mut [u8], source: u64) -> rocshmem_device::Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.copy(bytes.as_mut_ptr() as u64, source, bytes.len()) }
+    }
+}
+
+/// Copies to or from memory that others may access meanwhile. A lone word moves in one access,
+/// because somebody may be waiting on it.
+///
+/// # Safety
+/// Both ranges are valid, and apart.
+#[inline]
+unsafe fn copy_shared(dest: *mut u8, source: *const u8, bytes: usize) {
+    macro_rules! move_word {
+        ($atomic:ident) => {
+            $atomic::from_ptr(dest.cast()).store(
+                $atomic::from_ptr(source.cast_mut().cast()).load(Ordering::Relaxed),
+                Ordering::Relaxed,
+            )
+        };
+    }
+    let aligned = (dest as usize | source as usize).is_multiple_of(bytes);
+    // SAFETY: the caller's promise, and the words are aligned.
+    unsafe {
+        match bytes {
+            1 => move_word!(AtomicU8),
+            2 if aligned => move_word!(AtomicU16),
+            4 if aligned => move_word!(AtomicU32),
+            8 if aligned => move_word!(AtomicU64),
+            _ => ptr::copy_nonoverlapping(source, dest, bytes),
+        }
+    }
+}
+
+impl Runtime {
+    /// Lends a lane. The job fails if `work` does.
+    fn with_lane<T>(&self, work: impl FnOnce(&Lane) -> rocshmem_device::Result<T>) -> Result<T> {
+        self.watch.check()?;
+        let idle = self.lanes.lock().pop();
+        let lane = idle.map_or_else(|| Lane::new(&*self.device, self.memory.is_host_heap), Ok)?;
+        let result = work(&lane);
+        self.lanes.lock().push(lane);
+        let value = self.watch.fail_on_error(result)?;
+        // Acquire: what follows a read that saw a flag sees what preceded the flag.
+        fence(Ordering::Acquire);
+        self.watch.check().map(|()| value)
+    }
+
+    /// Where lanes find a heap offset of `pe`.
+    fn lane_address(&self, pe: usize, offset: usize) -> u64 {
+        let place = self.memory.heaps[pe].plus(offset);
+        if self.memory.is_host_heap {
+            place.host
+        } else {
+            place.kernel
+        }
+    }
+
+    fn assert_in_heap(&self, offset: usize, bytes: usize) {
+        assert!(offset + bytes <= self.memory.heap_size);
+    }
+
+    pub fn write(&self, pe: usize, offset: usize, bytes: &[u8]) -> Result<()> {
+        self.assert_in_heap(offset, bytes.len());
+        // SAFETY: the range is in a mapped heap, to which safe code has no references.
+        self.with_lane(|lane| unsafe { lane.upload(self.lane_address(pe, offset), bytes) })
+    }
+
+    pub fn read(&self, pe: usize, offset: usize, bytes: &mut [u8]) -> Result<()> {
+        self.assert_in_heap(offset, bytes.len());
+        // SAFETY: the range is in a mapped heap.
+        self.with_lane(|lane| unsafe { lane.download(bytes, self.lane_address(pe, offset)) })
+    }
+
+    /// Reads words of this PE's that peers may be updating, and tears none.
+    pub fn read_words(&self, offset: usize, bytes: &mut [u8], width: usize) -> Result<()> {
+        // A copy engine moves whole words; `memcpy` need not.
+        let step = if self.memory.is_host_heap {
+            width
+        } else {
+            bytes.len().max(1)
+        };
+        self.assert_in_heap(offset, bytes.len());
+        self.with_lane(|lane| {
+            let addresses = (self.lane_address(self.my_pe(), offset)..).step_by(step);
+            // SAFETY: the range is in a mapped heap.
+            bytes
+                .chunks_mut(step)
+                .zip(addresses)
+                .try_for_each(|(part, address)| unsafe { lane.download(part, address) })
+        })
+    }
+
+    /// Copies between two ranges that are apart. Each starts at a PE and an offset.
+    pub fn copy(&self, dest: (usize, usize), source: (usize, usize), bytes: usize) -> Result<()> {
+        self.assert_in_heap(dest.1.max(source.1), bytes);
+        let [dest, source] = [dest, source].map(|(pe, offset)| self.lane_address(pe, offset));
+        // SAFETY: both ranges are in a mapped heap.
+        self.with_lane(|lane| unsafe { lane.copy(dest, source, bytes) })
+    }
+
+    /// Zeroes a range of this PE's heap or sync words.
+    pub fn zero(&self, offset: usize, bytes: usize) -> Result<()> {
+        let address = self.lane_address(self.my_pe(), offset);
+        // SAFETY: callers pass an allocation, or the sync words, which nobody uses yet.
+        self.with_lane(|lane| unsafe {
+            match lane.stream() {
+                Some(stream) => stream.zero(address, bytes).and(stream.synchronize()),
+                None => {
+                    ptr::write_bytes(address as *mut u8, 0, bytes);
+                    Ok(())
+                }
+            }
+        })
+    }
+
+    /// Runs built-in kernels and waits for them. They find `input` at the address that `calls` is
+    /// given, and what they leave there is copied to `output`.
+    pub fn call(
+        &self,
+        input: &[u8],
+        output: &mut [u8],
+        calls: impl FnOnce(Calls<'_>, u64) -> rocshmem_device::Result<()>,
+    ) -> Result<()> {
+        assert!(input.len().max(output.len()) <= SCRATCH_BYTES);
+        self.with_lane(|lane| {
+            let scratch = lane.scratch.address() as *mut u8;
+            // SAFETY: the scratch memory is large enough, and no kernel uses it now.
+            unsafe { ptr::copy_nonoverlapping(input.as_ptr(), scratch, input.len()) };
+            match &lane.device {
+                Some((stream, scratch)) => {
+                    calls(self.calls_on(&**stream), scratch.address()).and(stream.synchronize())?
+                }
+                None => calls(self.direct_calls(), scratch as u64)?,
+            }
+            // SAFETY: as above.
+            unsafe { ptr::copy_nonoverlapping(scratch, output.as_mut_ptr(), output.len()) };
+            Ok(())
+        })
+    }
+}

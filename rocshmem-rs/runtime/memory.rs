@@ -1,0 +1,170 @@
+//! The memory that PEs share: their heaps, and a control area in host memory for each.
+
+use std::sync::Arc;
+
+use rocshmem_abi::{Agent, Channel, Health, SERVICE_SLOTS, ServiceSlot};
+use rocshmem_bootstrap::Bootstrap;
+use rocshmem_device::{Backend, Device, HEAP_ALIGNMENT, Heaps, HostHeaps, Region};
+use rocshmem_settings::HeapKind;
+
+use super::collective::agree;
+use crate::heap::GRANULE;
+use crate::{Error, Result, Settings};
+
+/// One place, as each side addresses it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Place {
+    pub kernel: u64,
+    /// Meaningless for device memory.
+    pub host: u64,
+}
+
+impl Place {
+    pub fn plus(self, bytes: usize) -> Self {
+        Self {
+            kernel: self.kernel + bytes as u64,
+            host: self.host + bytes as u64,
+        }
+    }
+}
+
+/// Which side runs a kernel: the device, or the host by calling it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Side {
+    Kernel,
+    Host,
+}
+
+impl Side {
+    pub const ALL: [Self; 2] = [Self::Kernel, Self::Host];
+
+    pub fn of(self, place: Place) -> u64 {
+        match self {
+            Self::Kernel => place.kernel,
+            Self::Host => place.host,
+        }
+    }
+}
+
+/// A control area holds a [`Health`] for each [`Side`], and from here a row of service slots for
+/// each PE.
+const ROWS_OFFSET: usize = 4096;
+const ROW_BYTES: usize = SERVICE_SLOTS as usize * size_of::<ServiceSlot>();
+const LARGEST_BASE_PAGE: usize = 64 << 10;
+
+pub(crate) struct Memory {
+    /// These end before the mappings that they cover.
+    _registrations: Vec<Box<dyn Region>>,
+    _mappings: [Box<dyn Heaps>; 2],
+    pub my_pe: usize,
+    /// Bytes of each heap that users may allocate. The sync words follow.
+    pub heap_size: usize,
+    pub is_host_heap: bool,
+    /// By PE.
+    pub heaps: Vec<Place>,
+    controls: Vec<Place>,
+}
+
+impl Memory {
+    /// Collective. All PEs are on one host.
+    pub fn connect(
+        bootstrap: &dyn Bootstrap,
+        device: &dyn Device,
+        settings: &Settings,
+        agent: Agent,
+    ) -> Result<Arc<Self>> {
+        let (my_pe, n_pes) = (bootstrap.pe(), bootstrap.n_pes());
+        let is_host_heap = is_host_heap(device, settings);
+        let heap_size = (settings.heap_size.min(1 << 48) as usize).next_multiple_of(GRANULE);
+        let heap_bytes = (heap_size + sync_bytes(n_pes)).next_multiple_of(HEAP_ALIGNMENT);
+        let rows = if agent == Agent::Service { n_pes } else { 0 };
+        let control_bytes = (ROWS_OFFSET + rows * ROW_BYTES).next_multiple_of(LARGEST_BASE_PAGE);
+
+        let create = || -> rocshmem_device::Result<[Box<dyn Heaps>; 2]> {
+            let heaps: Box<dyn Heaps> = if is_host_heap {
+                Box::new(HostHeaps::new(heap_bytes, n_pes, my_pe)?)
+            } else {
+                device.create_heaps(heap_bytes, n_pes, my_pe)?
+            };
+            Ok([
+                heaps,
+                Box::new(HostHeaps::new(control_bytes, n_pes, my_pe)?),
+            ])
+        };
+        let too_large = |error| {
+            let size = settings.heap_size;
+            Error::Device(rocshmem_device::Error(format!(
+                "cannot have a heap of {size} bytes (ROCSHMEM_HEAP_SIZE): {error}"
+            )))
+        };
+        let mut mappings = agree(bootstrap, "creating heaps", create().map_err(too_large))?;
+        let members: Vec<_> = (0..n_pes).collect();
+        for heaps in &mut mappings {
+            let mapped = rocshmem_ipc::map_peers(bootstrap, &members, &mut **heaps);
+            agree(bootstrap, "mapping heaps", mapped.map_err(Error::from))?;
+        }
+
+        let mut registrations = Vec::new();
+        let mut place = |address, bytes, register: bool| {
+            if !register {
+                return Ok(Place {
+                    kernel: address,
+                    host: address,
+                });
+            }
+            // SAFETY: the range is a whole slot, and `Memory` ends registrations before mappings.
+            let region = unsafe { device.register_host(address, bytes) }?;
+            let place = Place {
+                kernel: region.address(),
+                host: address,
+            };
+            registrations.push(region);
+            Ok(place)
+        };
+        let places = (0..n_pes).map(|pe| {
+            let heap =
+                place(mappings[0].address(pe), heap_bytes, is_host_heap).map_err(too_large)?;
+            let kernels_use_control = pe == 0 || pe == my_pe || agent == Agent::Service;
+            Ok((
+                heap,
+                place(mappings[1].address(pe), control_bytes, kernels_use_control)?,
+            ))
+        });
+        let (heaps, controls) = agree(
+            bootstrap,
+            "registering host memory",
+            places.collect::<Result<(Vec<_>, Vec<_>)>>(),
+        )?;
+        Ok(Arc::new(Self {
+            _registrations: registrations,
+            _mappings: mappings,
+            my_pe,
+            heap_size,
+            is_host_heap,
+            heaps,
+            controls,
+        }))
+    }
+
+    /// The flag that all PEs of this host watch.
+    pub fn abort_flag(&self) -> Place {
+        self.controls[0].plus(std::mem::offset_of!(Health, abort))
+    }
+
+    pub fn health(&self, side: Side) -> Place {
+        self.controls[self.my_pe].plus(side as usize * size_of::<Health>())
+    }
+
+    /// The service slots that `owner` keeps for `caller`.
+    pub fn service_row(&self, owner: usize, caller: usize) -> Place {
+        self.controls[owner].plus(ROWS_OFFSET + caller * ROW_BYTES)
+    }
+}
+
+pub(super) fn is_host_heap(device: &dyn Device, settings: &Settings) -> bool {
+    device.info().backend == Backend::Cpu || settings.heap_kind == HeapKind::Host
+}
+
+pub(super) fn sync_bytes(n_pes: usize) -> usize {
+    Channel::ALL.len() * n_pes * size_of::<u64>()
+}

@@ -1,0 +1,155 @@
+//! What a PE holds between init and finalize, shared by its world, streams and modules.
+
+pub(crate) mod builtin;
+mod collective;
+mod lane;
+mod memory;
+mod report;
+mod service;
+pub(crate) mod start;
+mod view;
+mod watch;
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rocshmem_abi::Agent;
+use rocshmem_bootstrap::Bootstrap;
+use rocshmem_device::{Device, Module};
+
+pub(crate) use self::lane::SCRATCH_BYTES;
+pub(crate) use self::watch::Spin;
+use crate::heap::{FreeList, Retired, Span};
+use crate::policy::Policies;
+use crate::stream::Queue;
+use crate::{Error, Pod, Result, Settings, SymSlice};
+
+/// Fields drop in order: first what runs, then what it runs on.
+pub(crate) struct Runtime {
+    service: service::Service,
+    lanes: Mutex<Vec<lane::Lane>>,
+    /// Every stream that is alive or has work left.
+    pub queues: Mutex<Vec<Arc<Queue>>>,
+    /// Users' modules. Unloading one would wait for running kernels, which may wait for this PE.
+    pub modules: Mutex<Vec<Arc<dyn Module>>>,
+    builtins: builtin::Builtins,
+    /// The job as the device's kernels see it.
+    pub kernel_view: view::View,
+    /// The job as the built-in kernels see it when the host calls them directly, which it does
+    /// on a host heap.
+    host_view: Option<view::View>,
+    pub watch: Arc<watch::Watch>,
+    pub memory: Arc<memory::Memory>,
+    pub free_list: Mutex<FreeList>,
+    pub retired: Retired,
+    pub device: Arc<dyn Device>,
+    /// This PE's share of the device, among the PEs that use it.
+    pub multiprocessors: u32,
+    pub agent: Agent,
+    pub policies: Policies,
+    pub settings: Settings,
+    pub bootstrap: Box<dyn Bootstrap>,
+}
+
+impl Runtime {
+    pub fn my_pe(&self) -> usize {
+        self.memory.my_pe
+    }
+
+    pub fn check_pe(&self, pe: usize) -> Result<()> {
+        let n_pes = self.memory.heaps.len();
+        if pe < n_pes {
+            Ok(())
+        } else {
+            Err(Error::BadPe { pe, n_pes })
+        }
+    }
+
+    /// Checks all of a slice.
+    pub fn span<'a, T: Pod>(&self, slice: impl Into<SymSlice<'a, T>>) -> Result<Span> {
+        slice.into().span(&self.retired)
+    }
+
+    /// Checks the first `len` elements of a slice.
+    pub fn prefix<'a, T: Pod>(
+        &self,
+        slice: impl Into<SymSlice<'a, T>>,
+        len: usize,
+    ) -> Result<Span> {
+        self.span(slice.into().slice(..len))
+    }
+
+    /// Checks the first element of a slice on `pe`.
+    pub fn word<'a, T: Pod>(&self, slice: impl Into<SymSlice<'a, T>>, pe: usize) -> Result<Span> {
+        self.check_pe(pe)?;
+        self.prefix(slice, 1)
+    }
+
+    /// Checks a transfer of all of `source`, on PE `pe` or on this one, to the start of `dest` on
+    /// the other.
+    pub fn transfer<T: Pod>(
+        &self,
+        dest: SymSlice<'_, T>,
+        source: SymSlice<'_, T>,
+        pe: usize,
+    ) -> Result<(Span, Span)> {
+        self.check_pe(pe)?;
+        let (from, to) = (self.span(source)?, self.prefix(dest, source.len())?);
+        if pe == self.my_pe() && to.overlaps(&from) {
+            return Err(Error::Invalid("source and destination overlap".into()));
+        }
+        Ok((to, from))
+    }
+
+    /// Checks a message's arguments, and gives its packets.
+    pub fn mailbox<T>(
+        &self,
+        mailbox: SymSlice<'_, crate::Packet>,
+        count: usize,
+        sequence: u32,
+    ) -> Result<Span> {
+        if sequence == 0 {
+            return Err(Error::Invalid(report::ZERO_SEQUENCE.into()));
+        }
+        self.prefix(mailbox, crate::packets_for::<T>(count))
+    }
+
+    fn live_queues(&self) -> Vec<Arc<Queue>> {
+        self.queues.lock().clone()
+    }
+
+    /// Whether queued work may still touch the allocation at that offset.
+    pub fn is_in_use(&self, block: usize) -> bool {
+        self.live_queues().iter().any(|queue| queue.may_use(block))
+    }
+
+    pub fn await_users(&self, block: usize) -> Result<()> {
+        let queues = self.live_queues();
+        self.watch.fail_on_error(
+            queues
+                .iter()
+                .filter(|queue| queue.may_use(block))
+                .try_for_each(|queue| queue.synchronize()),
+        )
+    }
+
+    /// Waits for everything that runs on the device, even after an error.
+    pub fn drain(&self) -> rocshmem_device::Result<()> {
+        let synchronized: Vec<_> = self
+            .live_queues()
+            .iter()
+            .map(|queue| queue.synchronize())
+            .collect();
+        self.device
+            .synchronize()
+            .and(synchronized.into_iter().collect())
+    }
+
+    pub fn finalize(&self) -> Result<()> {
+        self.agree("finalize", self.watch.fail_on_error(self.drain()))?;
+        self.service.stop();
+        self.bootstrap.finalize()?;
+        self.watch.close();
+        Ok(())
+    }
+}

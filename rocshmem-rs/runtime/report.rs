@@ -1,0 +1,84 @@
+//! Puts a kernel's report into words.
+
+use rocshmem_abi::{Operation, Problem, Report};
+
+pub(super) const ZERO_SEQUENCE: &str =
+    "a message's sequence number must not be 0, which an empty mailbox would match";
+
+/// What the reporting code knew of the job.
+pub(super) struct Scene {
+    pub heap: u64,
+    pub heap_size: u64,
+    pub n_pes: usize,
+}
+
+impl Scene {
+    fn place(&self, address: u64) -> String {
+        match address
+            .checked_sub(self.heap)
+            .filter(|&offset| offset < self.heap_size)
+        {
+            Some(offset) => format!("heap offset {offset}"),
+            None => format!("address {address:#x}"),
+        }
+    }
+
+    /// What a bad call did, or what a wait is for.
+    pub fn describe(&self, report: &Report) -> String {
+        let Report {
+            pe,
+            address,
+            expected,
+            observed,
+            ..
+        } = *report;
+        let operation = Operation::from_code(report.operation).unwrap_or(Operation::Wait);
+        let call = format!("a kernel's {}", format!("{operation:?}").to_lowercase());
+        let place = self.place(address);
+        match Problem::from_code(report.problem).unwrap_or(Problem::None) {
+            Problem::Refused => {
+                let (alignment, size) = (expected >> 32, expected & u64::from(u32::MAX));
+                if !usize::try_from(pe).is_ok_and(|pe| pe < self.n_pes) {
+                    format!(
+                        "{call} names PE {pe}, which is out of range: there are {} PEs",
+                        self.n_pes
+                    )
+                } else if !address.is_multiple_of(alignment) {
+                    format!("{call} at {place} is misaligned: it must be a multiple of {alignment}")
+                } else {
+                    let bytes = u128::from(observed) * u128::from(size);
+                    format!(
+                        "{call} of {bytes} bytes at {place} on PE {pe} is outside symmetric memory"
+                    )
+                }
+            }
+            Problem::BadStride => format!(
+                "{call} has a stride of {}, smaller than its block of {expected}",
+                observed as i64
+            ),
+            Problem::ZeroSequence => format!("in {call}: {ZERO_SEQUENCE}"),
+            Problem::LockNotHeld => {
+                format!("the lock at {place} was released, but nobody holds it")
+            }
+            Problem::None | Problem::Stalled | Problem::TimedOut => match operation {
+                Operation::Barrier => format!("PE {pe} to enter a barrier"),
+                Operation::Atomic => format!("the service thread of PE {pe} to do an atomic"),
+                Operation::Lock => format!(
+                    "the lock at {place}, with ticket {expected}; ticket {observed} holds it"
+                ),
+                Operation::Message => {
+                    format!("message {expected} at {place}, which holds message {observed}")
+                }
+                _ => awaited_word(&place, &(expected as i64), &(observed as i64)),
+            },
+        }
+    }
+}
+
+pub(super) fn awaited_word(
+    place: &str,
+    expected: &dyn std::fmt::Debug,
+    observed: &dyn std::fmt::Debug,
+) -> String {
+    format!("the word at {place}, which is {observed:?}, to compare as asked with {expected:?}")
+}

@@ -1,0 +1,193 @@
+//! Connects the job's liveness with the kernels' abort flag and reports, in both directions.
+
+use std::fmt::Debug;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use rocshmem_abi::{Health, Problem, Report};
+use rocshmem_bootstrap::Liveness;
+use rocshmem_device::cpu::back_off;
+
+use super::memory::{Memory, Side};
+use super::report::{Scene, awaited_word};
+use crate::{Error, Result, Settings};
+
+/// How long the cause may take to follow a raised abort flag.
+const CAUSE_DELAY: Duration = Duration::from_secs(5);
+
+pub(crate) struct Watch {
+    memory: Arc<Memory>,
+    liveness: Liveness,
+    stall_report: Duration,
+    timeout: Option<Duration>,
+    stall_reported: AtomicBool,
+    closed: AtomicBool,
+}
+
+impl Watch {
+    pub fn new(memory: Arc<Memory>, liveness: Liveness, settings: &Settings) -> Arc<Self> {
+        let watch = Arc::new(Self {
+            memory,
+            liveness,
+            stall_report: settings.stall_report,
+            timeout: settings.timeout,
+            stall_reported: AtomicBool::new(false),
+            closed: AtomicBool::new(false),
+        });
+        let weak = Arc::downgrade(&watch);
+        watch.liveness.on_failure(move |_| {
+            if let Some(watch) = weak.upgrade() {
+                watch.abort_flag().store(1, Ordering::SeqCst);
+            }
+        });
+        watch
+    }
+
+    fn abort_flag(&self) -> &AtomicU64 {
+        // SAFETY: the word is aligned, mapped while `memory` lives, and only accessed atomically.
+        unsafe { AtomicU64::from_ptr(self.memory.abort_flag().host as *mut u64) }
+    }
+
+    /// Whether results can be trusted. Call it after they have been read.
+    #[inline]
+    pub fn check(&self) -> Result<()> {
+        // Acquire: pairs with the fence between a kernel's raising the flag and its garbage.
+        if self.abort_flag().load(Ordering::Acquire) == 0 && !self.is_closed() {
+            return Ok(());
+        }
+        Err(self.cause())
+    }
+
+    #[cold]
+    fn cause(&self) -> Error {
+        if self.is_closed() {
+            return Error::Finalized;
+        }
+        let started = Instant::now();
+        loop {
+            self.forward_reports();
+            if let Some(failure) = self.liveness.failure() {
+                return Error::Job(failure);
+            }
+            if started.elapsed() > CAUSE_DELAY {
+                self.liveness
+                    .fail("a PE on this host has failed, and has not said why");
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
+
+    /// Fails the job, and gives the error that says so.
+    pub fn fail(&self, cause: &str) -> Error {
+        self.liveness.fail(cause);
+        self.abort_flag().store(1, Ordering::SeqCst);
+        self.cause()
+    }
+
+    /// A driver's error leaves work undone that peers may be waiting for.
+    pub fn fail_on_error<T>(&self, result: rocshmem_device::Result<T>) -> Result<T> {
+        result.map_err(|error| self.fail(&error.to_string()))
+    }
+
+    pub fn close(&self) {
+        self.closed.store(true, Ordering::Relaxed);
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.closed.load(Ordering::Relaxed)
+    }
+
+    /// Tells the job of a kernel's fault, and the user of its stall.
+    pub fn forward_reports(&self) {
+        for side in Side::ALL {
+            let health = self.memory.health(side).host as *mut Health;
+            // SAFETY: the struct is mapped while `memory` lives.
+            let (fault, stall) = unsafe {
+                (
+                    read(&raw mut (*health).fault),
+                    read(&raw mut (*health).stall),
+                )
+            };
+            let scene = Scene {
+                heap: side.of(self.memory.heaps[self.memory.my_pe]),
+                heap_size: self.memory.heap_size as u64,
+                n_pes: self.memory.heaps.len(),
+            };
+            if let Some(stall) = stall {
+                self.report_stall(|| scene.describe(&stall));
+            }
+            match fault {
+                Some(_) if self.liveness.failure().is_some() => {}
+                Some(fault) if fault.problem == Problem::TimedOut as u32 => {
+                    self.liveness.fail(&self.timed_out(&scene.describe(&fault)))
+                }
+                Some(fault) => self.liveness.fail(&scene.describe(&fault)),
+                None => {}
+            }
+        }
+    }
+
+    fn report_stall(&self, awaited: impl FnOnce() -> String) {
+        if !self.stall_reported.swap(true, Ordering::Relaxed) {
+            let (pe, time) = (self.memory.my_pe, self.stall_report);
+            eprintln!(
+                "rocshmem: PE {pe} has waited {time:?} for {}, and keeps waiting",
+                awaited()
+            );
+        }
+    }
+
+    fn timed_out(&self, awaited: &str) -> String {
+        format!(
+            "timed out after {:?} (ROCSHMEM_TIMEOUT) waiting for {awaited}",
+            self.timeout.unwrap_or_default()
+        )
+    }
+}
+
+/// The report, once it is complete.
+///
+/// # Safety
+/// It is mapped, and written only as `report` in the device library does.
+unsafe fn read(report: *mut Report) -> Option<Report> {
+    // SAFETY: the caller's promise. Acquire pairs with the release of `problem`, after which the
+    // report never changes.
+    unsafe {
+        let problem = AtomicU32::from_ptr(&raw mut (*report).problem).load(Ordering::Acquire);
+        (problem != Problem::None as u32).then(|| report.read_volatile())
+    }
+}
+
+/// The pause between two polls on the host.
+#[derive(Default)]
+pub(crate) struct Spin {
+    polls: u64,
+    started: Option<Instant>,
+}
+
+impl Spin {
+    /// Fails once the wait for the word at `offset` must end.
+    pub fn again(
+        &mut self,
+        watch: &Watch,
+        offset: usize,
+        expected: &dyn Debug,
+        observed: &dyn Debug,
+    ) -> Result<()> {
+        const POLLS_PER_CHECK: u64 = 64;
+        back_off(self.polls);
+        self.polls += 1;
+        if self.polls.is_multiple_of(POLLS_PER_CHECK) {
+            let awaited = || awaited_word(&format!("heap offset {offset}"), expected, observed);
+            let waited = self.started.get_or_insert_with(Instant::now).elapsed();
+            if watch.timeout.is_some_and(|timeout| waited > timeout) {
+                return Err(watch.fail(&watch.timed_out(&awaited())));
+            }
+            if waited > watch.stall_report {
+                watch.report_stall(awaited);
+            }
+        }
+        watch.check()
+    }
+}

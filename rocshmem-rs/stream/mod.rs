@@ -1,0 +1,154 @@
+//! Work in stream order.
+
+mod launch;
+mod operations;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::Result;
+use crate::heap::Span;
+use crate::runtime::Runtime;
+use crate::runtime::builtin::Calls;
+
+/// An ordered queue of kernels and communication. Its calls check their arguments and return at
+/// once; failures of the work itself show in [`synchronize`](Self::synchronize).
+///
+/// Dropping a stream does not wait for its work, which goes on, unless the stream was adopted.
+pub struct Stream {
+    queue: Arc<Queue>,
+    is_adopted: bool,
+    runtime: Arc<Runtime>,
+}
+
+/// A device stream, with the allocations that its work may still touch.
+pub(crate) struct Queue {
+    stream: Box<dyn rocshmem_device::Stream>,
+    uses: Mutex<Uses>,
+}
+
+#[derive(Default)]
+struct Uses {
+    calls: u64,
+    /// An allocation's offset, to the last call that was given it.
+    blocks: HashMap<usize, u64>,
+}
+
+impl Queue {
+    /// Forgets the calls made so far if `finished` says that they are done.
+    fn settle(&self, finished: impl FnOnce() -> bool) {
+        let calls = self.uses.lock().calls;
+        if finished() {
+            self.uses.lock().blocks.retain(|_, &mut call| call > calls);
+        }
+    }
+
+    pub fn may_use(&self, block: usize) -> bool {
+        let is_listed = || self.uses.lock().blocks.contains_key(&block);
+        if is_listed() {
+            self.settle(|| self.stream.is_idle());
+        }
+        is_listed()
+    }
+
+    pub fn synchronize(&self) -> rocshmem_device::Result<()> {
+        let mut result = Ok(());
+        self.settle(|| {
+            result = self.stream.synchronize();
+            result.is_ok()
+        });
+        result
+    }
+}
+
+impl Stream {
+    pub(crate) fn new(runtime: &Arc<Runtime>) -> Result<Self> {
+        Ok(Self::over(runtime, runtime.device.create_stream()?, false))
+    }
+
+    pub(crate) fn over(
+        runtime: &Arc<Runtime>,
+        stream: Box<dyn rocshmem_device::Stream>,
+        is_adopted: bool,
+    ) -> Self {
+        let queue = Arc::new(Queue {
+            stream,
+            uses: Mutex::default(),
+        });
+        let mut queues = runtime.queues.lock();
+        queues.retain(|queue| Arc::strong_count(queue) > 1 || !queue.stream.is_idle());
+        queues.push(queue.clone());
+        Self {
+            queue,
+            is_adopted,
+            runtime: runtime.clone(),
+        }
+    }
+
+    /// Waits for all work on the stream.
+    ///
+    /// # Errors
+    /// [`Error::Job`](crate::Error::Job) if any PE has failed. Results then mean nothing.
+    pub fn synchronize(&self) -> Result<()> {
+        self.runtime.watch.fail_on_error(self.queue.synchronize())?;
+        self.runtime.watch.check()
+    }
+
+    /// The `cudaStream_t` or `hipStream_t`, for the program's own calls. Null on the CPU.
+    pub fn raw(&self) -> *mut std::ffi::c_void {
+        self.queue.stream.raw() as *mut _
+    }
+
+    /// Queues work that touches the allocations at these offsets.
+    fn queue(
+        &self,
+        blocks: impl IntoIterator<Item = usize>,
+        work: impl FnOnce(&dyn rocshmem_device::Stream) -> rocshmem_device::Result<()>,
+    ) -> Result<()> {
+        self.runtime.watch.check()?;
+        let result = work(&*self.queue.stream);
+        // The caller still borrows the allocations, so none can have been retired yet.
+        let mut uses = self.queue.uses.lock();
+        uses.calls += 1;
+        let call = uses.calls;
+        uses.blocks
+            .extend(blocks.into_iter().map(|block| (block, call)));
+        Ok(result?)
+    }
+
+    fn call(
+        &self,
+        spans: &[Span],
+        calls: impl FnOnce(Calls<'_>) -> rocshmem_device::Result<()>,
+    ) -> Result<()> {
+        self.queue(spans.iter().map(|span| span.block), |stream| {
+            calls(self.runtime.calls_on(stream))
+        })
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        if !self.is_adopted {
+            return;
+        }
+        // The program may now destroy its stream, after which nobody can ask about it. A panicking
+        // PE's kernels may be waiting for peers that wait for it.
+        if std::thread::panicking() && !self.runtime.watch.is_closed() {
+            self.runtime.watch.fail("it panicked");
+        }
+        let _ = self.queue.synchronize();
+        self.runtime
+            .queues
+            .lock()
+            .retain(|queue| !Arc::ptr_eq(queue, &self.queue));
+    }
+}
+
+impl std::fmt::Debug for Stream {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "Stream({:?})", self.raw())
+    }
+}

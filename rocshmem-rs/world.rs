@@ -1,0 +1,119 @@
+//! A PE's membership of a job.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use rocshmem_abi::Agent;
+
+use crate::runtime::Runtime;
+use crate::{
+    Context, DefaultIpc, DefaultNetwork, DeviceInfo, IpcPolicy, NetworkPolicy, Result, Settings,
+    Stream,
+};
+
+/// A PE's membership of a job. It dereferences to the default [`Context`], and a kernel that is
+/// given it as an argument receives a `rocshmem::Context<>`.
+///
+/// End it with [`finalize`](Self::finalize). Dropping it fails the job, so that no peer waits for
+/// a PE that has left.
+pub struct World<I = DefaultIpc, N = DefaultNetwork> {
+    pub(crate) context: Context<I, N>,
+}
+
+impl<I: IpcPolicy, N: NetworkPolicy> World<I, N> {
+    pub(crate) fn new(runtime: Arc<Runtime>) -> Result<Self> {
+        let world = Self {
+            context: Context::new(runtime)?,
+        };
+        world.runtime.device.make_current()?;
+        Ok(world)
+    }
+
+    /// The device that runs this PE's kernels.
+    pub fn device(&self) -> &DeviceInfo {
+        self.runtime.device.info()
+    }
+
+    /// The settings in force.
+    pub fn settings(&self) -> &Settings {
+        &self.runtime.settings
+    }
+
+    /// How PEs reach each other, in words.
+    pub fn transports(&self) -> String {
+        let runtime = &self.runtime;
+        let heap = if runtime.memory.is_host_heap {
+            "host"
+        } else {
+            "device"
+        };
+        let peers = if self.n_pes() > 1 { "ipc" } else { "self" };
+        let agent = if runtime.agent == Agent::Service {
+            "service-thread"
+        } else {
+            "native"
+        };
+        format!(
+            "{peers} ({heap} heap, {agent} atomics), bootstrap over {}",
+            runtime.bootstrap.name()
+        )
+    }
+
+    /// A new stream.
+    ///
+    /// # Errors
+    /// The driver has none left.
+    pub fn stream(&self) -> Result<Stream> {
+        Stream::new(&self.runtime)
+    }
+
+    /// Wraps a `cudaStream_t` or `hipStream_t` of the program's. Null is the default stream.
+    ///
+    /// # Errors
+    /// The back end is the CPU.
+    ///
+    /// # Safety
+    /// `raw` is a stream of this PE's device and context, and outlives the result.
+    pub unsafe fn adopt_stream(&self, raw: *mut std::ffi::c_void) -> Result<Stream> {
+        // SAFETY: the caller's promise.
+        let stream = unsafe { self.runtime.device.adopt_stream(raw as usize) }?;
+        Ok(Stream::over(&self.runtime, stream, true))
+    }
+
+    /// Waits for this PE's device and for all PEs, and leaves the job. Collective.
+    ///
+    /// # Errors
+    /// The job has failed, or another PE makes another collective call.
+    pub fn finalize(self) -> Result<()> {
+        self.runtime.finalize()
+    }
+}
+
+impl<I, N> Deref for World<I, N> {
+    type Target = Context<I, N>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.context
+    }
+}
+
+impl<I, N> Drop for World<I, N> {
+    fn drop(&mut self) {
+        let runtime = &self.context.runtime;
+        if !runtime.watch.is_closed() {
+            runtime.watch.fail(if std::thread::panicking() {
+                "it panicked"
+            } else {
+                "it dropped its world without finalize"
+            });
+            // Kernels must be gone before the heap is.
+            let _ = runtime.drain();
+        }
+    }
+}
+
+impl<I: IpcPolicy, N: NetworkPolicy> std::fmt::Debug for World<I, N> {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "World(PE {} of {})", self.my_pe(), self.n_pes())
+    }
+}
