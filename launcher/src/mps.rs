@@ -1,0 +1,92 @@
+//! NVIDIA's Multi-Process Service, which lets the kernels of several PEs run on one GPU at once.
+
+use std::ffi::OsStr;
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::unix::{ffi::OsStrExt, process::CommandExt};
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+
+use crate::Job;
+
+/// The hardware queues that the clients of one GPU share.
+const CONNECTIONS_PER_GPU: usize = 96;
+/// CUDA's default for one process.
+const USUAL_CONNECTIONS: usize = 8;
+
+/// A job's use of a daemon. Dropping it stops a private one.
+pub(crate) struct Mps {
+    /// The shell that runs `mps.sh`.
+    keeper: Child,
+    private_directory: Option<PathBuf>,
+    shares: Vec<(&'static str, usize)>,
+}
+
+impl Mps {
+    /// `None` if the job needs no daemon, or can have none, which `warnings` is told.
+    pub fn start(job: &Job, warnings: &mut dyn Write) -> io::Result<Option<Self>> {
+        if job.nvidia_gpus == 0 || job.n_pes <= job.nvidia_gpus {
+            return Ok(None);
+        }
+        let pes_per_gpu = job.n_pes.div_ceil(job.nvidia_gpus);
+        let mut shares = vec![
+            ("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", 100 / pes_per_gpu),
+            (
+                "CUDA_DEVICE_MAX_CONNECTIONS",
+                USUAL_CONNECTIONS.min(CONNECTIONS_PER_GPU / pes_per_gpu),
+            ),
+        ];
+        shares.retain(|(name, _)| !job.sets(name));
+        let keeper = Command::new("/bin/sh")
+            .args(["-c", include_str!("mps.sh"), "rocshmem-mps"])
+            .envs(&job.env)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .process_group(0)
+            .spawn()?;
+        let mut mps = Self {
+            keeper,
+            private_directory: None,
+            shares,
+        };
+
+        let mut line = Vec::new();
+        let report = mps.keeper.stdout.take().expect("stdout is piped");
+        BufReader::new(report).read_until(b'\n', &mut line)?;
+        let line = line.trim_ascii_end();
+        if let Some(directory) = line.strip_prefix(b"private ") {
+            mps.private_directory = Some(OsStr::from_bytes(directory).into());
+        } else if line != b"running" {
+            let _ = writeln!(
+                warnings,
+                "rocshmem: {pes_per_gpu} PEs share a GPU without MPS ({}). They take turns on it, \
+                 so a round trip takes milliseconds instead of under a microsecond.",
+                String::from_utf8_lossy(line),
+            );
+            return Ok(None);
+        }
+        Ok(Some(mps))
+    }
+
+    /// Makes a PE a client.
+    pub fn enrol(&self, pe: &mut Command) {
+        pe.envs(
+            self.shares
+                .iter()
+                .map(|(name, share)| (name, share.max(&1).to_string())),
+        );
+        if let Some(directory) = &self.private_directory {
+            pe.env("CUDA_MPS_PIPE_DIRECTORY", directory.join("pipe"))
+                .env("CUDA_MPS_LOG_DIRECTORY", directory.join("log"))
+                // The daemon has applied this choice, and numbers the chosen GPUs from 0.
+                .env_remove("CUDA_VISIBLE_DEVICES");
+        }
+    }
+}
+
+impl Drop for Mps {
+    fn drop(&mut self) {
+        // Waiting closes the keeper's input first.
+        let _ = self.keeper.wait();
+    }
+}
