@@ -1,0 +1,6 @@
+//! Compiles the benchmark kernels, as a user's project would.
+
+fn main() -> Result<(), rocshmem_kernels::Error> {
+    rocshmem_kernels::Build::new("kernels/ours.hip").compile()?;
+    Ok(())
+}

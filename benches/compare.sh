@@ -1,0 +1,32 @@
+#!/usr/bin/env bash
+# Prints the lines of `rocshmem bench --json`, with the baselines of the peers that are installed.
+#
+# usage: compare.sh [--bin-dir DIR] [CASE...]
+#   --bin-dir DIR   use the prebuilt `rocshmem` there, and `nvshmem-peer` if it is there too
+#   NVSHMEM_HOME    NVSHMEM's folder; by default that of the Python package nvidia-nvshmem
+set -euo pipefail
+here=$(cd "$(dirname "$0")" && pwd)
+bin_dir=
+if [[ ${1:-} == --bin-dir ]]; then
+    bin_dir=$(cd "${2:?--bin-dir needs a folder}" && pwd)
+    shift 2
+    rocshmem=("$bin_dir/rocshmem")
+else
+    rocshmem=(cargo run --quiet --release --manifest-path "$here/../cli/Cargo.toml" --)
+fi
+
+nvshmem=${NVSHMEM_HOME:-$(python3 -c 'import nvidia.nvshmem as m; print(m.__path__[0])' 2>/dev/null || true)}
+if [[ -z $nvshmem ]] || ! nvidia-smi -L >/dev/null 2>&1; then
+    echo "compare.sh: no NVSHMEM (NVSHMEM_HOME) or no NVIDIA GPU, so its baselines are null" >&2
+    exec "${rocshmem[@]}" bench --json "$@"
+fi
+
+peer=$bin_dir/nvshmem-peer
+if [[ -z $bin_dir || ! -x $peer ]]; then
+    scratch=$(mktemp -d)
+    trap 'rm -rf "$scratch"' EXIT
+    peer=$scratch/nvshmem-peer
+    "$here/peers/build-nvshmem.sh" "$nvshmem" native "$peer" >&2
+fi
+LD_LIBRARY_PATH=$nvshmem/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH} \
+    "${rocshmem[@]}" bench --json --peer "$peer" "$@"

@@ -1,0 +1,49 @@
+// The workloads on rocshmem-rs, through its public interface.
+#include <rocshmem/device.hpp>
+
+#include "workloads.hpp"
+
+namespace shmem = rocshmem;
+
+struct Api {
+  shmem::Context<> ctx;
+
+  __device__ int my_pe() const { return ctx.my_pe(); }
+  __device__ void p(uint64_t* dest, uint64_t value, int pe) const { shmem::p(ctx, dest, value, pe); }
+  __device__ uint64_t g(const uint64_t* source, int pe) const { return shmem::g(ctx, source, pe); }
+  __device__ uint64_t fetch_add(uint64_t* dest, uint64_t value, int pe) const {
+    return shmem::atomic_fetch_add(ctx, dest, value, pe);
+  }
+  __device__ void quiet() const { shmem::quiet(ctx); }
+
+  template <bool as_message>
+  __device__ void send(uint64_t* dest, const uint64_t* source, uint64_t* flag, uint32_t round, int pe) const {
+    if constexpr (as_message) {
+      shmem::send(ctx, reinterpret_cast<shmem::Packet*>(flag), source, 1, round, pe);
+    } else {
+      shmem::put_signal_nbi(ctx, dest, source, 1, flag, round, shmem::SignalOp::Set, pe);
+    }
+  }
+
+  template <bool as_message>
+  __device__ void receive(uint64_t* dest, uint64_t* flag, uint32_t round) const {
+    if constexpr (as_message) {
+      shmem::receive(ctx, dest, reinterpret_cast<shmem::Packet*>(flag), 1, round);
+    } else {
+      shmem::signal_wait_until(ctx, flag, shmem::Cmp::Eq, round);
+    }
+  }
+
+  template <Transfer transfer>
+  __device__ void move(char* dest, const char* source, size_t bytes, int pe) const {
+    if constexpr (transfer == Transfer::WavePut) {
+      shmem::put_nbi<shmem::Wave>(ctx, dest, source, bytes, pe);
+    } else if constexpr (transfer == Transfer::BlockPut) {
+      shmem::put_nbi<shmem::Block>(ctx, dest, source, bytes, pe);
+    } else {
+      shmem::get_nbi<shmem::Block>(ctx, dest, source, bytes, pe);
+    }
+  }
+};
+
+WORKLOADS(WORKLOAD_KERNELS)

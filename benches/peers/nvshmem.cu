@@ -1,0 +1,151 @@
+// The workloads on NVSHMEM, as one PE of a job that `rocshmem bench --peer` starts.
+//
+// usage: nvshmem-peer FOLDER REPEATS (CASE WORKLOAD BLOCKS THREADS WORDS ITERATIONS)...
+// PE 0 leaves the unique id in FOLDER, and prints each case's name and median seconds.
+#include <nvshmem.h>
+#include <nvshmemx.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstdio>
+#include <cstdlib>
+#include <fstream>
+#include <map>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "../kernels/workloads.hpp"
+
+struct Api {
+  int pe;
+
+  __device__ int my_pe() const { return pe; }
+  __device__ void p(uint64_t* dest, uint64_t value, int pe) const { nvshmem_uint64_p(dest, value, pe); }
+  __device__ uint64_t g(const uint64_t* source, int pe) const { return nvshmem_uint64_g(source, pe); }
+  __device__ uint64_t fetch_add(uint64_t* dest, uint64_t value, int pe) const {
+    return nvshmem_uint64_atomic_fetch_add(dest, value, pe);
+  }
+  __device__ void quiet() const { nvshmem_quiet(); }
+
+  // It has no flag-in-data message.
+  template <bool>
+  __device__ void send(uint64_t* dest, const uint64_t* source, uint64_t* flag, uint32_t round, int pe) const {
+    nvshmem_uint64_put_signal_nbi(dest, source, 1, flag, round, NVSHMEM_SIGNAL_SET, pe);
+  }
+
+  template <bool>
+  __device__ void receive(uint64_t*, uint64_t* flag, uint32_t round) const {
+    nvshmem_signal_wait_until(flag, NVSHMEM_CMP_EQ, round);
+  }
+
+  template <Transfer transfer>
+  __device__ void move(char* dest, const char* source, size_t bytes, int pe) const {
+    if constexpr (transfer == Transfer::WavePut) {
+      nvshmemx_putmem_nbi_warp(dest, source, bytes, pe);
+    } else if constexpr (transfer == Transfer::BlockPut) {
+      nvshmemx_putmem_nbi_block(dest, source, bytes, pe);
+    } else {
+      nvshmemx_getmem_nbi_block(dest, source, bytes, pe);
+    }
+  }
+};
+
+WORKLOADS(WORKLOAD_KERNELS)
+
+namespace {
+
+struct Kernels {
+  void (*prepare)(Work, int);
+  void (*run)(Api, Work);
+  void (*check)(Work, int, int, uint64_t*);
+};
+
+#define ENTRY(W) {#W, {prepare_##W, run_##W, check_##W}},
+const std::map<std::string, Kernels> KERNELS = {WORKLOADS(ENTRY)};
+
+void require(bool holds, const std::string& what) {
+  if (holds) return;
+  std::fprintf(stderr, "nvshmem-peer: %s\n", what.c_str());
+  std::exit(1);
+}
+
+void finish(const std::string& name) {
+  cudaError_t error = cudaGetLastError();
+  if (error == cudaSuccess) error = cudaDeviceSynchronize();
+  require(error == cudaSuccess, name + ": " + cudaGetErrorString(error));
+}
+
+void join(const std::string& folder, int pe, int n_pes) {
+  const std::string file = folder + "/id";
+  nvshmemx_uniqueid_t id = NVSHMEMX_UNIQUEID_INITIALIZER;
+  auto* bytes = reinterpret_cast<char*>(&id);
+  if (pe == 0) {
+    nvshmemx_get_uniqueid(&id);
+    std::ofstream(file + ".new", std::ios::binary).write(bytes, sizeof id);
+    std::rename((file + ".new").c_str(), file.c_str());
+  }
+  while (!std::ifstream(file, std::ios::binary).read(bytes, sizeof id)) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
+  int gpus = 0;
+  require(cudaGetDeviceCount(&gpus) == cudaSuccess, "no GPU");
+  cudaSetDevice(pe % gpus);
+  nvshmemx_init_attr_t attributes = NVSHMEMX_INIT_ATTR_INITIALIZER;
+  nvshmemx_set_attr_uniqueid_args(pe, n_pes, &id, &attributes);
+  require(nvshmemx_init_attr(NVSHMEMX_INIT_WITH_UNIQUEID, &attributes) == 0, "init failed");
+}
+
+uint64_t* allocate(uint64_t words) {
+  auto* memory = static_cast<uint64_t*>(nvshmem_calloc(words, sizeof(uint64_t)));
+  require(memory != nullptr, "the heap is full");
+  return memory;
+}
+
+// The median seconds of a case, after one run that warms up.
+double measure(char** fields, int repeats) {
+  const std::string name = fields[0];
+  const Kernels& kernels = KERNELS.at(fields[1]);
+  const int blocks = std::stoi(fields[2]);
+  const int threads = std::stoi(fields[3]);
+  const uint64_t words = std::stoull(fields[4]);
+  const Work work{allocate(words), allocate(words + 1), allocate(FLAG_WORDS), words, std::stoull(fields[5])};
+  uint64_t* wrong = allocate(1);
+  const int pe = nvshmem_my_pe();
+
+  std::vector<double> times;
+  for (int repeat = 0; repeat <= repeats; ++repeat) {
+    kernels.prepare<<<256, 256>>>(work, pe);
+    finish(name);
+    nvshmem_barrier_all();
+    const auto start = std::chrono::steady_clock::now();
+    kernels.run<<<blocks, threads>>>(Api{pe}, work);
+    finish(name);
+    const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+    if (repeat > 0) times.push_back(time.count());
+    nvshmem_barrier_all();
+    kernels.check<<<256, 256>>>(work, pe, nvshmem_n_pes(), wrong);
+    finish(name);
+  }
+  uint64_t is_wrong = 1;
+  cudaMemcpy(&is_wrong, wrong, sizeof is_wrong, cudaMemcpyDeviceToHost);
+  require(is_wrong == 0, name + ": wrong data");
+  for (uint64_t* memory : {work.dest, work.source, work.flags, wrong}) nvshmem_free(memory);
+  std::sort(times.begin(), times.end());
+  return times[times.size() / 2];
+}
+
+}  // namespace
+
+int main(int count, char** arguments) {
+  constexpr int FIELDS = 6;
+  const char* pe = std::getenv("ROCSHMEM_PE");
+  const char* n_pes = std::getenv("ROCSHMEM_N_PES");
+  require(count >= 3 && pe != nullptr && n_pes != nullptr, "start it with `rocshmem bench --peer`");
+  join(arguments[1], std::stoi(pe), std::stoi(n_pes));
+  for (int first = 3; first + FIELDS <= count; first += FIELDS) {
+    const double seconds = measure(arguments + first, std::stoi(arguments[2]));
+    if (nvshmem_my_pe() == 0) std::printf("measured %s %.9f\n", arguments[first], seconds);
+  }
+  nvshmem_finalize();
+}

@@ -1,0 +1,126 @@
+//! The table of cases.
+
+use rocshmem::Backend;
+
+const MIB: u64 = 1 << 20;
+/// The bytes of the slots that latency workloads go round: `FLAG_WORDS` in `workloads.hpp`.
+pub(crate) const SLOT_BYTES: u64 = 64 * 528 * 8;
+
+/// One benchmark.
+#[derive(Clone, Copy, Debug)]
+pub struct Case {
+    /// Its name on the command line.
+    pub name: &'static str,
+    /// The name of its group, which selects it too.
+    pub group: &'static str,
+    /// What it measures.
+    pub what: &'static str,
+    pub(crate) pes: usize,
+    pub(crate) method: Method,
+    /// The type in `workloads.hpp`.
+    pub(crate) workload: &'static str,
+    pub(crate) blocks: u32,
+    /// 0 for one wave.
+    pub(crate) threads: u32,
+    pub(crate) bytes: u64,
+    pub(crate) iterations: u64,
+    pub(crate) unit: Unit,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Method {
+    /// The workload's kernel, beside the peer's.
+    Kernel,
+    /// A put on a stream with the whole GPU, beside the driver's copy.
+    StreamPut,
+    /// Init, once each PE has its GPU context.
+    Init,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Unit {
+    /// For one iteration.
+    Microseconds,
+    GigabytesPerSecond,
+    GigawordsPerSecond,
+}
+
+const LATENCY: Case = Case {
+    name: "",
+    group: "rma",
+    what: "",
+    pes: 2,
+    method: Method::Kernel,
+    workload: "",
+    blocks: 1,
+    threads: 1,
+    bytes: SLOT_BYTES,
+    iterations: 32768,
+    unit: Unit::Microseconds,
+};
+const BANDWIDTH: Case = Case {
+    workload: "BlockPut",
+    threads: 1024,
+    bytes: 64 * MIB,
+    iterations: 4,
+    unit: Unit::GigabytesPerSecond,
+    ..LATENCY
+};
+
+/// Every case.
+#[rustfmt::skip]
+pub const CASES: &[Case] = &[
+    Case { name: "p_quiet", what: "1 thread, 8-byte p then quiet", workload: "PQuiet", ..LATENCY },
+    Case { name: "get_8", what: "1 thread, dependent 8-byte g", workload: "GetChain", ..LATENCY },
+    Case { name: "fetch_add", what: "1 thread, dependent fetch-add", workload: "FetchAddChain", ..LATENCY },
+    Case { name: "p_rate", what: "132 blocks of 1024, coalesced 8-byte p", workload: "PRate",
+           blocks: 132, bytes: 132 * 1024 * 8 * 8, iterations: 2048, unit: Unit::GigawordsPerSecond, ..BANDWIDTH },
+    Case { name: "put_signal_rtt", what: "8-byte put with signal, round trip", workload: "SignalRoundTrip", ..LATENCY },
+    Case { name: "message_rtt", what: "8-byte flag-in-data message, round trip", workload: "MessageRoundTrip", ..LATENCY },
+    Case { name: "put_wave", what: "one wave puts 16 MiB", workload: "WavePut", threads: 0, bytes: 16 * MIB, ..BANDWIDTH },
+    Case { name: "put_block_256", what: "1 block of 256 puts 64 MiB", threads: 256, ..BANDWIDTH },
+    Case { name: "put_block_1024", what: "1 block of 1024 puts 64 MiB", ..BANDWIDTH },
+    Case { name: "put_16_blocks", what: "16 blocks of 1024 put 64 MiB", blocks: 16, iterations: 64, ..BANDWIDTH },
+    Case { name: "get_16_blocks", what: "16 blocks of 1024 get 64 MiB", workload: "BlockGet", blocks: 16, iterations: 64, ..BANDWIDTH },
+    Case { name: "put_misaligned", what: "1 block of 1024 puts 16 MiB, source off by 1 byte", workload: "SkewedPut",
+           bytes: 16 * MIB, iterations: 8, ..BANDWIDTH },
+    Case { name: "put_grid", what: "the whole GPU puts 1 GiB", method: Method::StreamPut, bytes: 1024 * MIB, iterations: 8, ..BANDWIDTH },
+    Case { name: "init", group: "setup", what: "init of 8 PEs, GPU context creation aside", pes: 8, method: Method::Init,
+           iterations: 1, ..LATENCY },
+];
+
+impl Case {
+    /// The case as it runs on a back end. Fibers are far slower than GPU threads.
+    pub(crate) fn sized_for(mut self, backend: Backend) -> Self {
+        if backend == Backend::Cpu {
+            self.blocks = self.blocks.min(2);
+            self.bytes = self.bytes.min(4 * MIB);
+            self.iterations = self.iterations.min(if self.unit == Unit::Microseconds {
+                1024
+            } else {
+                2
+            });
+        }
+        self
+    }
+
+    /// The figure for one timed run.
+    pub(crate) fn figure(&self, seconds: f64) -> f64 {
+        let seconds = seconds / self.iterations as f64;
+        match self.unit {
+            Unit::Microseconds => seconds * 1e6,
+            Unit::GigabytesPerSecond => self.bytes as f64 / seconds / 1e9,
+            Unit::GigawordsPerSecond => (self.bytes / 8) as f64 / seconds / 1e9,
+        }
+    }
+}
+
+impl Unit {
+    pub(crate) fn symbol(self) -> &'static str {
+        match self {
+            Self::Microseconds => "us",
+            Self::GigabytesPerSecond => "GB/s",
+            Self::GigawordsPerSecond => "G/s",
+        }
+    }
+}

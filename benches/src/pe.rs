@@ -1,0 +1,208 @@
+//! What one PE of a benchmark job does.
+
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use rocshmem::{
+    Backend, Meeting, Module, Pod, Settings, Shape, Stream, Sym, World, Zeroable, probe,
+};
+use rocshmem_device::Choice;
+
+use crate::REPEATS;
+use crate::cases::{Case, Method, SLOT_BYTES};
+
+/// The name under which a job prints a baseline that it has measured itself.
+pub(crate) const BASELINE: &str = "baseline";
+
+/// `Work` in `workloads.hpp`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Work {
+    dest: u64,
+    source: u64,
+    flags: u64,
+    words: u64,
+    iterations: u64,
+}
+
+/// Runs the named cases as one PE of a job that [`run`](crate::run) has started.
+///
+/// # Errors
+/// The job fails, or the data is wrong.
+pub fn run_pe(names: &[String]) -> Result<()> {
+    let cases = crate::select(names)?;
+    if cases[0].method == Method::Init {
+        return time_init(&cases[0]);
+    }
+    let world = rocshmem::init()?;
+    // SAFETY: the image is our build script's output.
+    let module = unsafe { world.load(rocshmem::include_image!("ours")) }?;
+    for case in cases {
+        let bench = Bench::new(&world, &module, case.sized_for(world.device().backend))?;
+        match case.method {
+            Method::StreamPut => bench.time_stream_put()?,
+            _ => bench.time_kernel()?,
+        }
+    }
+    Ok(world.finalize()?)
+}
+
+fn print(world: &World, name: &str, seconds: f64) {
+    if world.my_pe() == 0 {
+        println!("measured {name} {seconds}");
+    }
+}
+
+fn time_init(case: &Case) -> Result<()> {
+    let settings = Settings::from_env()?;
+    let driver = probe::backend(&settings)?.driver()?;
+    let ordinal = settings.pe.unwrap_or(0) % driver.devices()?.len();
+    let _context = driver.open(Choice::ordinal(ordinal), settings.cpu_wave_size)?;
+    // Another PE's context creation must not count either.
+    rocshmem_bootstrap::prepare(Meeting::Environment, &settings)?
+        .connect()?
+        .finalize()?;
+    let start = Instant::now();
+    let world = rocshmem::init()?;
+    print(&world, case.name, start.elapsed().as_secs_f64());
+    Ok(world.finalize()?)
+}
+
+struct Bench<'a> {
+    world: &'a World,
+    module: &'a Module,
+    stream: Stream,
+    case: Case,
+    work: Work,
+    dest: Sym<u64>,
+    source: Sym<u64>,
+    _flags: Sym<u64>,
+}
+
+impl<'a> Bench<'a> {
+    fn new(world: &'a World, module: &'a Module, case: Case) -> Result<Self> {
+        let words = case.bytes as usize / 8;
+        let (dest, source) = (world.alloc(words)?, world.alloc(words + 1)?);
+        let flags = world.alloc(SLOT_BYTES as usize / 8)?;
+        let [dest_address, source_address, flags_address] =
+            [&dest, &source, &flags].map(|sym| sym.as_ptr() as u64);
+        let work = Work {
+            dest: dest_address,
+            source: source_address,
+            flags: flags_address,
+            words: words as u64,
+            iterations: case.iterations,
+        };
+        Ok(Self {
+            world,
+            module,
+            stream: world.stream()?,
+            case,
+            work,
+            dest,
+            source,
+            _flags: flags,
+        })
+    }
+
+    fn kernel(&self, role: &str) -> Result<rocshmem::Kernel> {
+        Ok(self
+            .module
+            .kernel(&format!("{role}_{}", self.case.workload))?)
+    }
+
+    /// Prints the median time of `run`, which starts work and waits for it. Every run starts from
+    /// fresh buffers, and its result is checked.
+    fn time(&self, name: &str, run: impl Fn() -> Result<()>) -> Result<()> {
+        let Self {
+            world,
+            stream,
+            work,
+            ..
+        } = self;
+        let (prepare, check) = (self.kernel("prepare")?, self.kernel("check")?);
+        let (pe, n_pes) = (world.my_pe() as i32, world.n_pes() as i32);
+        let shape = if world.device().backend == Backend::Cpu {
+            Shape::new(1, 1)
+        } else {
+            Shape::new(256, 256)
+        };
+        let wrong = world.alloc_zeroed::<u64>(1)?;
+        let mut times = Vec::new();
+        for _ in 0..=REPEATS {
+            // SAFETY: these are the kernel's parameters, and `work` describes live buffers.
+            unsafe { stream.launch(&prepare, shape, &[work, &pe]) }?;
+            stream.synchronize()?;
+            world.barrier_all()?;
+            let start = Instant::now();
+            run()?;
+            times.push(start.elapsed().as_secs_f64());
+            world.barrier_all()?;
+            // SAFETY: as above.
+            unsafe { stream.launch(&check, shape, &[work, &pe, &n_pes, &wrong]) }?;
+        }
+        stream.synchronize()?;
+        ensure!(
+            world.read(&wrong)? == [0],
+            "{}: wrong data on PE {pe}",
+            self.case.name
+        );
+        let times = &mut times[1..];
+        times.sort_by(f64::total_cmp);
+        print(world, name, times[times.len() / 2]);
+        Ok(())
+    }
+
+    fn time_kernel(&self) -> Result<()> {
+        let kernel = self.kernel("run")?;
+        let threads = if self.case.threads == 0 {
+            self.world.device().wave_size
+        } else {
+            self.case.threads
+        };
+        self.time(self.case.name, || {
+            // SAFETY: these are the kernel's parameters. Grids that wait have one block.
+            unsafe {
+                self.stream.launch(
+                    &kernel,
+                    Shape::new(self.case.blocks, threads),
+                    &[self.world, &self.work],
+                )
+            }?;
+            Ok(self.stream.synchronize()?)
+        })
+    }
+
+    fn time_stream_put(&self) -> Result<()> {
+        let rounds = if self.world.my_pe() == 0 {
+            self.case.iterations
+        } else {
+            0
+        };
+        self.time(self.case.name, || {
+            for _ in 0..rounds {
+                self.stream
+                    .put(&self.dest, self.source.slice(..self.dest.len()), 1)?;
+            }
+            Ok(self.stream.synchronize()?)
+        })?;
+
+        let info = self.world.device();
+        let stream = info
+            .backend
+            .driver()?
+            .open(Choice::ordinal(info.ordinal), info.wave_size)?
+            .create_stream()?;
+        let dest = self
+            .world
+            .ptr(&self.dest, 1)?
+            .context("PE 1 is not mapped")?;
+        self.time(BASELINE, || {
+            for _ in 0..rounds {
+                // SAFETY: both buffers have that size, and outlive the synchronization.
+                unsafe { stream.copy(dest as u64, self.work.source, self.case.bytes as usize) }?;
+            }
+            Ok(stream.synchronize()?)
+        })
+    }
+}

@@ -1,0 +1,145 @@
+//! `rocshmem info`.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use rocshmem::{Backend, Settings, probe};
+use serde::Serialize;
+
+#[derive(Serialize)]
+struct Info {
+    version: &'static str,
+    /// The back end that a job would use.
+    selected: Option<String>,
+    devices: Vec<Offer>,
+    transports: Vec<Offer>,
+    bootstraps: Vec<Offer>,
+    settings: Vec<Setting>,
+    errors: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Offer {
+    name: String,
+    available: bool,
+    /// What it is, or why it is unavailable.
+    detail: String,
+}
+
+#[derive(Serialize)]
+struct Setting {
+    name: &'static str,
+    value: String,
+    default: String,
+    help: &'static str,
+}
+
+impl Offer {
+    fn new(name: impl ToString, state: Result<impl ToString, impl ToString>) -> Self {
+        let available = state.is_ok();
+        let detail = state.map_or_else(|reason| reason.to_string(), |what| what.to_string());
+        Self {
+            name: name.to_string(),
+            available,
+            detail,
+        }
+    }
+}
+
+fn gather() -> Info {
+    let (settings, errors) = Settings::read();
+    let mut errors: Vec<_> = errors.iter().map(ToString::to_string).collect();
+    let selected = probe::backend(&settings).map_err(|error| errors.push(error.to_string()));
+    let device = |backend| {
+        Offer::new(
+            backend,
+            probe::devices(backend).map(|names| names.join(", ")),
+        )
+    };
+    let ipc = if settings.disable_ipc {
+        Err("ROCSHMEM_DISABLE_IPC is set")
+    } else {
+        Ok("PEs on one host, by load and store")
+    };
+    let mpi = if cfg!(feature = "mpi") {
+        Ok("any communicator")
+    } else {
+        Err("this program was built without the `mpi` feature")
+    };
+    let rows = settings.describe().into_iter();
+    Info {
+        version: env!("CARGO_PKG_VERSION"),
+        selected: selected.ok().map(|backend| backend.to_string()),
+        devices: Backend::ALL.map(device).into(),
+        transports: vec![
+            Offer::new("ipc", ipc),
+            Offer::new(
+                "network",
+                Err::<&str, _>("this version has no network transport"),
+            ),
+        ],
+        bootstraps: vec![
+            Offer::new(
+                "tcp",
+                Ok::<_, &str>("a unique id, `rocshmem run`, or a root address"),
+            ),
+            Offer::new("mpi", mpi),
+        ],
+        settings: rows
+            .map(|row| Setting {
+                name: row.name,
+                value: row.value,
+                default: row.default,
+                help: row.help,
+            })
+            .collect(),
+        errors,
+    }
+}
+
+/// Fails if a job could not start with these settings.
+pub fn show(json: bool) -> Result<ExitCode> {
+    let info = gather();
+    let mut out = io::stdout().lock();
+    if json {
+        writeln!(out, "{}", serde_json::to_string(&info)?)?;
+    } else {
+        writeln!(out, "rocshmem {}", info.version)?;
+        for (title, offers) in [
+            ("Devices", &info.devices),
+            ("Transports", &info.transports),
+            ("Bootstrap", &info.bootstraps),
+        ] {
+            writeln!(out, "\n{title}")?;
+            for Offer {
+                name,
+                available,
+                detail,
+            } in offers
+            {
+                let state = match available {
+                    true if info.selected.as_ref() == Some(name) => "selected",
+                    true => "available",
+                    false => "unavailable",
+                };
+                writeln!(out, "  {name:<8} {state:<12} {detail}")?;
+            }
+        }
+        writeln!(out, "\nSettings")?;
+        for Setting {
+            name, value, help, ..
+        } in &info.settings
+        {
+            writeln!(out, "  {name:<33} {value:<8} {help}")?;
+        }
+    }
+    for error in &info.errors {
+        eprintln!("rocshmem: {error}");
+    }
+    Ok(if info.errors.is_empty() {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
+}

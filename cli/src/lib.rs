@@ -1,1 +1,0 @@
-//! The rocshmem command: run, info and bench.

@@ -1,0 +1,71 @@
+//! The `rocshmem` command.
+
+mod bench;
+mod info;
+
+use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::num::NonZeroUsize;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+/// Starts, inspects and measures rocshmem-rs jobs.
+#[derive(Parser)]
+#[command(name = "rocshmem", version)]
+enum Command {
+    /// Start PEs on this host, and return the status of the first that fails
+    Run {
+        /// The number of PEs
+        #[arg(short = 'n', long)]
+        pes: NonZeroUsize,
+        /// Treat the PEs as if they were on this many hosts
+        #[arg(long, default_value = "1")]
+        nodes: NonZeroUsize,
+        /// The program and its arguments
+        #[arg(required = true, trailing_var_arg = true)]
+        program: Vec<OsString>,
+    },
+    /// Show devices, transports and settings, and why any is unavailable
+    Info {
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+    },
+    /// Run benchmarks, on PEs that it starts itself
+    Bench(bench::Options),
+    #[command(hide = true, name = bench::PE_COMMAND)]
+    BenchPe { cases: Vec<String> },
+}
+
+fn execute(command: Command) -> Result<ExitCode> {
+    match command {
+        Command::Run {
+            pes,
+            nodes,
+            program,
+        } => {
+            let job = rocshmem::launch::job(&program[0], pes.get())?.args(&program[1..]);
+            let outcome = job.nodes(nodes.get()).handle_signals(true).run()?;
+            return Ok(ExitCode::from(outcome.status as u8));
+        }
+        Command::Info { json } => return info::show(json),
+        Command::Bench(options) => bench::run(&options)?,
+        Command::BenchPe { cases } => rocshmem_bench::run_pe(&cases)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn main() -> ExitCode {
+    execute(Command::parse()).unwrap_or_else(|error| {
+        // A reader such as `head` has had enough.
+        if error
+            .downcast_ref::<std::io::Error>()
+            .is_none_or(|error| error.kind() != ErrorKind::BrokenPipe)
+        {
+            eprintln!("rocshmem: {error:#}");
+        }
+        ExitCode::FAILURE
+    })
+}
