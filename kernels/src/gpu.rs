@@ -8,6 +8,8 @@ use crate::tool::{self, Code, Job};
 
 const CUDA_ARCHS: [&str; 3] = ["sm_75", "sm_80", "sm_90"];
 const HIP_ARCHS: [&str; 4] = ["gfx90a", "gfx942", "gfx950", "gfx1100"];
+/// A compiler that does not know it also lacks builtins that the library uses.
+const LEAST_HIP_ARCH: &str = "gfx942";
 
 pub(crate) fn compile_cuda(job: Job<'_>) -> Result<Code, Error> {
     let roots = ["CUDA_HOME", "CUDA_PATH"]
@@ -40,60 +42,72 @@ pub(crate) fn compile_cuda(job: Job<'_>) -> Result<Code, Error> {
 }
 
 pub(crate) fn compile_hip(job: Job<'_>) -> Result<Code, Error> {
+    let Some(compiler) = find_hip_compiler(&job)? else {
+        return Ok(Code::Missing(format!(
+            "the build found no hipcc or clang++ that can compile for {LEAST_HIP_ARCH}; install \
+             ROCm, set ROCSHMEM_HIPCC to its hipcc, and build again"
+        )));
+    };
+    let archs = list("ROCSHMEM_HIP_ARCHS").unwrap_or_else(|| {
+        let known = |arch: &&str| *arch == LEAST_HIP_ARCH || probe(&compiler, arch, &job).is_ok();
+        let archs = HIP_ARCHS.into_iter().filter(known);
+        archs.map(String::from).collect()
+    });
+    let mut command = hip_command(&compiler, &archs);
+    // Recent drivers ignore `-MD` when they compile no host code, so the front end is asked.
+    let rule = job.scratch(".d");
+    command.args(["-Xclang", "-dependency-file", "-Xclang"]);
+    command.arg(rule);
+    command.args(["-Xclang", "-MT", "-Xclang", "module"]);
+    command.args(["-Xclang", "-sys-header-deps"]);
+    command.arg("-Wno-unused-command-line-argument");
+    let source = job.source;
+    job.finish(command, source)
+}
+
+fn find_hip_compiler(job: &Job<'_>) -> Result<Option<PathBuf>, Error> {
+    const SETTING: &str = "ROCSHMEM_HIPCC";
     let usual = tool::variable("ROCM_PATH")
         .map(|root| format!("{root}/bin/hipcc"))
         .into_iter();
     let usual = usual.chain(["/opt/rocm/bin/hipcc", "hipcc"].map(String::from));
     let usual = usual.chain((19..40).rev().map(|version| format!("clang++-{version}")));
-    let chosen_archs = list("ROCSHMEM_HIP_ARCHS");
-    for compiler in candidates("ROCSHMEM_HIPCC", usual.chain(["clang++".into()]))? {
-        let known = known_archs(&compiler, &job)?;
-        // A compiler that knows no current accelerator also lacks builtins that the library uses.
-        if known.iter().any(|arch| arch == "gfx942") {
-            let command = hip_command(&compiler, chosen_archs.as_ref().unwrap_or(&known));
-            let source = job.source;
-            return job.finish(command, source);
+    for compiler in candidates(SETTING, usual.chain(["clang++".into()]))? {
+        match probe(&compiler, LEAST_HIP_ARCH, job) {
+            Ok(()) => return Ok(Some(compiler)),
+            Err(cause) if tool::variable(SETTING).is_some() => {
+                return Err(Error(format!(
+                    "{SETTING} names a compiler that cannot compile for {LEAST_HIP_ARCH}: {cause}"
+                )));
+            }
+            Err(_) => {}
         }
     }
-    Ok(Code::Missing(
-        "the build found no hipcc or clang++ that can compile for gfx942; install ROCm, set \
-         ROCSHMEM_HIPCC to its hipcc, and build again"
-            .into(),
-    ))
+    Ok(None)
 }
 
 fn hip_command(compiler: &Path, archs: &[String]) -> Command {
     let mut command = Command::new(compiler);
-    command.args([
-        "-x",
-        "hip",
-        "-O3",
-        "-mcode-object-version=5",
-        "--cuda-device-only",
-    ]);
+    // The output is a loadable bundle even with `-c`, which keeps hipcc from adding host libraries.
+    command.args(["-x", "hip", "-O3", "-c", "--cuda-device-only"]);
+    command.arg("-mcode-object-version=5");
     command.args(archs.iter().map(|arch| format!("--offload-arch={arch}")));
-    if !compiler
-        .file_name()
-        .is_some_and(|name| name.to_string_lossy().starts_with("hipcc"))
-    {
+    let name = compiler.file_name().unwrap_or_default();
+    if name.to_string_lossy().starts_with("hipcc") {
+        // Otherwise hipcc may hand the source to an nvcc that it finds.
+        command.env("HIP_PLATFORM", "amd");
+    } else {
         command.args(["-nogpuinc", "-nogpulib", "-DROCSHMEM_NO_HIP_RUNTIME"]);
     }
     command
 }
 
-/// The default targets for which `compiler` can compile and link an empty file.
-fn known_archs(compiler: &Path, job: &Job<'_>) -> Result<Vec<String>, Error> {
+/// Compiles and links an empty file.
+fn probe(compiler: &Path, arch: &str, job: &Job<'_>) -> Result<(), Error> {
     let empty = job.scratch(".probe.hip");
     tool::write(&empty, "")?;
-    let works = |arch: &String| {
-        let mut command = hip_command(compiler, std::slice::from_ref(arch));
-        tool::run(command.arg(&empty).arg("-o").arg(job.scratch(".probe"))).is_ok()
-    };
-    Ok(HIP_ARCHS
-        .map(String::from)
-        .into_iter()
-        .filter(works)
-        .collect())
+    let mut command = hip_command(compiler, &[arch.into()]);
+    tool::run(command.arg(&empty).arg("-o").arg(job.scratch(".probe"))).map(drop)
 }
 
 /// The compiler that `setting` names, or else those of `usual` that exist.
