@@ -1,0 +1,128 @@
+// One operation a kernel. Reporting a bad call or a long wait has fences of its own, which would
+// hide a missing one, so the arguments are constants that pass every check and no spin gets long.
+#include <rocshmem/vendor.hpp>
+
+namespace rocshmem::vendor {
+ROCSHMEM_INLINE uint64_t never_reached() {
+#if defined(__CUDACC__)
+  __trap();
+#endif
+  __builtin_unreachable();
+}
+}  // namespace rocshmem::vendor
+
+// The slow part of a spin starts by reading the clock.
+#define clock_ticks never_reached
+#include <rocshmem/device.hpp>
+
+using namespace rocshmem;
+
+namespace {
+
+constexpr uint64_t HEAP = 1 << 21;
+constexpr size_t BYTES = 1 << 16;
+constexpr int PEER = 1;
+
+struct alignas(16) Aligned {
+  float values[4];
+};
+
+ROCSHMEM_INLINE Context<> known(Context<> ctx) {
+  ctx.data.my_pe = 0;
+  ctx.data.n_pes = 2;
+  ctx.data.heap = HEAP;
+  ctx.data.heap_size = HEAP;
+  ctx.data.agent = static_cast<uint32_t>(abi::Agent::Caller);
+  ctx.data.window_first = 0;
+  ctx.data.window_count = 2;
+  return ctx;
+}
+
+template <class T>
+ROCSHMEM_INLINE T* array() {
+  return reinterpret_cast<T*>(HEAP);
+}
+
+ROCSHMEM_INLINE uint64_t* word() { return reinterpret_cast<uint64_t*>(HEAP + BYTES); }
+
+template <class Group>
+ROCSHMEM_INLINE void put_and_signal(const Context<>& ctx, const Aligned* source) {
+  put_signal<Group>(known(ctx), array<Aligned>(), source, BYTES / sizeof(Aligned), word(), 1,
+                    SignalOp::Add, PEER);
+}
+
+}  // namespace
+
+extern "C" {
+
+__global__ void put_value(Context<> ctx) { p(known(ctx), word(), 1, PEER); }
+__global__ void get_value(Context<> ctx, uint64_t* out) { *out = g(known(ctx), word(), PEER); }
+
+#define FOR_GROUP(name, Group)                                                   \
+  __global__ void put_##name(Context<> ctx, const char* source) {                \
+    put<Group>(known(ctx), array<char>(), source, BYTES, PEER);                  \
+  }                                                                              \
+  __global__ void get_##name(Context<> ctx, char* dest) {                        \
+    get<Group>(known(ctx), dest, array<char>(), BYTES, PEER);                    \
+  }                                                                              \
+  __global__ void put_signal_##name(Context<> ctx, const Aligned* source) {      \
+    put_and_signal<Group>(ctx, source);                                          \
+  }                                                                              \
+  __global__ void wait_##name(Context<> ctx, bool* out) {                        \
+    *out = static_cast<bool>(wait_until<Group>(known(ctx), word(), Cmp::Ge, 1)); \
+  }
+FOR_GROUP(thread, Thread)
+FOR_GROUP(wave, Wave)
+FOR_GROUP(block, Block)
+
+__global__ void set_signal(Context<> ctx) { signal_set(known(ctx), word(), 1, PEER); }
+
+__global__ void add_signal(Context<> ctx) { signal_add(known(ctx), word(), 1, PEER); }
+
+__global__ void fence_then_put(Context<> ctx) {
+  fence(known(ctx));
+  p(known(ctx), word(), 1, PEER);
+}
+
+__global__ void put_then_quiet(Context<> ctx, uint32_t* later) {
+  p(known(ctx), word(), 1, PEER);
+  quiet(known(ctx));
+  *later = 1;
+}
+
+__global__ void relaxed_atomics(Context<> ctx, uint64_t* out) {
+  auto* own = array<uint64_t>();
+  *out = atomic_fetch_add(known(ctx), own, 1, PEER) + atomic_swap(known(ctx), own, 2, PEER) +
+         atomic_compare_swap(known(ctx), own, 3, 4, PEER) +
+         atomic_fetch_add(known(ctx), array<uint32_t>(), 5, PEER);
+  atomic_add(known(ctx), array<float>(), 6, PEER);
+  atomic_add(known(ctx), array<double>(), 7, PEER);
+}
+
+__global__ void bitwise_atomics(Context<> ctx) {
+  atomic_and(known(ctx), array<uint32_t>(), 1, PEER);
+  atomic_or(known(ctx), word(), 2, PEER);
+  atomic_xor(known(ctx), word(), 3, PEER);
+}
+
+__global__ void ordered_atomic(Context<> ctx, uint64_t* out) {
+  *out = atomic_swap(known(ctx), word(), 1, PEER, Order::AcqRel);
+}
+
+__global__ void send_message(Context<> ctx, uint64_t value) {
+  send(known(ctx), array<Packet>(), &value, 1, 1, PEER);
+}
+
+__global__ void receive_message(Context<> ctx, uint64_t* out) {
+  receive(known(ctx), out, array<Packet>(), 1, 1);
+}
+
+#if defined(__gfx90a__) || defined(__gfx942__) || defined(__gfx950__)
+__global__ void store_matrix_product(vendor::Chunk* dest, float a, float b) {
+  using Four = float __attribute__((ext_vector_type(4)));
+  const Four product = __builtin_amdgcn_mfma_f32_16x16x4f32(a, b, Four{}, 0, 0, 0);
+  vendor::store_remote(dest, __builtin_bit_cast(vendor::Chunk, product));
+}
+#endif
+
+}  // extern "C"
