@@ -1,0 +1,9 @@
+//! The bootstrap as its callers see it, with threads and with processes as PEs.
+
+mod environment;
+mod failures;
+mod gathering;
+mod meeting;
+mod support;
+#[cfg(feature = "mpi")]
+mod under_mpirun;
