@@ -1,0 +1,47 @@
+//! What the environment changes about a run of the suite. `README.md` lists the variables.
+
+use std::env;
+use std::sync::LazyLock;
+
+pub struct Options {
+    pub pe_counts: Option<Vec<usize>>,
+    pub wrapper: Vec<String>,
+    pub divisor: usize,
+    pub uses_mpirun: bool,
+    pub pes_at_once: usize,
+    pub timeout_seconds: usize,
+}
+
+pub static OPTIONS: LazyLock<Options> = LazyLock::new(|| Options {
+    pe_counts: text("ROCSHMEM_TEST_PES").map(|list| {
+        let counts = list.split(',');
+        Vec::from_iter(counts.map(|count| positive("ROCSHMEM_TEST_PES", count)))
+    }),
+    wrapper: text("ROCSHMEM_TEST_WRAPPER")
+        .map(|command| command.split_whitespace().map(String::from).collect())
+        .unwrap_or_default(),
+    divisor: number("ROCSHMEM_TEST_DIVISOR", 1),
+    uses_mpirun: match text("ROCSHMEM_TEST_LAUNCHER").as_deref() {
+        None | Some("rocshmem") => false,
+        Some("mpirun") if cfg!(feature = "mpi") => true,
+        Some(other) => panic!(
+            "ROCSHMEM_TEST_LAUNCHER={other}: expected rocshmem or, with the `mpi` feature, mpirun"
+        ),
+    },
+    // Twelve PEs with eight connections each take all the hardware queues of one MPS server.
+    pes_at_once: number("ROCSHMEM_TEST_PES_AT_ONCE", 12),
+    timeout_seconds: number("ROCSHMEM_TEST_TIMEOUT", 60),
+});
+
+fn text(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|text| !text.trim().is_empty())
+}
+
+fn number(name: &str, default: usize) -> usize {
+    text(name).map_or(default, |text| positive(name, &text))
+}
+
+fn positive(name: &str, text: &str) -> usize {
+    let number = text.trim().parse().ok().filter(|&number| number > 0);
+    number.unwrap_or_else(|| panic!("{name}: {text:?} is not a whole number above 0"))
+}
