@@ -157,7 +157,13 @@ impl Liveness {
 
     /// Takes note of a failure that began elsewhere.
     pub(crate) fn learn(&self, failure: Failure) {
-        self.raise(failure, |audience| !audience.left);
+        self.raise(failure, |audience| {
+            // If this process now exits, the launcher must not take it for the cause.
+            for (wire, _) in &audience.wires {
+                let _ = (&**wire).write_all(&frame(&ToHub::Goodbye));
+            }
+            !audience.left
+        });
     }
 
     fn announce(&self, failure_of: impl Fn(usize) -> Failure) {

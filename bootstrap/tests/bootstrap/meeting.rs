@@ -22,10 +22,10 @@ fn at(root: SocketAddr, secret: &str, pe: usize, n_pes: usize) -> Result<Pending
 }
 
 fn dial(root: SocketAddr) -> TcpStream {
-    std::iter::repeat_with(|| TcpStream::connect(root))
-        .flatten()
-        .next()
-        .unwrap()
+    let pause = |_: &_| thread::sleep(Duration::from_millis(10));
+    (0..500)
+        .find_map(|_| TcpStream::connect(root).inspect_err(pause).ok())
+        .expect("the root listens")
 }
 
 #[rstest]
