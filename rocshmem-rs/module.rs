@@ -173,12 +173,15 @@ pub struct Kernel {
 
 impl Kernel {
     /// How many blocks like those of `shape` fit this PE's share of the device at once, and so
-    /// may be in a collective launch.
+    /// may be in a collective launch, if no PE on the same device launches larger blocks.
     ///
     /// # Errors
     /// The driver refuses that much shared memory.
     pub fn resident_blocks(&self, shape: Shape) -> Result<u32> {
-        Ok(self.loaded.blocks_per_multiprocessor(&shape)? * self.runtime.multiprocessors)
+        Ok(self
+            .runtime
+            .share
+            .resident_blocks(self.loaded.blocks_per_multiprocessor(&shape)?))
     }
 }
 

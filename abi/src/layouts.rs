@@ -5,6 +5,9 @@ use crate::header::{shared_constants, shared_structs};
 shared_constants! {
     /// Raised when host and device code must change together although no layout does.
     PROTOCOL_VERSION = 1;
+    /// The heap's size, and the start and end of each allocation, are multiples of this, so that no
+    /// two allocations share a cache line.
+    HEAP_GRANULE = 128;
     /// Kernels keep time in beats of two to this power clock ticks.
     TICKS_PER_BEAT_LOG2 = 16;
     /// Atomics that one PE can have waiting for service threads.
@@ -78,6 +81,8 @@ shared_structs! {
         health: u64,
         /// The `Health::abort` that counts.
         abort: u64,
+        /// Takes the accesses of calls that are refused or go another way.
+        sink: u64,
         /// Non-zero once any thread knows that the job has failed.
         failed: u32,
         /// Non-zero once a thread owns `Health::fault`.

@@ -9,7 +9,9 @@ struct Api {
   shmem::Context<> ctx;
 
   __device__ int my_pe() const { return ctx.my_pe(); }
-  __device__ void p(uint64_t* dest, uint64_t value, int pe) const { shmem::p(ctx, dest, value, pe); }
+  __device__ void p(uint64_t* dest, uint64_t value, int pe) const {
+    shmem::p(ctx, dest, value, pe);
+  }
   __device__ uint64_t g(const uint64_t* source, int pe) const { return shmem::g(ctx, source, pe); }
   __device__ uint64_t fetch_add(uint64_t* dest, uint64_t value, int pe) const {
     return shmem::atomic_fetch_add(ctx, dest, value, pe);
@@ -17,7 +19,8 @@ struct Api {
   __device__ void quiet() const { shmem::quiet(ctx); }
 
   template <bool as_message>
-  __device__ void send(uint64_t* dest, const uint64_t* source, uint64_t* flag, uint32_t round, int pe) const {
+  __device__ void send(uint64_t* dest, const uint64_t* source, uint64_t* flag, uint32_t round,
+                       int pe) const {
     if constexpr (as_message) {
       shmem::send(ctx, reinterpret_cast<shmem::Packet*>(flag), source, 1, round, pe);
     } else {

@@ -51,20 +51,23 @@ struct PQuiet : Workload {
   }
 };
 
-// Each value is the index of the next.
+// Each value is the index of the next, one cache line on. No line is read twice, or a library that
+// lets the multiprocessor cache a peer's memory would never reach the peer.
 struct GetChain : Workload {
+  static constexpr uint64_t LINE_WORDS = 16;
+
   WORKLOAD_INLINE uint64_t source(const Work&, int pe, uint64_t word) {
-    return pe == 1 ? slot(word / SLOT_WORDS + 1) : 0;
+    return pe == 1 ? word + LINE_WORDS : 0;
   }
   template <class Api>
   WORKLOAD_INLINE void run(const Api& api, const Work& work) {
     if (api.my_pe() != 0) return;
-    uint64_t index = slot(1);
+    uint64_t index = 0;
     for (uint32_t i = 0; i < work.iterations; ++i) index = api.g(work.source + index, 1);
     work.dest[0] = index;
   }
   WORKLOAD_INLINE uint64_t expected(const Work& work, int pe, int, uint64_t word) {
-    return pe == 0 && word == 0 ? slot(work.iterations + 1) : 0;
+    return pe == 0 && word == 0 ? work.iterations * LINE_WORDS : 0;
   }
 };
 
@@ -105,16 +108,22 @@ template <bool as_message>
 struct RoundTrip : Workload {
   template <class Api>
   WORKLOAD_INLINE void run(const Api& api, const Work& work) {
-    const int me = api.my_pe();
-    for (uint32_t i = 0; i < work.iterations; ++i) {
-      uint64_t* dest = work.dest + slot(i);
-      uint64_t* flag = work.flags + slot(i);
-      for (int sender = 0; sender < 2; ++sender) {
-        if (sender == me) {
-          api.template send<as_message>(dest, work.source + slot(i), flag, i + 1, 1 - me);
-        } else {
-          api.template receive<as_message>(dest, flag, i + 1);
-        }
+    const auto send = [&](uint32_t i, int pe) {
+      api.template send<as_message>(work.dest + slot(i), work.source + slot(i),
+                                    work.flags + slot(i), i + 1, pe);
+    };
+    const auto receive = [&](uint32_t i) {
+      api.template receive<as_message>(work.dest + slot(i), work.flags + slot(i), i + 1);
+    };
+    if (api.my_pe() == 0) {
+      for (uint32_t i = 0; i < work.iterations; ++i) {
+        send(i, 1);
+        receive(i);
+      }
+    } else {
+      for (uint32_t i = 0; i < work.iterations; ++i) {
+        receive(i);
+        send(i, 0);
       }
     }
   }
@@ -134,7 +143,8 @@ struct Bandwidth : Workload {
     const size_t bytes = work.words * 8 / gridDim.x;
     char* dest = reinterpret_cast<char*>(work.dest) + blockIdx.x * bytes;
     const char* source = reinterpret_cast<char*>(work.source) + blockIdx.x * bytes + skew;
-    for (uint32_t i = 0; i < work.iterations; ++i) api.template move<transfer>(dest, source, bytes, 1);
+    for (uint32_t i = 0; i < work.iterations; ++i)
+      api.template move<transfer>(dest, source, bytes, 1);
     api.quiet();
   }
   WORKLOAD_INLINE uint64_t expected(const Work&, int pe, int, uint64_t word) {
@@ -155,9 +165,10 @@ using BlockPut = Bandwidth<Transfer::BlockPut>;
 using BlockGet = Bandwidth<Transfer::BlockGet>;
 using SkewedPut = Bandwidth<Transfer::BlockPut, 1>;
 
-#define WORKLOADS(X) \
-  X(PQuiet) X(GetChain) X(FetchAddChain) X(PRate) X(SignalRoundTrip) X(MessageRoundTrip) \
-  X(WavePut) X(BlockPut) X(BlockGet) X(SkewedPut)
+#define WORKLOADS(X)                                                                      \
+  X(PQuiet)                                                                               \
+  X(GetChain) X(FetchAddChain) X(PRate) X(SignalRoundTrip) X(MessageRoundTrip) X(WavePut) \
+      X(BlockPut) X(BlockGet) X(SkewedPut)
 
 template <class W>
 WORKLOAD_INLINE void prepare(const Work& work, int pe) {
@@ -180,9 +191,9 @@ WORKLOAD_INLINE void check(const Work& work, int pe, int n_pes, uint64_t* wrong)
 }
 
 // The three kernels of a workload, once `Api` is defined.
-#define WORKLOAD_KERNELS(W)                                                                  \
-  extern "C" __global__ void prepare_##W(Work work, int pe) { prepare<W>(work, pe); }        \
-  extern "C" __global__ void run_##W(Api api, Work work) { W::run(api, work); }              \
-  extern "C" __global__ void check_##W(Work work, int pe, int n_pes, uint64_t* wrong) {      \
-    check<W>(work, pe, n_pes, wrong);                                                        \
+#define WORKLOAD_KERNELS(W)                                                             \
+  extern "C" __global__ void prepare_##W(Work work, int pe) { prepare<W>(work, pe); }   \
+  extern "C" __global__ void run_##W(Api api, Work work) { W::run(api, work); }         \
+  extern "C" __global__ void check_##W(Work work, int pe, int n_pes, uint64_t* wrong) { \
+    check<W>(work, pe, n_pes, wrong);                                                   \
   }

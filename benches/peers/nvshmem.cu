@@ -21,8 +21,12 @@ struct Api {
   int pe;
 
   __device__ int my_pe() const { return pe; }
-  __device__ void p(uint64_t* dest, uint64_t value, int pe) const { nvshmem_uint64_p(dest, value, pe); }
-  __device__ uint64_t g(const uint64_t* source, int pe) const { return nvshmem_uint64_g(source, pe); }
+  __device__ void p(uint64_t* dest, uint64_t value, int pe) const {
+    nvshmem_uint64_p(dest, value, pe);
+  }
+  __device__ uint64_t g(const uint64_t* source, int pe) const {
+    return nvshmem_uint64_g(source, pe);
+  }
   __device__ uint64_t fetch_add(uint64_t* dest, uint64_t value, int pe) const {
     return nvshmem_uint64_atomic_fetch_add(dest, value, pe);
   }
@@ -30,7 +34,8 @@ struct Api {
 
   // It has no flag-in-data message.
   template <bool>
-  __device__ void send(uint64_t* dest, const uint64_t* source, uint64_t* flag, uint32_t round, int pe) const {
+  __device__ void send(uint64_t* dest, const uint64_t* source, uint64_t* flag, uint32_t round,
+                       int pe) const {
     nvshmem_uint64_put_signal_nbi(dest, source, 1, flag, round, NVSHMEM_SIGNAL_SET, pe);
   }
 
@@ -109,7 +114,8 @@ double measure(char** fields, int repeats) {
   const int blocks = std::stoi(fields[2]);
   const int threads = std::stoi(fields[3]);
   const uint64_t words = std::stoull(fields[4]);
-  const Work work{allocate(words), allocate(words + 1), allocate(FLAG_WORDS), words, std::stoull(fields[5])};
+  const Work work{allocate(words), allocate(words + 1), allocate(FLAG_WORDS), words,
+                  std::stoull(fields[5])};
   uint64_t* wrong = allocate(1);
   const int pe = nvshmem_my_pe();
 

@@ -71,7 +71,7 @@ const BANDWIDTH: Case = Case {
 #[rustfmt::skip]
 pub const CASES: &[Case] = &[
     Case { name: "p_quiet", what: "1 thread, 8-byte p then quiet", workload: "PQuiet", ..LATENCY },
-    Case { name: "get_8", what: "1 thread, dependent 8-byte g", workload: "GetChain", ..LATENCY },
+    Case { name: "get_8", what: "1 thread, dependent 8-byte g", workload: "GetChain", bytes: 4 * MIB, ..LATENCY },
     Case { name: "fetch_add", what: "1 thread, dependent fetch-add", workload: "FetchAddChain", ..LATENCY },
     Case { name: "p_rate", what: "132 blocks of 1024, coalesced 8-byte p", workload: "PRate",
            blocks: 132, bytes: 132 * 1024 * 8 * 8, iterations: 2048, unit: Unit::GigawordsPerSecond, ..BANDWIDTH },

@@ -90,11 +90,11 @@ pub fn run(
         let mut job = launch::job(pe_command.0, pes)?
             .args([pe_command.1])
             .args(batch.iter().map(|case| case.name));
-        if method == Method::StreamPut {
-            job = job
-                .env("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", "100")
-                .env(names::HEAP_SIZE, (3 * bytes).to_string());
-        }
+        job = match method {
+            Method::Kernel => with_equal_share(job, pes),
+            Method::StreamPut => job.env(names::HEAP_SIZE, (3 * bytes).to_string()),
+            Method::Init => job,
+        };
         let ours = seconds_of(job)?;
         let theirs = match peer {
             Some(peer) if method == Method::Kernel => {
@@ -122,10 +122,19 @@ pub fn run(
     Ok(())
 }
 
+/// NVSHMEM needs an MPS percentage for PEs that share a GPU, so both libraries run with one.
+fn with_equal_share(job: Job, pes: usize) -> Job {
+    let gpus = probe::devices(Backend::Cuda).map_or(pes, |names| names.len());
+    job.env(
+        "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE",
+        (100 / pes.div_ceil(gpus)).to_string(),
+    )
+}
+
 fn run_peer(peer: &Path, batch: &[Case]) -> Result<HashMap<String, f64>> {
     const WARP: u32 = 32;
     let folder = tempfile::tempdir()?;
-    let mut job = launch::job(peer, batch[0].pes)?
+    let mut job = with_equal_share(launch::job(peer, batch[0].pes)?, batch[0].pes)
         .args([folder.path()])
         .args([REPEATS.to_string()]);
     for case in batch {

@@ -10,10 +10,10 @@ using namespace rocshmem;
 
 // `Layout` in layout.rs.
 struct Layout {
-  uint32_t size;        // Interior rows, and columns.
-  uint32_t strips;      // On all PEs together. Each has a row at least.
-  uint32_t per_pe;      // Strips, on every PE but the last ones.
-  uint32_t most_rows;   // In a strip.
+  uint32_t size;       // Interior rows, and columns.
+  uint32_t strips;     // On all PEs together. Each has a row at least.
+  uint32_t per_pe;     // Strips, on every PE but the last ones.
+  uint32_t most_rows;  // In a strip.
 };
 
 struct Strip {
@@ -54,10 +54,13 @@ __device__ void relax(const double* old, double* next, uint32_t rows, uint32_t s
   }
 }
 
-extern "C" __global__ void jacobi(Context<> ctx, Layout layout, double* cells, uint64_t* signals, uint32_t iterations) {
+extern "C" __global__ void jacobi(Context<> ctx, Layout layout, double* cells, uint64_t* signals,
+                                  uint32_t iterations) {
   const Strip strip{layout, ctx.my_pe() * layout.per_pe + blockIdx.x};
   if (strip.index >= layout.strips) return;
-  const auto has_neighbour = [&](uint32_t side) { return strip.index != (side == 0 ? 0 : layout.strips - 1); };
+  const auto has_neighbour = [&](uint32_t side) {
+    return strip.index != (side == 0 ? 0 : layout.strips - 1);
+  };
 
   for (uint64_t done = 1; done <= iterations; ++done) {
     const uint32_t next = done % 2;
@@ -71,7 +74,9 @@ extern "C" __global__ void jacobi(Context<> ctx, Layout layout, double* cells, u
                         other.signal(signals, 1 - side), 1, SignalOp::Add, other.pe());
     }
     for (uint32_t side = 0; side < 2; ++side) {
-      if (has_neighbour(side) && !wait_until<Block>(ctx, strip.signal(signals, side), Cmp::Ge, done)) return;
+      if (has_neighbour(side) &&
+          !wait_until<Block>(ctx, strip.signal(signals, side), Cmp::Ge, done))
+        return;
     }
     __syncthreads();  // A lone strip has no wait that would do this.
   }

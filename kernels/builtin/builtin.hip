@@ -25,10 +25,10 @@ ROCSHMEM_INLINE void run_atomic(const Context<>& ctx, AtomicOp op, void* dest, u
                                 uint64_t compare, void* fetched, Order order, int pe) {
   W earlier = 0;
   switch (op) {
-#define CASE(name)                                                                             \
-  case AtomicOp::name:                                                                         \
-    earlier = detail::apply<AtomicOp::name, Context<>, W>(ctx, static_cast<W*>(dest), operand, \
-                                                          compare, pe, order);                 \
+#define CASE(name)                                                                          \
+  case AtomicOp::name:                                                                      \
+    earlier = detail::apply<AtomicOp::name, Context<>, W>(ctx, true, static_cast<W*>(dest), \
+                                                          operand, compare, pe, order);     \
     break;
     CASE(Fetch)
     CASE(Set) CASE(Swap) CASE(CompareSwap) CASE(Add) CASE(FloatAdd) CASE(And) CASE(Or) CASE(Xor)
@@ -71,11 +71,15 @@ __global__ void rocshmem_strided(Context<> ctx, char* dest, const char* source,
   }
 }
 
-// Puts the first `bytes` of `value`.
-__global__ void rocshmem_put_value(Context<> ctx, char* dest, uint64_t value, uint32_t bytes,
+// Puts the low `bytes` of `value`, which are 1, 2, 4 or 8.
+__global__ void rocshmem_put_value(Context<> ctx, void* dest, uint64_t value, uint32_t bytes,
                                    int pe) {
-  detail::copy_short<Thread, detail::Outbound, 1>(detail::on_peer(ctx, dest, pe),
-                                                  reinterpret_cast<const char*>(&value), bytes);
+  switch (bytes) {
+    case 1: return p(ctx, static_cast<uint8_t*>(dest), value, pe);
+    case 2: return p(ctx, static_cast<uint16_t*>(dest), value, pe);
+    case 4: return p(ctx, static_cast<uint32_t*>(dest), value, pe);
+    default: return p(ctx, static_cast<uint64_t*>(dest), value, pe);
+  }
 }
 
 __global__ void rocshmem_atomic(Context<> ctx, AtomicOp op, size_t width, void* dest,

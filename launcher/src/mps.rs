@@ -8,6 +8,7 @@ use std::process::{Child, Command, Stdio};
 
 use crate::Job;
 
+const CONNECTIONS: &str = "CUDA_DEVICE_MAX_CONNECTIONS";
 /// The hardware queues that the clients of one GPU share.
 const CONNECTIONS_PER_GPU: usize = 96;
 /// CUDA's default for one process.
@@ -18,7 +19,7 @@ pub(crate) struct Mps {
     /// The shell that runs `mps.sh`.
     keeper: Child,
     private_directory: Option<PathBuf>,
-    shares: Vec<(&'static str, usize)>,
+    connections: Option<usize>,
 }
 
 impl Mps {
@@ -28,14 +29,10 @@ impl Mps {
             return Ok(None);
         }
         let pes_per_gpu = job.n_pes.div_ceil(job.nvidia_gpus);
-        let mut shares = vec![
-            ("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", 100 / pes_per_gpu),
-            (
-                "CUDA_DEVICE_MAX_CONNECTIONS",
-                USUAL_CONNECTIONS.min(CONNECTIONS_PER_GPU / pes_per_gpu),
-            ),
-        ];
-        shares.retain(|(name, _)| !job.sets(name));
+        // No percentage of the GPU: it would reserve nothing, and could keep a PE's blocks from
+        // multiprocessors that are free. A collective launch counts each PE's share instead.
+        let connections = (!job.sets(CONNECTIONS))
+            .then(|| (CONNECTIONS_PER_GPU / pes_per_gpu).clamp(1, USUAL_CONNECTIONS));
         let keeper = Command::new("/bin/sh")
             .args(["-c", include_str!("mps.sh"), "rocshmem-mps"])
             .envs(&job.env)
@@ -47,7 +44,7 @@ impl Mps {
         let mut mps = Self {
             keeper,
             private_directory: None,
-            shares,
+            connections,
         };
 
         let mut line = Vec::new();
@@ -71,9 +68,8 @@ impl Mps {
     /// Makes a PE a client.
     pub fn enrol(&self, pe: &mut Command) {
         pe.envs(
-            self.shares
-                .iter()
-                .map(|(name, share)| (name, share.max(&1).to_string())),
+            self.connections
+                .map(|count| (CONNECTIONS, count.to_string())),
         );
         if let Some(directory) = &self.private_directory {
             pe.env("CUDA_MPS_PIPE_DIRECTORY", directory.join("pipe"))

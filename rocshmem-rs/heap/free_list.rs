@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-/// Blocks start and end at multiples of this, so no two share a cache line.
-pub(crate) const GRANULE: usize = 128;
+pub(crate) const GRANULE: usize = rocshmem_abi::HEAP_GRANULE as usize;
 
 #[derive(Debug)]
 pub(crate) struct FreeList {

@@ -6,6 +6,7 @@ mod lane;
 mod memory;
 mod report;
 mod service;
+pub(crate) mod share;
 pub(crate) mod start;
 mod view;
 mod watch;
@@ -43,8 +44,7 @@ pub(crate) struct Runtime {
     pub free_list: Mutex<FreeList>,
     pub retired: Retired,
     pub device: Arc<dyn Device>,
-    /// This PE's share of the device, among the PEs that use it.
-    pub multiprocessors: u32,
+    pub share: share::Share,
     pub agent: Agent,
     pub policies: Policies,
     pub settings: Settings,

@@ -16,6 +16,7 @@ use super::collective::{agree, check_equal, gather};
 use super::lane::Lane;
 use super::memory::{self, Memory, Side};
 use super::service::Service;
+use super::share::Share;
 use super::view::View;
 use super::watch::Watch;
 use crate::heap::FreeList;
@@ -51,7 +52,7 @@ pub(crate) fn start(bootstrap: Box<dyn Bootstrap>, request: Request) -> Result<A
     };
     let Parts {
         device,
-        multiprocessors,
+        share,
         agent,
         memory,
         local,
@@ -69,7 +70,7 @@ pub(crate) fn start(bootstrap: Box<dyn Bootstrap>, request: Request) -> Result<A
         memory,
         retired: Arc::default(),
         device,
-        multiprocessors,
+        share,
         agent,
         policies: request.policies,
         settings: request.settings,
@@ -87,7 +88,7 @@ struct Parts {
     local: Local,
     memory: Arc<Memory>,
     device: Arc<dyn Device>,
-    multiprocessors: u32,
+    share: Share,
     agent: Agent,
 }
 
@@ -126,10 +127,11 @@ impl Parts {
         )?;
         let info = device.info();
         let ids = gather(bootstrap, "naming devices", Ok(info.id.clone()))?;
-        let sharers = neighbours.iter().filter(|&&pe| ids[pe] == info.id).count() as u32;
-        // Under MPS the device already counts only a percentage of its multiprocessors.
-        let multiprocessors =
-            (info.multiprocessors * 100 / info.percentage / sharers).clamp(1, info.multiprocessors);
+        let sharers: Vec<_> = neighbours
+            .into_iter()
+            .filter(|&pe| ids[pe] == info.id)
+            .collect();
+        let share = Share::new(info, &sharers);
 
         let native = gather(
             bootstrap,
@@ -148,7 +150,7 @@ impl Parts {
             local,
             memory,
             device,
-            multiprocessors,
+            share,
             agent,
         })
     }

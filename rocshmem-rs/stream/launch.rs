@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::runtime::share::{Demand, room_for};
 use crate::{Argument, Error, Kernel, Result, Shape, Stream};
 
 /// The limits that all back ends share.
@@ -44,17 +45,30 @@ impl Stream {
         shape: Shape,
         arguments: &[&dyn Argument],
     ) -> Result<()> {
-        let checked = self.check_launch(kernel, shape, arguments).and_then(|blocks| {
-            let (wanted, resident) = (shape.block_count(), kernel.resident_blocks(shape)?);
-            if wanted > resident.into() {
-                return Err(refusal(kernel, format!(
-                    "{wanted} blocks of {} threads are not co-resident: this PE's {} multiprocessors hold {resident}",
-                    shape.block_threads(), self.runtime.multiprocessors
-                )));
+        let mut blocks = Vec::new();
+        let demand = self
+            .check_launch(kernel, shape, arguments)
+            .and_then(|used| {
+                blocks = used;
+                Ok(Demand {
+                    share: self.runtime.share,
+                    blocks: shape.block_count(),
+                    blocks_per_multiprocessor: kernel.loaded.blocks_per_multiprocessor(&shape)?,
+                })
+            });
+        let demands = self.runtime.gather("a collective launch", demand)?;
+        for (pe, demand) in demands.iter().enumerate() {
+            let room = room_for(&demands, pe);
+            if demand.blocks > room.into() {
+                return Err(refusal(
+                    kernel,
+                    format!(
+                        "on PE {pe}: {} blocks are not co-resident: its share of the device, {} multiprocessors, is sure to hold {room}",
+                        demand.blocks, demand.share.multiprocessors
+                    ),
+                ));
             }
-            Ok(blocks)
-        });
-        let blocks = self.runtime.agree("a collective launch", checked)?;
+        }
         // SAFETY: the caller's promise.
         let launched = unsafe { self.launch_checked(kernel, shape, arguments, blocks) };
         // The other PEs' kernels are on their way.

@@ -7,8 +7,9 @@
 
 namespace rocshmem::abi {
 
-inline constexpr uint64_t HASH = 0x360d8a1fc0d27080ULL;
+inline constexpr uint64_t HASH = 0x1fcaabb2118faae6ULL;
 inline constexpr uint32_t PROTOCOL_VERSION = 1;
+inline constexpr uint32_t HEAP_GRANULE = 128;
 inline constexpr uint32_t TICKS_PER_BEAT_LOG2 = 16;
 inline constexpr uint32_t SERVICE_SLOTS = 32;
 inline constexpr uint32_t PACKET_PAYLOAD = 8;
@@ -158,6 +159,7 @@ static_assert(offsetof(Health, stall) == 48);
 struct alignas(8) State {
   uint64_t health;
   uint64_t abort;
+  uint64_t sink;
   uint32_t failed;
   uint32_t fault_claimed;
   uint32_t stall_claimed;
@@ -167,17 +169,18 @@ struct alignas(8) State {
   uint64_t service_rows;
   uint32_t service_busy[32];
 };
-static_assert(sizeof(State) == 176);
+static_assert(sizeof(State) == 184);
 static_assert(offsetof(State, health) == 0);
 static_assert(offsetof(State, abort) == 8);
-static_assert(offsetof(State, failed) == 16);
-static_assert(offsetof(State, fault_claimed) == 20);
-static_assert(offsetof(State, stall_claimed) == 24);
-static_assert(offsetof(State, last_check) == 28);
-static_assert(offsetof(State, stall_beats) == 32);
-static_assert(offsetof(State, timeout_beats) == 36);
-static_assert(offsetof(State, service_rows) == 40);
-static_assert(offsetof(State, service_busy) == 48);
+static_assert(offsetof(State, sink) == 16);
+static_assert(offsetof(State, failed) == 24);
+static_assert(offsetof(State, fault_claimed) == 28);
+static_assert(offsetof(State, stall_claimed) == 32);
+static_assert(offsetof(State, last_check) == 36);
+static_assert(offsetof(State, stall_beats) == 40);
+static_assert(offsetof(State, timeout_beats) == 44);
+static_assert(offsetof(State, service_rows) == 48);
+static_assert(offsetof(State, service_busy) == 56);
 
 struct alignas(64) ServiceSlot {
   uint32_t pending;

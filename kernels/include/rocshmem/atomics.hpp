@@ -15,10 +15,10 @@ ROCSHMEM_INLINE T atomic(const Ctx& ctx, T* dest, T operand, T compare, int pe, 
   static_assert(!is_float || op == AtomicOp::Fetch || op == AtomicOp::Set || op == AtomicOp::Swap ||
                     op == AtomicOp::Add,
                 "this atomic takes integers only");
-  if (!admit(ctx.data, Operation::Atomic, dest, 1, pe)) return T{};
   constexpr AtomicOp typed = is_float && op == AtomicOp::Add ? AtomicOp::FloatAdd : op;
-  return bit_cast<T>(apply<typed>(ctx, as_word(dest), bit_cast<Word<T>>(operand),
-                                  bit_cast<Word<T>>(compare), pe, order));
+  return bit_cast<T>(admit_and_apply<typed>(ctx, Operation::Atomic, as_word(dest),
+                                            bit_cast<Word<T>>(operand), bit_cast<Word<T>>(compare),
+                                            pe, order));
 }
 
 }  // namespace detail

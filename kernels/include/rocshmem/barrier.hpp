@@ -16,7 +16,7 @@ ROCSHMEM_INLINE bool meet(const Ctx& ctx, abi::Channel channel) {
   auto* entered = reinterpret_cast<uint64_t*>(ctx.data.heap + ctx.data.heap_size) +
                   static_cast<size_t>(channel) * ctx.n_pes();
   const uint64_t epoch = vendor::load(entered + me) + 1;
-  Group::sync();  // All have read the count, and their earlier stores precede the fence.
+  pool_stores<Group>();  // All have read the count, and their earlier stores precede the fence.
   const int first = static_cast<int>(Group::rank());
   const int step = static_cast<int>(Group::size());
   // Release for the stores below. Every peer acquires it before it leaves, which completes this

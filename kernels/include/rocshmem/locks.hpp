@@ -7,7 +7,7 @@
 
 #include "context.hpp"
 #include "detail/agent.hpp"
-#include "groups.hpp"
+#include "ordering.hpp"
 
 namespace rocshmem {
 namespace detail {
@@ -21,20 +21,20 @@ ROCSHMEM_INLINE uint32_t now_serving(uint64_t lock) { return static_cast<uint32_
 template <AtomicOp op, class Ctx>
 ROCSHMEM_INLINE uint64_t on_lock(const Ctx& ctx, uint64_t* lock, Order order, uint64_t operand = 0,
                                  uint64_t compare = 0) {
-  return apply<op>(ctx, lock, operand, compare, LOCK_HOME, order);
+  return apply<op>(ctx, true, lock, operand, compare, LOCK_HOME, order);
 }
 
 template <class Ctx>
 ROCSHMEM_INLINE bool take_lock(const Ctx& ctx, uint64_t* lock) {
   const uint32_t ticket =
       next_ticket(on_lock<AtomicOp::Add>(ctx, lock, Order::Relaxed, ONE_TICKET));
-  for (Spin spin;;) {
-    // Acquire: pairs with the last holder's release.
-    const uint32_t serving = now_serving(on_lock<AtomicOp::Fetch>(ctx, lock, Order::Acquire));
-    if (serving == ticket) return true;
-    if (!spin.again(state_of(ctx.data), {Operation::Lock, ANY_PE, lock, ticket, serving}))
-      return false;
-  }
+  uint32_t serving;
+  // Acquire: pairs with the last holder's release.
+  const auto is_served = [&] {
+    return (serving = now_serving(on_lock<AtomicOp::Fetch>(ctx, lock, Order::Acquire))) == ticket;
+  };
+  return spin_until(state_of(ctx.data), is_served,
+                    [&] { return Awaited{Operation::Lock, ANY_PE, lock, ticket, serving}; });
 }
 
 template <class Ctx>
@@ -62,7 +62,7 @@ ROCSHMEM_INLINE bool release_lock(const Ctx& ctx, uint64_t* lock) {
 
 template <class Group, class Ctx, class Step>
 ROCSHMEM_INLINE bool lock_step(const Ctx& ctx, uint64_t* lock, bool if_refused, Step step) {
-  Group::sync();
+  pool_stores<Group>();
   bool result = false;
   if (Group::rank() == 0)
     result = admit(ctx.data, Operation::Lock, lock, 1, LOCK_HOME) ? step() : if_refused;

@@ -25,14 +25,15 @@ ROCSHMEM_INLINE void post_packet(Packet* packet, uint64_t payload, uint32_t sequ
 
 ROCSHMEM_INLINE Waited<uint64_t> await_packet(abi::State* state, Operation operation, int pe,
                                               const Packet* packet, uint32_t sequence) {
-  for (Spin spin;;) {
-    vendor::Chunk seen[1];
+  vendor::Chunk seen[1];
+  const uint32_t* words = seen[0].words;
+  const auto has_arrived = [&] {
     vendor::load_remote(seen, reinterpret_cast<const vendor::Chunk*>(packet), 0);
-    const uint32_t* words = seen[0].words;
-    if (words[1] == sequence && words[3] == sequence)
-      return {uint64_t{words[2]} << 32 | words[0], true};
-    if (!spin.again(state, {operation, pe, packet, sequence, words[1]})) return {0, false};
-  }
+    return each(words[1] == sequence, words[3] == sequence);
+  };
+  const bool ok = spin_until(state, has_arrived,
+                             [&] { return Awaited{operation, pe, packet, sequence, words[1]}; });
+  return {uint64_t{words[2]} << 32 | words[0], ok};
 }
 
 // The `index`th eight bytes of `count` elements, moved in units that suit T's alignment.

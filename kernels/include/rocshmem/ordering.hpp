@@ -7,11 +7,22 @@
 #include "groups.hpp"
 
 namespace rocshmem {
+namespace detail {
+
+// After it, one member's release covers the stores of all. Not every vendor's barrier waits for
+// them.
+template <class Group>
+ROCSHMEM_INLINE void pool_stores() {
+  if constexpr (!std::is_same_v<Group, Thread>) vendor::finish_remote_stores();
+  Group::sync();
+}
+
+}  // namespace detail
 
 // Earlier puts and atomics reach each PE before later ones do. It completes nothing.
 template <class Group = Thread, class Ctx>
 ROCSHMEM_INLINE void fence(const Ctx& /*ctx*/) {
-  Group::sync();
+  detail::pool_stores<Group>();
   // Release for the stores that follow; the barriers on both sides extend it to the group.
   if (Group::rank() == 0) vendor::fence_acq_rel();
   Group::sync();
@@ -20,7 +31,7 @@ ROCSHMEM_INLINE void fence(const Ctx& /*ctx*/) {
 // Earlier operations are complete, and visible to every PE.
 template <class Group = Thread, class Ctx>
 ROCSHMEM_INLINE void quiet(const Ctx& /*ctx*/) {
-  Group::sync();
+  detail::pool_stores<Group>();
   // Completion also orders earlier stores before later loads, which takes the full fence.
   if (Group::rank() == 0) vendor::fence_seq_cst();
   Group::sync();

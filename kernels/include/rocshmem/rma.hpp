@@ -12,23 +12,6 @@ namespace detail {
 
 inline constexpr int COPY_DEPTH = 8;
 
-// Neither synchronizes the group. False if the call was refused.
-template <class Group, int depth = COPY_DEPTH, class Ctx, class T>
-ROCSHMEM_INLINE bool put_part(const Ctx& ctx, T* dest, const T* source, size_t count, int pe) {
-  auto* to = static_cast<Element<T>*>(dest);
-  if (!admit(ctx.data, Operation::Put, to, count, pe)) return false;
-  copy<Group, Outbound, depth>(on_peer(ctx, to, pe), static_cast<const Element<T>*>(source), count);
-  return true;
-}
-
-template <class Group, class Ctx, class T>
-ROCSHMEM_INLINE bool get_part(const Ctx& ctx, T* dest, const T* source, size_t count, int pe) {
-  const auto* from = static_cast<const Element<T>*>(source);
-  if (!admit(ctx.data, Operation::Get, from, count, pe)) return false;
-  copy<Group, Inbound, COPY_DEPTH>(static_cast<Element<T>*>(dest), on_peer(ctx, from, pe), count);
-  return true;
-}
-
 // Elements from the start of the first block to the end of the last; SIZE_MAX on overflow.
 ROCSHMEM_INLINE size_t strided_extent(size_t stride, size_t block, size_t blocks) {
   if (blocks - 1 > (SIZE_MAX - block) / stride) return SIZE_MAX;
@@ -75,7 +58,10 @@ template <class Group = Thread, class Ctx, class T>
 ROCSHMEM_INLINE void put(const Ctx& ctx, T* dest, const detail::Like<T>* source, size_t count,
                          int pe) {
   Group::sync();
-  detail::put_part<Group>(ctx, dest, source, count, pe);
+  auto* to = static_cast<detail::Element<T>*>(dest);
+  if (!detail::admit(ctx.data, abi::Operation::Put, to, count, pe)) return;
+  detail::copy<Group, detail::Outbound, detail::COPY_DEPTH>(
+      detail::on_peer(ctx, to, pe), static_cast<const detail::Element<T>*>(source), count);
   Group::sync();
 }
 
@@ -84,7 +70,10 @@ template <class Group = Thread, class Ctx, class T>
 ROCSHMEM_INLINE void get(const Ctx& ctx, T* dest, const detail::Like<T>* source, size_t count,
                          int pe) {
   Group::sync();
-  detail::get_part<Group>(ctx, dest, source, count, pe);
+  const auto* from = static_cast<const detail::Element<T>*>(source);
+  if (!detail::admit(ctx.data, abi::Operation::Get, from, count, pe)) return;
+  detail::copy<Group, detail::Inbound, detail::COPY_DEPTH>(static_cast<detail::Element<T>*>(dest),
+                                                           detail::on_peer(ctx, from, pe), count);
   Group::sync();
 }
 
@@ -106,9 +95,9 @@ ROCSHMEM_INLINE void get_nbi(const Ctx& ctx, T* dest, const detail::Like<T>* sou
 template <class Ctx, class T>
 ROCSHMEM_INLINE void p(const Ctx& ctx, T* dest, detail::Like<T> value, int pe) {
   if constexpr (detail::is_word<T>) {
-    if (!detail::admit(ctx.data, abi::Operation::Put, dest, 1, pe)) return;
-    vendor::store(detail::as_word(detail::on_peer(ctx, dest, pe)),
-                  detail::bit_cast<detail::Word<T>>(value));
+    T* target = detail::aim(ctx, dest, pe, detail::is_valid(ctx.data, dest, 1, pe));
+    vendor::store(detail::as_word(target), detail::bit_cast<detail::Word<T>>(value));
+    detail::admit(ctx.data, abi::Operation::Put, dest, 1, pe);
   } else {
     put(ctx, dest, &value, 1, pe);
   }
@@ -118,8 +107,10 @@ ROCSHMEM_INLINE void p(const Ctx& ctx, T* dest, detail::Like<T> value, int pe) {
 template <class Ctx, class T>
 ROCSHMEM_INLINE T g(const Ctx& ctx, const T* source, int pe) {
   if constexpr (detail::is_word<T>) {
-    if (!detail::admit(ctx.data, abi::Operation::Get, source, 1, pe)) return T{};
-    return detail::bit_cast<T>(vendor::load(detail::as_word(detail::on_peer(ctx, source, pe))));
+    const T* target = detail::aim(ctx, source, pe, detail::is_valid(ctx.data, source, 1, pe));
+    const T value = detail::bit_cast<T>(vendor::load(detail::as_word(target)));
+    detail::admit(ctx.data, abi::Operation::Get, source, 1, pe);
+    return value;
   } else {
     T value{};
     get(ctx, &value, source, 1, pe);

@@ -8,18 +8,26 @@
 namespace rocshmem {
 namespace detail {
 
-// Half a put's depth keeps a kernel within 32 registers, and so at full occupancy.
-inline constexpr int SIGNALLED_COPY_DEPTH = 4;
+// Fewer loads in flight than a put has keep a kernel within 32 registers, and so at full occupancy.
+template <class Group>
+inline constexpr int SIGNALLED_COPY_DEPTH = std::is_same_v<Group, Thread> ? 2 : 3;
 
 // Release: a waiter that sees the update sees everything ordered before it.
 template <class Ctx>
-ROCSHMEM_INLINE void raise(const Ctx& ctx, uint64_t* signal, uint64_t value, SignalOp op, int pe) {
-  if (!admit(ctx.data, Operation::Signal, signal, 1, pe)) return;
+ROCSHMEM_INLINE void raise(const Ctx& ctx, bool valid, uint64_t* signal, uint64_t value,
+                           SignalOp op, int pe) {
   if (op == SignalOp::Set) {
-    apply<AtomicOp::Set>(ctx, signal, value, uint64_t{0}, pe, Order::Release);
+    apply<AtomicOp::Set>(ctx, valid, signal, value, uint64_t{0}, pe, Order::Release);
   } else {
-    apply<AtomicOp::Add>(ctx, signal, value, uint64_t{0}, pe, Order::Release);
+    apply<AtomicOp::Add>(ctx, valid, signal, value, uint64_t{0}, pe, Order::Release);
   }
+}
+
+template <class Ctx>
+ROCSHMEM_INLINE void admit_and_raise(const Ctx& ctx, uint64_t* signal, uint64_t value, SignalOp op,
+                                     int pe) {
+  raise(ctx, is_valid(ctx.data, signal, 1, pe), signal, value, op, pe);
+  admit(ctx.data, Operation::Signal, signal, 1, pe);
 }
 
 }  // namespace detail
@@ -29,13 +37,31 @@ template <class Group = Thread, class Ctx, class T>
 ROCSHMEM_INLINE void put_signal(const Ctx& ctx, T* dest, const detail::Like<T>* source,
                                 size_t count, uint64_t* signal, uint64_t value, SignalOp op,
                                 int pe) {
-  Group::sync();
-  if (!detail::admit(ctx.data, abi::Operation::Signal, signal, 1, pe) ||
-      !detail::put_part<Group, detail::SIGNALLED_COPY_DEPTH>(ctx, dest, source, count, pe)) {
-    return;
+  using Element = detail::Element<T>;
+  auto* to = static_cast<Element*>(dest);
+  const auto* from = static_cast<const Element*>(source);
+  const auto admit = [&] {
+    return detail::admit(ctx.data, abi::Operation::Put, to, count, pe) &&
+           detail::admit(ctx.data, abi::Operation::Signal, signal, 1, pe);
+  };
+  if constexpr (std::is_same_v<Group, Thread> && detail::is_word<Element>) {
+    if (count == 1) {
+      // A lone word is all latency, so no branch stands between its load and the signal.
+      const bool valid = detail::each(detail::is_valid(ctx.data, to, 1, pe),
+                                      detail::is_valid(ctx.data, signal, 1, pe));
+      detail::Outbound::move(detail::as_word(detail::aim(ctx, to, pe, valid)),
+                             detail::as_word(from));
+      detail::raise(ctx, valid, signal, value, op, pe);
+      if (!valid) admit();
+      return;
+    }
   }
+  Group::sync();
+  if (!admit()) return;
+  detail::copy<Group, detail::Outbound, detail::SIGNALLED_COPY_DEPTH<Group>>(
+      detail::on_peer(ctx, to, pe), from, count);
   Group::sync();  // Orders every thread's stores before the first thread's release.
-  if (Group::rank() == 0) detail::raise(ctx, signal, value, op, pe);
+  if (Group::rank() == 0) detail::raise(ctx, true, signal, value, op, pe);
   Group::sync();
 }
 
@@ -48,12 +74,12 @@ ROCSHMEM_INLINE void put_signal_nbi(const Ctx& ctx, T* dest, const detail::Like<
 
 template <class Ctx>
 ROCSHMEM_INLINE void signal_set(const Ctx& ctx, uint64_t* signal, uint64_t value, int pe) {
-  detail::raise(ctx, signal, value, SignalOp::Set, pe);
+  detail::admit_and_raise(ctx, signal, value, SignalOp::Set, pe);
 }
 
 template <class Ctx>
 ROCSHMEM_INLINE void signal_add(const Ctx& ctx, uint64_t* signal, uint64_t value, int pe) {
-  detail::raise(ctx, signal, value, SignalOp::Add, pe);
+  detail::admit_and_raise(ctx, signal, value, SignalOp::Add, pe);
 }
 
 // Reads the caller's own signal, with acquire. To wait for one, use signal_wait_until: a loop

@@ -5,6 +5,7 @@
 //   any_in_lockstep     `or` over the threads that cannot run without each other
 //   load, store, update, compare_swap                       relaxed atomics on global memory
 //   load_acquire, store_release, fence_acq_rel, fence_seq_cst
+//   load_constant_if    a word that no kernel changes, or else a given value
 //   load_remote, store_remote, finish_remote_stores         16 bytes that no cache keeps
 //   clock_ticks, jitter, relax, dynamic_shared_memory, and the macro ROCSHMEM_NO_UNROLL
 //

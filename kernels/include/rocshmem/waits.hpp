@@ -45,14 +45,14 @@ ROCSHMEM_INLINE T observe(const T* variable) {
 template <class T>
 ROCSHMEM_INLINE Waited<T> await(abi::State* state, Operation operation, int pe, const T* variable,
                                 Cmp cmp, T value) {
-  for (Spin spin;;) {
-    const T seen = observe(variable);
-    if (holds(seen, cmp, value)) return {seen, true};
-    if (!spin.again(state, {operation, pe, variable, static_cast<uint64_t>(value),
-                            static_cast<uint64_t>(seen)})) {
-      return {seen, false};
-    }
-  }
+  T seen;
+  const bool ok = spin_until(
+      state, [&] { return holds(seen = observe(variable), cmp, value); },
+      [&] {
+        return Awaited{operation, pe, variable, static_cast<uint64_t>(value),
+                       static_cast<uint64_t>(seen)};
+      });
+  return {seen, ok};
 }
 
 // The first thread waits; the exit barrier passes its acquire on to the group.
@@ -132,21 +132,16 @@ ROCSHMEM_INLINE Waited<size_t> some_of(const Ctx& ctx, const WaitSet<T>& set, si
     const size_t first = set.first_included();
     if (first == NO_INDEX) return {0, true};
     abi::State* state = state_of(ctx.data);
-    for (Spin spin;;) {
-      const size_t found = set.collect(indices, most, start, false);
-      if (found > 0) return {found, true};
-      if constexpr (blocking) {
-        const T* variable = set.variables + first;
-        if (!spin.again(state, {Operation::Wait, ANY_PE, variable,
-                                static_cast<uint64_t>(set.values[first * set.step]),
-                                static_cast<uint64_t>(observe(variable))})) {
-          break;
-        }
-      } else {
-        if (!missed_for_good(state)) return {0, true};
-        break;
-      }
-    }
+    size_t found = 0;
+    const auto done = [&] { return (found = set.collect(indices, most, start, false)) > 0; };
+    const auto awaited = [&] {
+      const T* variable = set.variables + first;
+      return Awaited{Operation::Wait, ANY_PE, variable,
+                     static_cast<uint64_t>(set.values[first * set.step]),
+                     static_cast<uint64_t>(observe(variable))};
+    };
+    if (blocking ? spin_until(state, done, awaited) : done() || !missed_for_good(state))
+      return {found, true};
   }
   return {set.collect(indices, most, start, true), false};
 }

@@ -48,10 +48,10 @@ fn traces(host: &TempDir) -> (String, usize) {
 }
 
 #[rstest]
-#[case(2, 1, "client 50 8", "start\nquit\n")]
-#[case(5, 2, "client 33 8", "start\nquit\n")]
-#[case(16, 1, "client 6 6", "start\nquit\n")]
-#[case(101, 1, "client 1 1", "start\nquit\n")]
+#[case(2, 1, "client - 8", "start\nquit\n")]
+#[case(5, 2, "client - 8", "start\nquit\n")]
+#[case(16, 1, "client - 6", "start\nquit\n")]
+#[case(101, 1, "client - 1", "start\nquit\n")]
 #[case(2, 2, " - -", "")]
 #[case(2, 0, " - -", "")]
 fn a_private_daemon_serves_pes_that_share(

@@ -2,6 +2,7 @@
 // the word's owner.
 #pragma once
 
+#include "../groups.hpp"
 #include "route.hpp"
 
 namespace rocshmem::detail {
@@ -12,12 +13,12 @@ using abi::Order;
 // Blocks until the owner has answered, so quiet has nothing to wait for.
 ROCSHMEM_INLINE uint64_t ask_service(abi::State* state, AtomicOp op, uint32_t width,
                                      uint64_t offset, uint64_t operand, uint64_t compare, int pe) {
-  uint32_t index = vendor::jitter();
+  uint32_t index = vendor::jitter() + Block::rank();
   abi::ServiceSlot* slot = nullptr;
   bool done = false;
-  Spin spin;
+  Patience patience;
   // One loop for both steps: a lane that waits for a slot must not hold up a lane that has one.
-  while (vendor::any_in_lockstep(!done)) {
+  for (uint32_t polls = 1; vendor::any_in_lockstep(!done); ++polls) {
     if (done) continue;
     if (slot == nullptr) {
       index = (index + 1) % abi::SERVICE_SLOTS;
@@ -40,45 +41,62 @@ ROCSHMEM_INLINE uint64_t ask_service(abi::State* state, AtomicOp op, uint32_t wi
       vendor::store_release(&state->service_busy[index], 0U);
       done = true;
     }
-    done = done || !spin.again(state, {Operation::Atomic, pe, nullptr, 0, 0});
+    if (done) continue;
+    vendor::relax(polls);
+    done = polls % POLLS_PER_CHECK == 0 &&
+           !patience.check(state, {Operation::Atomic, pe, nullptr, 0, 0});
   }
   return operand;
 }
 
-// Applies `op` to `pe`'s copy of an admitted word, and returns the word's earlier value.
-template <AtomicOp op, class Ctx, class W>
-ROCSHMEM_INLINE W apply(const Ctx& ctx, W* word, W operand, W compare, int pe, Order order) {
+template <AtomicOp op, class W>
+ROCSHMEM_INLINE W execute(W* word, W operand, W compare, Order order) {
   const bool releases = order == Order::Release || order == Order::AcqRel;
   const bool acquires = order != Order::Relaxed && order != Order::Release;
   // A full fence before each sequentially consistent atomic puts them in one order.
   if (order == Order::SeqCst) vendor::fence_seq_cst();
-
-  // A read changes nothing, so any agent may do it.
-  if (op != AtomicOp::Fetch &&
-      __builtin_expect(ctx.data.agent != static_cast<uint32_t>(abi::Agent::Caller), 0)) {
-    const uint64_t offset = address_of(word) - ctx.data.heap;
-    return static_cast<W>(
-        ask_service(state_of(ctx.data), op, sizeof(W), offset, operand, compare, pe));
-  }
-
-  W* target = on_peer(ctx, word, pe);
   if constexpr (op == AtomicOp::Fetch) {
-    return acquires ? vendor::load_acquire(target) : vendor::load(target);
+    return acquires ? vendor::load_acquire(word) : vendor::load(word);
   } else if constexpr (op == AtomicOp::Set) {
-    releases ? vendor::store_release(target, operand) : vendor::store(target, operand);
+    releases ? vendor::store_release(word, operand) : vendor::store(word, operand);
     return 0;
   } else {
     // A fence before a relaxed atomic makes it a release, and one after it an acquire.
     if (releases) vendor::fence_acq_rel();
     W earlier;
     if constexpr (op == AtomicOp::CompareSwap) {
-      earlier = vendor::compare_swap(target, compare, operand);
+      earlier = vendor::compare_swap(word, compare, operand);
     } else {
-      earlier = vendor::update<op>(target, operand);
+      earlier = vendor::update<op>(word, operand);
     }
     if (acquires) vendor::fence_acq_rel();
     return earlier;
   }
+}
+
+// Applies `op` to `pe`'s copy of a word if that is `valid`, and returns its earlier value.
+template <AtomicOp op, class Ctx, class W>
+ROCSHMEM_INLINE W apply(const Ctx& ctx, bool valid, W* word, W operand, W compare, int pe,
+                        Order order) {
+  // A read changes nothing, so any agent may do it.
+  const bool direct = each(
+      valid,
+      either(op == AtomicOp::Fetch, ctx.data.agent == static_cast<uint32_t>(abi::Agent::Caller)));
+  const W earlier = execute<op>(aim(ctx, word, pe, direct), operand, compare, order);
+  if (op == AtomicOp::Fetch || __builtin_expect(either(direct, !valid), 1)) return earlier;
+  const uint64_t offset = address_of(word) - ctx.data.heap;
+  return static_cast<W>(
+      ask_service(state_of(ctx.data), op, sizeof(W), offset, operand, compare, pe));
+}
+
+// The same with the check.
+template <AtomicOp op, class Ctx, class W>
+ROCSHMEM_INLINE W admit_and_apply(const Ctx& ctx, Operation operation, W* word, W operand,
+                                  W compare, int pe, Order order) {
+  const W earlier =
+      apply<op>(ctx, is_valid(ctx.data, word, 1, pe), word, operand, compare, pe, order);
+  admit(ctx.data, operation, word, 1, pe);
+  return earlier;
 }
 
 }  // namespace rocshmem::detail

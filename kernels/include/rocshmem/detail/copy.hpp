@@ -65,20 +65,25 @@ ROCSHMEM_INLINE void copy_short(char* to, const char* from, unsigned bytes) {
   }
 }
 
-// The 16 bytes that start `skew` bytes into `low`. Selects, since indexing would spill.
+// The four bytes that start `skew % 4` bytes into `low`.
+ROCSHMEM_INLINE uint32_t funnel(uint32_t low, uint32_t high, unsigned skew) {
+  return static_cast<uint32_t>((uint64_t{high} << 32 | low) >> (skew % 4 * 8));
+}
+
+// Takes values, so that the compiler cannot make an index of it, which would spill.
+ROCSHMEM_INLINE uint32_t pick(bool second, uint32_t a, uint32_t b) { return second ? b : a; }
+
+// The 16 bytes that start `skew` bytes into `low`.
 ROCSHMEM_INLINE Chunk join(const Chunk& low, const Chunk& high, unsigned skew) {
   uint32_t words[8];
   for (int i = 0; i < 4; ++i) {
     words[i] = low.words[i];
     words[i + 4] = high.words[i];
   }
-  for (int i = 0; i < 6; ++i) words[i] = (skew & 8) != 0 ? words[i + 2] : words[i];
-  for (int i = 0; i < 5; ++i) words[i] = (skew & 4) != 0 ? words[i + 1] : words[i];
+  for (int i = 0; i < 6; ++i) words[i] = pick((skew & 8) != 0, words[i], words[i + 2]);
+  for (int i = 0; i < 5; ++i) words[i] = pick((skew & 4) != 0, words[i], words[i + 1]);
   Chunk joined;
-  for (int i = 0; i < 4; ++i) {
-    joined.words[i] =
-        static_cast<uint32_t>((uint64_t{words[i + 1]} << 32 | words[i]) >> (skew % 4 * 8));
-  }
+  for (int i = 0; i < 4; ++i) joined.words[i] = funnel(words[i], words[i + 1], skew);
   return joined;
 }
 
@@ -108,10 +113,12 @@ ROCSHMEM_INLINE void copy_chunks(Chunk* to, const Chunk* from, size_t count, uns
     move_chunks<Way, 1, skewed>(to + i, from + i, 0, skew);
   }
   if constexpr (N > 1) {
-    const unsigned row = rank / ROW;
-    if (row >= rows) return;
+    if (rank / ROW >= rows) return;
+    // A wave that is one row says so, and its step becomes a constant.
+    const unsigned step = (std::is_same_v<Group, Wave> && Wave::width() == ROW ? 1 : rows) * TILE;
+    const unsigned first = rank / ROW * TILE + rank % ROW;
     ROCSHMEM_NO_UNROLL
-    for (size_t i = row * TILE + rank % ROW; i < tiled; i += rows * TILE) {
+    for (size_t i = first; i < tiled; i += step) {
       move_chunks<Way, N, skewed>(to + i, from + i, ROW, skew);
     }
   }
@@ -122,12 +129,13 @@ ROCSHMEM_INLINE void copy_chunks(Chunk* to, const Chunk* from, size_t count, uns
 template <class Group, class Way, int depth, class T>
 ROCSHMEM_INLINE void copy(T* destination, const T* source, size_t count) {
   constexpr unsigned CHUNK = sizeof(Chunk);
-  constexpr size_t SHORT = 3 * CHUNK;
+  constexpr size_t SHORT = 3 * sizeof(Chunk);
   auto* to = reinterpret_cast<char*>(destination);
   const auto* from = reinterpret_cast<const char*>(source);
   const size_t bytes = count * sizeof(T);
   if (bytes < SHORT) {
     copy_short<Group, Way, alignof(T)>(to, from, static_cast<unsigned>(bytes));
+    Way::finish();
     return;
   }
 
@@ -135,7 +143,7 @@ ROCSHMEM_INLINE void copy(T* destination, const T* source, size_t count) {
   // and after itself; a longer head and tail keep those reads inside the source.
   const unsigned skew = alignof(T) >= CHUNK ? 0 : (address_of(from) - address_of(to)) % CHUNK;
   unsigned head = (0 - address_of(to)) % CHUNK;
-  if (head < skew) head += CHUNK;
+  if (static_cast<int>(head - skew) < 0) head += CHUNK;
   const size_t chunks = (bytes - head - (CHUNK - skew) % CHUNK) / CHUNK;
   const size_t tail = head + chunks * CHUNK;
   copy_short<Group, Way, alignof(T)>(to, from, head);
@@ -146,7 +154,7 @@ ROCSHMEM_INLINE void copy(T* destination, const T* source, size_t count) {
   if (skew == 0) {
     copy_chunks<Group, Way, depth, false>(write, read, chunks, 0);
   } else {
-    copy_chunks<Group, Way, depth / 4, true>(write, read, chunks, skew);
+    copy_chunks<Group, Way, (depth + 3) / 4, true>(write, read, chunks, skew);
   }
   Way::finish();
 }

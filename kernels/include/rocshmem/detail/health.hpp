@@ -66,13 +66,13 @@ struct Awaited {
 };
 inline constexpr int ANY_PE = -1;
 
-// The pause between two polls. The first polls cost nothing more.
-class Spin {
+// The slow part of a wait, which runs once in so many polls.
+inline constexpr uint32_t POLLS_PER_CHECK = 64;
+
+class Patience {
  public:
   // False once the wait must end in failure.
-  ROCSHMEM_INLINE bool again(abi::State* state, const Awaited& awaited) {
-    vendor::relax(polls_);
-    if (++polls_ % POLLS_PER_CHECK != 0) return true;
+  ROCSHMEM_INLINE bool check(abi::State* state, const Awaited& awaited) {
     const uint32_t now = beats();
     if (has_failed(state, now)) return false;
     if (started_ == 0) started_ = now;
@@ -85,10 +85,22 @@ class Spin {
   }
 
  private:
-  static constexpr uint32_t POLLS_PER_CHECK = 64;
-  uint32_t polls_ = 0;
   uint32_t started_ = 0;
 };
+
+// Polls until `done()`, and gives false if the wait fails first. The inner loop is the fast path.
+template <class Done, class Describe>
+ROCSHMEM_INLINE bool spin_until(abi::State* state, Done done, Describe awaited) {
+  Patience patience;
+  for (uint32_t polls = 0;; polls += POLLS_PER_CHECK) {
+    ROCSHMEM_NO_UNROLL
+    for (uint32_t poll = 0; poll < POLLS_PER_CHECK; ++poll) {
+      if (done()) return true;
+      vendor::relax(polls + poll);
+    }
+    if (!patience.check(state, awaited())) return false;
+  }
+}
 
 // For a test that found nothing: its caller probably polls, so yield as a spin would, and say
 // whether the job has failed.

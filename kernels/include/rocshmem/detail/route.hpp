@@ -5,35 +5,67 @@
 
 namespace rocshmem::detail {
 
-// Whether `pe` exists and `count` elements at `address` are symmetric and aligned. If not, the
-// job fails and the caller must touch nothing. An empty range may be anywhere.
+// `&&` and `||` without the branches that they would put in front of every access.
+template <class... Conditions>
+ROCSHMEM_INLINE bool each(Conditions... conditions) {
+  return (static_cast<unsigned>(conditions) & ...) != 0;
+}
+ROCSHMEM_INLINE bool either(bool first, bool second) { return !each(!first, !second); }
+
+ROCSHMEM_INLINE bool exists(const abi::ContextData& data, int pe) {
+  return static_cast<unsigned>(pe) < static_cast<unsigned>(data.n_pes);
+}
+
+// Whether `pe` exists and `count` elements at `address` are symmetric and aligned. An empty range
+// may be anywhere.
+template <class T>
+ROCSHMEM_INLINE bool is_valid(const abi::ContextData& data, const T* address, size_t count,
+                              int pe) {
+  // A heap has room for any small element, which spares a check where the count is known to be 1.
+  const bool has_room =
+      either(count <= abi::HEAP_GRANULE / sizeof(T), count <= data.heap_size / sizeof(T));
+  // What does not depend on the address goes into the bound, where a loop computes it once.
+  const uint64_t bound =
+      each(exists(data, pe), has_room) ? data.heap_size - count * sizeof(T) + 1 : 0;
+  const bool fits =
+      each(address_of(address) % alignof(T) == 0, address_of(address) - data.heap < bound);
+  return either(fits, each(exists(data, pe), count == 0));
+}
+
+// The same, but if not, the job fails and the caller must touch nothing.
 template <class T>
 ROCSHMEM_INLINE bool admit(const abi::ContextData& data, Operation operation, const T* address,
                            size_t count, int pe) {
-  // No short circuits: they would put branches in front of every access.
-  const bool fits = (count <= data.heap_size / sizeof(T)) &
-                    (address_of(address) - data.heap <= data.heap_size - count * sizeof(T)) &
-                    (address_of(address) % alignof(T) == 0);
-  const bool exists = static_cast<unsigned>(pe) < static_cast<unsigned>(data.n_pes);
-  if (__builtin_expect(exists & (fits | (count == 0)), 1)) return true;
+  if (__builtin_expect(is_valid(data, address, count, pe), 1)) return true;
   report(state_of(data), Problem::Refused, operation, pe, address,
          uint64_t{alignof(T)} << 32 | sizeof(T), count);
   return false;
 }
 
-// The one routing point. `pe` must exist; init has made sure that it is reachable.
+// The one routing point. The result means nothing unless `pe` exists, and then init has made sure
+// that it is reachable. It has no branch and no side effect, so it moves out of loops.
 template <class Ctx, class T>
 ROCSHMEM_INLINE T* on_peer(const Ctx& ctx, T* address, int pe) {
   if constexpr (Ctx::has_ipc) {
     const abi::ContextData& data = ctx.data;
     const unsigned slot = pe - data.window_first;
-    const uint64_t heap = __builtin_expect(slot < data.window_count, 1)
-                              ? data.window + slot * data.window_stride
-                              : reinterpret_cast<const uint64_t*>(data.peer_heaps)[pe];
+    const uint64_t heap = vendor::load_constant_if(
+        each(slot >= data.window_count, exists(data, pe)),
+        reinterpret_cast<const uint64_t*>(data.peer_heaps +
+                                          uint64_t{static_cast<unsigned>(pe)} * sizeof(uint64_t)),
+        data.window + slot * data.window_stride);
     return reinterpret_cast<T*>(address_of(address) + (heap - data.heap));
   } else {
     return address;
   }
+}
+
+// The peer's word if `direct`, and otherwise a word that nobody reads. A single access goes there
+// first and branches afterwards, so that the branch overlaps its latency.
+template <class Ctx, class T>
+ROCSHMEM_INLINE T* aim(const Ctx& ctx, T* address, int pe, bool direct) {
+  T* peer = on_peer(ctx, address, pe);
+  return direct ? peer : reinterpret_cast<T*>(ctx.data.state + offsetof(abi::State, sink));
 }
 
 // Untyped memory is bytes.
