@@ -2,12 +2,32 @@
 
 use rocshmem_kernels::{Build, Error};
 
-const MODULES: &[&str] = &["copies", "elements"];
+const MODULES: &[&str] = &[
+    "atomics",
+    "copies",
+    "elements",
+    "faults",
+    "messages",
+    "ordering",
+    "other_abi",
+    "small",
+    "sync",
+    "waits",
+];
 
 fn main() -> Result<(), Error> {
     let module = |name: &str| Build::new(format!("kernels/{name}.hip"));
     for name in MODULES {
         module(name).compile()?;
     }
+    module("small").name("ipc_off").ipc(false).compile()?;
+    module("small")
+        .name("waves_of_32")
+        .wave_size(32)
+        .compile()?;
+    module("small")
+        .name("waves_of_64")
+        .wave_size(64)
+        .compile()?;
     Ok(())
 }

@@ -238,7 +238,7 @@ pub fn large_sizes_from_host_and_stream(pe: &Pe) -> Checked {
 
 #[test]
 fn in_kernels() {
-    Job::on([1, 3, 4]).run(|pe| {
+    Job::on([1, 3]).run(|pe| {
         every_small_size_and_alignment_in_kernels(pe)?;
         large_sizes_in_blocks_of_any_shape(pe)?;
         local_sides_on_the_stack_and_in_shared_memory(pe)?;

@@ -2,5 +2,20 @@
 
 mod harness;
 
+mod agents;
+mod atomics;
+mod bad_input;
+mod barriers;
 mod copies;
+mod cpu_only;
 mod elements;
+mod failures;
+mod heap;
+mod init;
+mod launches;
+mod locks;
+mod messages;
+mod ordering;
+mod waits;
+#[cfg(feature = "mpi")]
+mod with_mpi;

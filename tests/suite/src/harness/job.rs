@@ -56,7 +56,13 @@ impl Job {
 
     /// Makes the PEs act as if they were on several hosts.
     pub fn nodes(mut self, nodes: usize) -> Self {
-        (self.nodes, self.uses_mpirun) = (nodes, false);
+        self.nodes = nodes;
+        self.without_mpirun()
+    }
+
+    /// Uses our launcher, whatever the environment says.
+    pub fn without_mpirun(mut self) -> Self {
+        self.uses_mpirun = false;
         self
     }
 
@@ -70,8 +76,8 @@ impl Job {
     /// Expects the job to fail, and the launcher to blame `pe`, which calls
     /// [`Process::mark_finished`] before it goes.
     pub fn losing(mut self, pe: usize) -> Self {
-        (self.lost_pe, self.uses_mpirun) = (Some(pe), false);
-        self
+        self.lost_pe = Some(pe);
+        self.without_mpirun()
     }
 
     /// Expects some PE to print `phrase` on its standard error.

@@ -79,6 +79,13 @@ impl Pe {
         self.device().backend != Backend::Cpu
     }
 
+    /// Whether an atomic is one instruction on nearby memory, so that a test can afford millions.
+    pub fn has_fast_atomics(&self) -> bool {
+        let transports = self.transports();
+        transports.contains("native atomics")
+            && (!self.is_gpu() || transports.contains("device heap"))
+    }
+
     /// How often to repeat something: a GPU is faster, and needs more tries to show a race.
     pub fn rounds(&self, on_cpu: usize, on_gpu: usize) -> usize {
         let rounds = if self.is_gpu() { on_gpu } else { on_cpu };

@@ -1,0 +1,80 @@
+//! PEs that end abruptly, which could harm the other users of a GPU. The harness runs this module
+//! on the CPU back end whatever the settings, and a run on a GPU skips it by its name.
+
+use std::path::Path;
+use std::{fs, process, thread};
+
+use rocshmem::Atomic;
+use rocshmem::settings::names;
+use rustix::process::{Signal, getpid, kill_process};
+
+use crate::failures::{LEAVER, Scene};
+use crate::harness::{Job, Process, assert_refused};
+
+const LOST: &str = "PE 1 died or left the job without finalizing";
+
+fn be_killed(process: &Process) {
+    process.mark_finished();
+    kill_process(getpid(), Signal::KILL).expect("a process may signal itself");
+}
+
+#[test]
+fn a_killed_pe_ends_every_wait() {
+    Job::on([2, 4]).losing(LEAVER).run_without_init(|process| {
+        Scene::new(rocshmem::init()?)?.play(process, 0, LOST, |_scene| be_killed(process))
+    });
+}
+
+#[test]
+fn an_exit_under_traffic_ends_every_wait() {
+    let job = Job::exactly(3).env(names::ATOMICS, "service");
+    job.without_mpirun().run_without_init(|process| {
+        let scene = Scene::new(rocshmem::init()?)?;
+        let (counter, stream) = (scene.world.alloc_zeroed::<u64>(1)?, scene.world.stream()?);
+        let traffic = thread::spawn(move || {
+            (0..3).cycle().try_for_each(|pe| {
+                stream.atomic(&counter, Atomic::inc(), pe)?;
+                stream.synchronize()
+            })
+        });
+        scene.play(process, 0, LOST, |_scene| {
+            process.mark_finished();
+            process::exit(0)
+        })?;
+        let ending = traffic.join().expect("the traffic does not panic");
+        assert_refused(ending, &[LOST]);
+        Ok(())
+    });
+}
+
+/// Other programs use `/dev/shm` too, so this looks for what the job had mapped or open.
+#[test]
+fn a_killed_job_leaves_no_shared_memory_file() {
+    fn nothing_is_left(folder: &Path) {
+        for pe in 0..3 {
+            let used = fs::read_to_string(folder.join(format!("files.{pe}"))).expect("a PE's list");
+            assert!(used.contains(" rw-s "), "PE {pe} shared no memory");
+            for file in used
+                .split_whitespace()
+                .filter(|word| word.starts_with("/dev/shm/"))
+            {
+                assert!(!Path::new(file).exists(), "{file} is left");
+            }
+        }
+    }
+    let job = Job::exactly(3).losing(LEAVER).afterwards(nothing_is_left);
+    job.run_without_init(|process| {
+        let world = rocshmem::init()?;
+        let mut used = fs::read_to_string("/proc/self/maps")?;
+        for descriptor in fs::read_dir("/proc/self/fd")? {
+            used += &format!("{}\n", fs::read_link(descriptor?.path())?.display());
+        }
+        fs::write(process.folder.join(format!("files.{}", process.rank)), used)?;
+        process.meet()?;
+        if process.rank != LEAVER {
+            assert_refused(world.barrier_all(), &[LOST]);
+        }
+        be_killed(process);
+        unreachable!("the PE has been killed")
+    });
+}

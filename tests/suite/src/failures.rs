@@ -1,0 +1,216 @@
+//! PEs that leave, or do not come.
+
+use std::thread;
+use std::time::Duration;
+
+use rocshmem::{Cmp, Image, Kernel, Packet, Result, Shape, Stream, Sym, World, include_image};
+
+use crate::harness::{Checked, Job, Pe, Process, assert_refused};
+
+pub const IMAGE: Image = include_image!("faults");
+
+/// The PE that leaves.
+pub const LEAVER: usize = 1;
+/// Long enough for the other PEs to have started their waits.
+const HEAD_START: Duration = Duration::from_millis(200);
+
+/// The number of `Wait`s in `faults.hip`, and the codes of two.
+const KERNEL_WAITS: u32 = 9;
+const WORD: u32 = 0;
+const BARRIER: u32 = 5;
+
+/// A world with words that stay zero and a lock that stays held.
+pub struct Scene {
+    kernel: Kernel,
+    streams: [Stream; 2],
+    zeros: Sym<u64>,
+    lock: Sym<u64>,
+    pub world: World,
+}
+
+impl Scene {
+    pub fn new(world: World) -> Checked<Self> {
+        let scene = Self {
+            // SAFETY: the image comes from the build script.
+            kernel: unsafe { world.load(IMAGE) }?.kernel("wait_in_vain")?,
+            streams: [world.stream()?, world.stream()?],
+            zeros: world.alloc_zeroed(2)?,
+            lock: world.alloc_zeroed(1)?,
+            world,
+        };
+        if scene.world.my_pe() == LEAVER {
+            scene.world.set_lock(&scene.lock)?;
+        }
+        scene.world.barrier_all()?;
+        Ok(scene)
+    }
+
+    /// `endings` is 0, or the address of a word for each wait.
+    fn start_kernel(&self, first: u32, waits: u32, endings: u64) -> Result<()> {
+        let Self {
+            world, zeros, lock, ..
+        } = self;
+        // SAFETY: these are the kernel's parameters.
+        unsafe {
+            self.streams[0].launch(
+                &self.kernel,
+                Shape::new(waits, 3),
+                &[world, &first, zeros, lock, &endings],
+            )
+        }
+    }
+
+    fn wait_in_kernel(&self, wait: u32) -> Result<()> {
+        self.start_kernel(wait, 1, 0)?;
+        self.streams[0].synchronize()
+    }
+
+    /// Makes every kind of wait at once. Each must end with `cause`, and so must later calls.
+    fn wait_in_every_way(&self, cause: &str) {
+        let Self {
+            world, zeros, lock, ..
+        } = self;
+        let stream = &self.streams[1];
+        let waits: [&(dyn Fn() -> Result<()> + Sync); 7] = [
+            &|| self.streams[0].synchronize(),
+            &|| stream.barrier_all().and(stream.synchronize()),
+            &|| world.wait_until(zeros, Cmp::Ne, 0).map(drop),
+            &|| world.barrier_all(),
+            &|| world.set_lock(lock),
+            &|| world.receive(&mut [0_u8], zeros.all().cast::<Packet>(), 1),
+            &|| world.alloc::<u8>(1).map(drop),
+        ];
+        thread::scope(|scope| {
+            for wait in waits {
+                scope.spawn(move || assert_refused(wait(), &["the job has failed", cause]));
+            }
+        });
+        assert_refused(world.g(zeros, 0), &[cause]);
+        assert_refused(world.test(zeros, Cmp::Eq, 0), &[cause]);
+        assert_refused(stream.quiet(), &[cause]);
+    }
+
+    /// [`LEAVER`] calls `leave` while the others wait for it.
+    pub fn play(
+        self,
+        process: &Process,
+        endings: u64,
+        cause: &str,
+        leave: impl FnOnce(Self),
+    ) -> Checked {
+        if process.rank != LEAVER {
+            self.start_kernel(0, KERNEL_WAITS, endings)?;
+        }
+        process.meet()?;
+        if process.rank == LEAVER {
+            thread::sleep(HEAD_START);
+            leave(self);
+        } else {
+            self.wait_in_every_way(cause);
+            assert_refused(self.world.finalize(), &[cause]);
+        }
+        Ok(())
+    }
+}
+
+#[test]
+fn a_panic_ends_every_wait() {
+    Job::exactly(3).losing(LEAVER).run_without_init(|process| {
+        let cause = "PE 1 failed the job: it panicked";
+        Scene::new(rocshmem::init()?)?.play(process, 0, cause, |scene| {
+            // Its own kernel waits too, and must drain before the heap goes.
+            let waiting = scene.streams[0].wait_until(&scene.zeros, Cmp::Ne, 0);
+            waiting.expect("the job is still sound");
+            process.mark_finished();
+            panic!("this PE is meant to panic");
+        })
+    });
+}
+
+fn dropping_a_world_ends_every_wait(pe: &Pe) -> Checked {
+    let endings = pe.alloc_zeroed::<u64>(KERNEL_WAITS as usize)?;
+    let cause = "PE 1 failed the job: it dropped its world without finalize";
+    let scene = Scene::new(pe.process.side_world()?.init()?)?;
+    scene.play(pe.process, endings.as_ptr() as u64, cause, drop)?;
+    if pe.me != LEAVER {
+        let all_failed = [1; KERNEL_WAITS as usize];
+        assert_eq!(pe.read(&endings)?, all_failed, "how a kernel's waits ended");
+    }
+    Ok(())
+}
+
+/// The last PE never comes. Each wait has a world of its own, and they run out together.
+fn a_timeout_says_what_is_missing(pe: &Pe) -> Checked {
+    type Wait = fn(&Scene) -> Result<()>;
+    // A GPU may hold one wait back behind another, and a second waiter would then be missing too.
+    let absent = if pe.is_gpu() { 1 } else { 2 };
+    let for_pe = &format!("waiting for PE {absent}");
+    let in_barrier = &format!("{for_pe} to enter a barrier");
+    const FOR_WORD: &str = "waiting for the word at heap offset 0, which is 0";
+    let waits: [(Wait, &str); 6] = [
+        (|scene| scene.world.barrier_all(), in_barrier),
+        (
+            |scene| {
+                scene.streams[0]
+                    .barrier_all()
+                    .and(scene.streams[0].synchronize())
+            },
+            in_barrier,
+        ),
+        (|scene| scene.wait_in_kernel(BARRIER), in_barrier),
+        (|scene| scene.world.alloc::<u8>(1).map(drop), for_pe),
+        (
+            |scene| scene.world.wait_until(&scene.zeros, Cmp::Ne, 0).map(drop),
+            FOR_WORD,
+        ),
+        (|scene| scene.wait_in_kernel(WORD), FOR_WORD),
+    ];
+    let mut scenes = Vec::new();
+    for _ in waits {
+        // It also limits each step of init.
+        let timeout = Some(Duration::from_secs(if pe.is_gpu() { 4 } else { 2 }));
+        if let Some(builder) = pe.process.side_world_of(absent + 1)? {
+            scenes.push(Scene::new(
+                builder
+                    .settings(|settings| settings.timeout = timeout)
+                    .init()?,
+            )?);
+        }
+    }
+    thread::scope(|scope| {
+        for (scene, (wait, awaited)) in scenes.iter().zip(waits).filter(|_| pe.me != absent) {
+            scope.spawn(move || assert_refused(wait(scene), &["ROCSHMEM_TIMEOUT", awaited]));
+        }
+    });
+    pe.process.meet()?;
+    for (scene, (_, awaited)) in scenes.iter().zip(waits) {
+        assert_refused(scene.world.alloc::<u8>(1), &[awaited]);
+    }
+    pe.process.meet()
+}
+
+fn a_slow_pe_is_reported_and_awaited(pe: &Pe) -> Checked {
+    const PATIENCE: Duration = Duration::from_millis(100);
+    let builder = pe.process.side_world()?;
+    let world = builder
+        .settings(|settings| settings.stall_report = PATIENCE)
+        .init()?;
+    let dawdle = || thread::sleep(PATIENCE * if pe.me == 2 { 6 } else { 0 });
+    dawdle();
+    world.barrier_all()?;
+    dawdle();
+    world.alloc::<u8>(77)?;
+    Ok(world.finalize()?)
+}
+
+#[test]
+fn absent_and_slow_pes_are_named() {
+    Job::exactly(3)
+        .printing("for PE 2 to enter a barrier, and keeps waiting")
+        .printing("in alloc(77 bytes, aligned to 128) for PE 2")
+        .run(|pe| {
+            dropping_a_world_ends_every_wait(pe)?;
+            a_timeout_says_what_is_missing(pe)?;
+            a_slow_pe_is_reported_and_awaited(pe)
+        });
+}
