@@ -1,0 +1,97 @@
+#!/usr/bin/env bash
+# Runs what pack.sh built on this host's GPU. It needs no cargo.
+#
+# usage: gpu-test.sh [--bin-dir DIR] [--sanitize] [FILTER...]
+#   --bin-dir DIR   where the programs are; by default dist/
+#   --sanitize      also run the suite under compute-sanitizer, at 2 PEs with few rounds
+#   FILTER          run only the tests whose names contain one of these
+# The variables in tests/suite/README.md apply.
+set -euo pipefail
+
+die() {
+  echo "gpu-test.sh: $*" >&2
+  exit 2
+}
+
+bin_dir=$(dirname "${BASH_SOURCE[0]}")/../dist
+sanitize=false
+filters=()
+while (($#)); do
+  case $1 in
+    --bin-dir) bin_dir=${2:?--bin-dir needs a folder} && shift ;;
+    --sanitize) sanitize=true ;;
+    -*) die "unknown option $1" ;;
+    *) filters+=("$1") ;;
+  esac
+  shift
+done
+for program in suite rocshmem jacobi; do
+  [[ -x $bin_dir/$program ]] || die "there is no $bin_dir/$program: run scripts/pack.sh"
+done
+
+# Naming the back end makes every job fail that would otherwise fall back to the CPU.
+info=$("$bin_dir/rocshmem" info --json) || die "the settings are not valid"
+ROCSHMEM_DEVICE=$(sed -n 's/.*"selected":"\([a-z]*\)".*/\1/p' <<<"$info")
+export ROCSHMEM_DEVICE
+if [[ $ROCSHMEM_DEVICE != cuda && $ROCSHMEM_DEVICE != hip ]]; then
+  "$bin_dir/rocshmem" info | sed -n '/^Devices/,/^$/p' >&2
+  die "jobs would not run on a GPU"
+fi
+if $sanitize; then
+  [[ $ROCSHMEM_DEVICE == cuda ]] || die "--sanitize needs an NVIDIA GPU"
+  command -v compute-sanitizer >/dev/null || die "compute-sanitizer is not on PATH"
+fi
+
+scratch=$(mktemp -d)
+has_daemon=false
+# shellcheck disable=SC2317 # The trap calls it.
+clean_up() {
+  if $has_daemon; then
+    echo quit | nvidia-cuda-mps-control >/dev/null || true
+  fi
+  rm -rf "$scratch"
+}
+trap clean_up EXIT
+trap 'exit 130' INT
+trap 'exit 143' HUP TERM
+
+if [[ $ROCSHMEM_DEVICE == cuda ]]; then
+  export CUDA_MPS_PIPE_DIRECTORY=$scratch/pipe CUDA_MPS_LOG_DIRECTORY=$scratch/log
+  mkdir "$CUDA_MPS_PIPE_DIRECTORY" "$CUDA_MPS_LOG_DIRECTORY"
+  has_daemon=true
+  nvidia-cuda-mps-control -d || die "cannot start an MPS daemon"
+  # The daemon has applied this choice, and numbers the chosen GPUs from 0.
+  unset CUDA_VISIBLE_DEVICES
+fi
+
+summary=()
+status=0
+# Runs a command. It passes if it succeeds and prints a line that matches, which the summary quotes.
+step() {
+  local title=$1 pattern=$2 started=$SECONDS verdict=passed log=$scratch/step.log line
+  shift 2
+  echo "== $title"
+  "$@" 2>&1 | tee "$log" || verdict=FAILED
+  grep -Eq "$pattern" "$log" || verdict=FAILED
+  [[ $verdict == passed ]] || status=1
+  line=$(grep -E '^(test result|check):' "$log" | tail -n 1 || true)
+  summary+=("$(printf '%s  %-18s %4d s  %s' "$verdict" "$title" $((SECONDS - started)) "$line")")
+}
+
+suite=("$bin_dir/suite" --skip cpu_only:: --test-threads 6 --quiet --nocapture "${filters[@]}")
+some_passed='^test result: ok\. [1-9]'
+step suite "$some_passed" env ROCSHMEM_TEST_PES="${ROCSHMEM_TEST_PES:-2,4,8}" \
+  ROCSHMEM_TEST_TIMEOUT="${ROCSHMEM_TEST_TIMEOUT:-20}" "${suite[@]}"
+step jacobi "\\($ROCSHMEM_DEVICE back end\\)" env ROCSHMEM_TIMEOUT=20 "$bin_dir/jacobi"
+if $sanitize; then
+  # The library probes for features by calls that may fail, and some tests provoke failures. The
+  # tests that are skipped measure time or the process's memory, which the sanitizer changes.
+  wrapper='compute-sanitizer --tool memcheck --error-exitcode 99 --report-api-errors no'
+  wrapper+=' --require-cuda-init no'
+  step compute-sanitizer "$some_passed" env ROCSHMEM_TEST_PES=2 ROCSHMEM_TEST_DIVISOR=50 \
+    ROCSHMEM_TEST_WRAPPER="$wrapper" "${suite[@]}" --skip absent_and_slow_pes --skip cycles_of_init
+fi
+
+printf '\n== summary (%s back end)\n' "$ROCSHMEM_DEVICE"
+printf '%s\n' "${summary[@]}"
+exit $status

@@ -1,0 +1,19 @@
+#!/usr/bin/env bash
+# Builds what a host without cargo needs, into dist/: the test suite, the `rocshmem` command and the
+# examples. Arguments go to cargo, as in `pack.sh --features mpi`.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+# One build, so that the packages share their features and the kernels are compiled once.
+artifacts=$(cargo build --release --message-format json-render-diagnostics \
+  --package rocshmem-tests --package rocshmem-cli --package rocshmem-examples \
+  --test suite --bin rocshmem --examples "$@")
+
+mkdir -p dist
+sed -n 's/.*"executable":"\([^"]*\)".*/\1/p' <<<"$artifacts" | while read -r program; do
+  name=$(basename "$program")
+  # Cargo adds a hash to a test's name.
+  [[ $name == suite-* ]] && name=suite
+  strip -o "dist/$name" "$program"
+  du -h "dist/$name"
+done
