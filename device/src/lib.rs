@@ -12,10 +12,12 @@ mod gpu;
 #[cfg(feature = "hip")]
 mod hip;
 mod host_memory;
+mod nic_access;
 mod traits;
 
 pub use backend::Backend;
 pub use host_memory::{HostHeaps, HostMemory};
+pub use nic_access::{Dmabuf, NicAccess};
 pub use rocshmem_abi::Dim3;
 pub use traits::*;
 

@@ -5,7 +5,7 @@ use std::any::Any;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use crate::{Backend, Dim3, Result};
+use crate::{Backend, Dim3, NicAccess, Result};
 
 /// The entry to a back end.
 pub trait Driver: Sync {
@@ -90,6 +90,9 @@ pub trait Device: Send + Sync {
     /// Room for `slots` heaps of `bytes`, a multiple of [`HEAP_ALIGNMENT`](crate::HEAP_ALIGNMENT),
     /// with a new heap of arbitrary contents in slot `own`.
     fn create_heaps(&self, bytes: usize, slots: usize, own: usize) -> Result<Box<dyn Heaps>>;
+
+    /// What a NIC needs of it. `None` if its memory is the host's.
+    fn nic_access(&self) -> Option<&dyn NicAccess>;
 
     /// A stream that does not synchronize with the vendor's default stream.
     fn create_stream(&self) -> Result<Box<dyn Stream>>;

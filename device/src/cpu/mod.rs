@@ -11,8 +11,8 @@ pub use block::back_off;
 pub use module::{CpuKernel, CpuModule};
 
 use crate::{
-    Backend, Device, DeviceInfo, Error, Heaps, HostHeaps, HostMemory, Module, Region, Result,
-    Stream,
+    Backend, Device, DeviceInfo, Error, Heaps, HostHeaps, HostMemory, Module, NicAccess, Region,
+    Result, Stream,
 };
 
 pub(crate) const NAME: &str = "CPU";
@@ -77,6 +77,10 @@ impl Device for CpuDevice {
 
     fn create_heaps(&self, bytes: usize, slots: usize, own: usize) -> Result<Box<dyn Heaps>> {
         Ok(Box::new(HostHeaps::new(bytes, slots, own)?))
+    }
+
+    fn nic_access(&self) -> Option<&dyn NicAccess> {
+        None
     }
 
     fn create_stream(&self) -> Result<Box<dyn Stream>> {

@@ -49,8 +49,20 @@ impl Registration {
     /// # Safety
     /// The range stays mapped while the result lives.
     pub unsafe fn new(context: Context, host: u64, bytes: usize) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        unsafe { Self::with_flags(context, host, bytes, 0) }
+    }
+
+    /// # Safety
+    /// As for [`new`](Self::new).
+    pub unsafe fn with_flags(
+        context: Context,
+        host: u64,
+        bytes: usize,
+        flags: u32,
+    ) -> Result<Self> {
         let _current = context.enter()?;
-        let flags = sys::CU_MEMHOSTREGISTER_PORTABLE | sys::CU_MEMHOSTREGISTER_DEVICEMAP;
+        let flags = flags | sys::CU_MEMHOSTREGISTER_PORTABLE | sys::CU_MEMHOSTREGISTER_DEVICEMAP;
         // SAFETY: the caller's promise.
         unsafe { call!(cuMemHostRegister_v2(host as *mut _, bytes, flags)) }?;
         let mut registration = Self {
@@ -113,7 +125,12 @@ impl CudaHeaps {
             properties.requestedHandleTypes = DESCRIPTOR;
             properties.location.type_ = sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE;
             properties.location.id = device;
-            let physical = Physical(query!(cuMemCreate(bytes, &properties, 0))?);
+            // A NIC can register only memory that was created for it, which some GPUs refuse.
+            let mut for_nics = properties;
+            for_nics.allocFlags.gpuDirectRDMACapable = 1;
+            let physical = query!(cuMemCreate(bytes, &for_nics, 0))
+                .or_else(|_| query!(cuMemCreate(bytes, &properties, 0)));
+            let physical = Physical(physical?);
             let window = query!(cuMemAddressReserve(bytes * slots, HEAP_ALIGNMENT, 0, 0))?;
             Self {
                 context,

@@ -4,6 +4,7 @@
 mod context;
 mod memory;
 mod module;
+mod nic_access;
 mod stream;
 
 use std::sync::Arc;
@@ -13,7 +14,8 @@ use cudarc::driver::sys::{self, CUdevice, CUdevice_attribute as Attribute};
 use self::context::{Context, call, query};
 use crate::gpu::text;
 use crate::{
-    Backend, Choice, Device, DeviceInfo, Driver, Error, Heaps, Module, Region, Result, Stream,
+    Backend, Choice, Device, DeviceInfo, Driver, Error, Heaps, Module, NicAccess, Region, Result,
+    Stream,
 };
 
 pub(crate) struct CudaDriver;
@@ -188,6 +190,10 @@ impl Device for CudaDevice {
             slots,
             own,
         )?))
+    }
+
+    fn nic_access(&self) -> Option<&dyn NicAccess> {
+        Some(self)
     }
 
     fn create_stream(&self) -> Result<Box<dyn Stream>> {

@@ -3,6 +3,7 @@
 mod heaps;
 mod memory;
 mod module;
+mod nic_access;
 mod runtime;
 mod stream;
 
@@ -13,7 +14,8 @@ use hip_sys::hiprt::{hipDeviceAttribute_t as Attribute, hipDeviceP2PAttr};
 use self::runtime::{Gpu, call, query};
 use crate::gpu::text;
 use crate::{
-    Backend, Choice, Device, DeviceInfo, Driver, Error, Heaps, Module, Region, Result, Stream,
+    Backend, Choice, Device, DeviceInfo, Driver, Error, Heaps, Module, NicAccess, Region, Result,
+    Stream,
 };
 
 pub(crate) struct HipDriver;
@@ -126,6 +128,10 @@ impl Device for HipDevice {
 
     fn create_heaps(&self, bytes: usize, slots: usize, own: usize) -> Result<Box<dyn Heaps>> {
         Ok(Box::new(heaps::HipHeaps::new(self.gpu, bytes, slots, own)?))
+    }
+
+    fn nic_access(&self) -> Option<&dyn NicAccess> {
+        Some(self)
     }
 
     fn create_stream(&self) -> Result<Box<dyn Stream>> {

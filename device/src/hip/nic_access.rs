@@ -1,0 +1,71 @@
+//! RDMA into the memory of an AMD GPU.
+
+use std::ffi::{c_int, c_void};
+use std::os::fd::{FromRawFd, OwnedFd};
+use std::sync::atomic::{Ordering, fence};
+
+use hip_sys::hiprt::hipDeviceAttribute_t as Attribute;
+
+use super::runtime::call;
+use super::{HipDevice, bus_id};
+use crate::{Device, Dmabuf, Error, NicAccess, Region, Result};
+
+/// `hsa_amd_portable_export_dmabuf`. HIP's own call for this is missing from ROCm 6.
+type Export = unsafe extern "C" fn(*const c_void, usize, *mut c_int, *mut u64) -> u32;
+
+impl NicAccess for HipDevice {
+    fn pci_address(&self) -> Result<String> {
+        bus_id(self.gpu).map(|address| address.to_ascii_lowercase())
+    }
+
+    fn export_dmabuf(&self, address: u64, bytes: usize) -> Result<Dmabuf> {
+        const NAME: &str = "hsa_amd_portable_export_dmabuf";
+        let (mut fd, mut offset) = (-1, 0);
+        // SAFETY: HIP has loaded and started this library. The function has that type, checks the
+        // range, and on success writes a new descriptor, which the caller owns.
+        unsafe {
+            let hsa = libloading::Library::new("libhsa-runtime64.so.1").map_err(Error::at(NAME))?;
+            let export = hsa.get::<Export>(NAME).map_err(Error::at(NAME))?;
+            match export(address as *const _, bytes, &mut fd, &mut offset) {
+                0 => Ok(Dmabuf {
+                    fd: OwnedFd::from_raw_fd(fd),
+                    offset,
+                }),
+                status => Err(Error(format!("{NAME}: status {status:#x}"))),
+            }
+        }
+    }
+
+    fn registration_remedy(&self) -> &'static str {
+        "use a kernel with CONFIG_DMABUF_MOVE_NOTIFY and CONFIG_PCI_P2PDMA, or the amdgpu driver \
+         from ROCm with a NIC driver that accepts peer memory"
+    }
+
+    unsafe fn map_doorbell(&self, address: u64, bytes: usize) -> Result<Box<dyn Region>> {
+        // SAFETY: the caller's promise. HIP has no working flag for I/O memory, and needs none.
+        unsafe { self.register_host(address, bytes) }
+    }
+
+    fn orders_nic_writes(&self) -> bool {
+        // Heaps are uncached or fine-grained, and so coherent.
+        true
+    }
+
+    fn flush_nic_writes(&self) -> Result<()> {
+        const FLUSH: Attribute = Attribute::hipDeviceAttributeHdpMemFlushCntl;
+        let mut register: *mut u32 = std::ptr::null_mut();
+        // SAFETY: for this attribute the runtime writes a whole pointer. That is null, or the
+        // host data path's flush register, mapped for as long as the runtime lives.
+        unsafe {
+            let out = (&raw mut register).cast();
+            call!(hipDeviceGetAttribute(out, FLUSH, self.gpu.0))?;
+            if !register.is_null() {
+                register.write_volatile(1);
+                // The store is posted. A later read of the same device cannot pass it.
+                fence(Ordering::SeqCst);
+                register.read_volatile();
+            }
+        }
+        Ok(())
+    }
+}
