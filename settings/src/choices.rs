@@ -77,3 +77,17 @@ choice! {
         Service = "service",
     }
 }
+
+choice! {
+    /// The engine that reaches PEs whose heaps are not mapped.
+    NetChoice {
+        /// Verbs if every PE can use it, and otherwise TCP.
+        Auto = "auto",
+        /// A proxy thread and sockets.
+        Tcp = "tcp",
+        /// A proxy thread and any RDMA NIC.
+        Verbs = "verbs",
+        /// An mlx5 NIC that reads the kernels' queues itself.
+        Mlx5 = "mlx5",
+    }
+}

@@ -78,6 +78,27 @@ plain_form!(Address: String, "HOST:PORT, such as node1:29600 or [::1]:29600", |t
     let (host, port) = text.rsplit_once(':')?;
     (!host.is_empty() && port.parse::<u16>().ok()? > 0).then(|| text.to_owned())
 });
+plain_form!(Byte: u8, "a whole number from 0 to 255", |text: &str| text.parse().ok());
+plain_form!(ServiceLevel: u8, "a whole number from 0 to 15", |text: &str| {
+    text.parse().ok().filter(|&level| level < 16)
+});
+
+pub(crate) struct PartitionKey;
+
+impl Form for PartitionKey {
+    type Value = u16;
+    const ACCEPTED: &'static str = "a partition key in hexadecimal, such as 0x8001";
+
+    fn parse(text: &str) -> Option<u16> {
+        let key = u16::from_str_radix(text.to_ascii_lowercase().strip_prefix("0x")?, 16).ok()?;
+        // The top bit is the kind of membership, and partition 0 does not exist.
+        (key & 0x7fff != 0).then_some(key)
+    }
+
+    fn show(key: &u16) -> String {
+        format!("{key:#06x}")
+    }
+}
 
 pub(crate) struct Seconds;
 

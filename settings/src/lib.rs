@@ -15,7 +15,7 @@ mod choices;
 mod forms;
 mod table;
 
-pub use choices::{AtomicsChoice, DeviceChoice, HeapKind};
+pub use choices::{AtomicsChoice, DeviceChoice, HeapKind, NetChoice};
 pub use forms::Secret;
 pub use table::{Settings, names};
 

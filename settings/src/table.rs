@@ -2,8 +2,11 @@
 
 use std::{ffi::OsStr, time::Duration};
 
-use crate::forms::{Address, Count, Flag, Form, Index, Optional, Seconds, Size, Text, WaveSize};
-use crate::{AtomicsChoice, DeviceChoice, HeapKind, Row, Secret, SettingError};
+use crate::forms::{
+    Address, Byte, Count, Flag, Form, Index, Optional, PartitionKey, Seconds, ServiceLevel, Size,
+    Text, WaveSize,
+};
+use crate::{AtomicsChoice, DeviceChoice, HeapKind, NetChoice, Row, Secret, SettingError};
 
 /// A row is its help, then `VARIABLE => field: Type as Form = default;`.
 macro_rules! settings {
@@ -69,12 +72,34 @@ settings! {
     HEAP_KIND => heap_kind: HeapKind as HeapKind = HeapKind::Device;
     /// Who carries out atomics: auto, or service for the owner's service thread.
     ATOMICS => atomics: AtomicsChoice as AtomicsChoice = AtomicsChoice::Auto;
+    /// The engine that reaches other hosts: auto, tcp, verbs or mlx5.
+    NET => net: NetChoice as NetChoice = NetChoice::Auto;
+    /// The queues to each peer, over which contexts are spread.
+    NET_QUEUES => net_queues: usize as Count = 1;
+    /// The entries in each queue, a power of two from 4 to 32768. Unset, it falls as the job grows.
+    GDA_SQ_SIZE => gda_sq_size: Option<usize> as Optional<Count> = None;
+    /// For testing: the proxy holds requests back for up to this long, and reorders what it may.
+    NET_JITTER => net_jitter: Option<Duration> as Optional<Seconds> = None;
+    /// For testing: the counters of proxied queues start just below their wrap.
+    NET_WRAP_SOON => net_wrap_soon: bool as Flag = false;
     /// A wait that lasts this long fails the job.
     TIMEOUT => timeout: Option<Duration> as Optional<Seconds> = None;
     /// A wait that lasts this long prints what it waits for, and goes on.
     STALL_REPORT => stall_report: Duration as Seconds = Duration::from_secs(30);
     /// The threads in a wave on the CPU back end: 32 or 64.
     CPU_WAVE_SIZE => cpu_wave_size: u32 as WaveSize = 64;
+    /// The NIC that this PE uses, as NAME or NAME:PORT, in place of the nearest.
+    USE_IB_HCA => use_ib_hca: Option<String> as Optional<Text> = None;
+    /// The NICs to choose from, separated by commas; after a leading ^, those to avoid.
+    HCA_LIST => hca_list: Option<String> as Optional<Text> = None;
+    /// The traffic class of RoCE packets, and of InfiniBand packets between subnets.
+    GDA_TRAFFIC_CLASS => gda_traffic_class: u8 as Byte = 0;
+    /// The entry of the port's GID table to use, in place of the best one.
+    IB_GID_INDEX => ib_gid_index: Option<u8> as Optional<Byte> = None;
+    /// The InfiniBand partition to use, in place of the port's first.
+    IB_PKEY => ib_pkey: Option<u16> as Optional<PartitionKey> = None;
+    /// The InfiniBand service level.
+    IB_SL => ib_sl: u8 as ServiceLevel = 0;
     /// How long a PE waits at init for all the others.
     BOOTSTRAP_TIMEOUT => bootstrap_timeout: Duration as Seconds = Duration::from_secs(300);
     /// The network interface on which PE 0 listens, by its name or the start of it.

@@ -28,6 +28,7 @@ fn read(name: &str, value: impl AsRef<OsStr>) -> (Settings, Vec<SettingError>) {
 #[case(CPU_WAVE_SIZE, "32", "32")]
 #[case(ROOT_ADDR, "[::1]:80", "[::1]:80")]
 #[case(BOOTSTRAP_HOSTID, " Rack7 ", "Rack7")]
+#[case(IB_PKEY, "0X80Ab", "0x80ab")]
 #[case(PE, "0", "0")]
 fn accepts(#[case] name: &str, #[case] typed: &str, #[case] shown: &str) {
     let (settings, errors) = read(name, typed);
@@ -42,6 +43,9 @@ fn accepts(#[case] name: &str, #[case] typed: &str, #[case] shown: &str) {
 #[case(DEVICE, &["gpu"])]
 #[case(DISABLE_IPC, &["2"])]
 #[case(CPU_WAVE_SIZE, &["16"])]
+#[case(IB_PKEY, &["12", "0x8000", "0x10001"])]
+#[case(IB_SL, &["16"])]
+#[case(GDA_TRAFFIC_CLASS, &["256"])]
 #[case(N_PES, &["0", "-2"])]
 #[case(ROOT_ADDR, &["node1", ":80", "node1:0", "node1:70000"])]
 fn refuses_and_keeps_the_default(#[case] name: &str, #[case] values: &[&str]) {
