@@ -111,6 +111,8 @@ fn definitions() -> String {
         crate::codes::cpp_enums(),
         crate::elements::cpp_enums(),
         crate::layouts::cpp_structs(),
+        crate::network::cpp_constants(),
+        crate::network::cpp_structs(),
         crate::elements::cpp_table(),
     ]
     .concat()

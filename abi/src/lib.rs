@@ -9,8 +9,10 @@ mod codes;
 mod elements;
 mod header;
 mod layouts;
+mod network;
 
 pub use codes::*;
 pub use elements::*;
 pub use header::{abi_hash, cpp_header};
 pub use layouts::*;
+pub use network::*;

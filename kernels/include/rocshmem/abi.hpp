@@ -7,7 +7,7 @@
 
 namespace rocshmem::abi {
 
-inline constexpr uint64_t HASH = 0x1fcaabb2118faae6ULL;
+inline constexpr uint64_t HASH = 0xe42e9802650da9dfULL;
 inline constexpr uint32_t PROTOCOL_VERSION = 1;
 inline constexpr uint32_t HEAP_GRANULE = 128;
 inline constexpr uint32_t TICKS_PER_BEAT_LOG2 = 16;
@@ -261,6 +261,156 @@ static_assert(sizeof(CpuKernel) == 24);
 static_assert(offsetof(CpuKernel, entry) == 0);
 static_assert(offsetof(CpuKernel, parameter_sizes) == 8);
 static_assert(offsetof(CpuKernel, parameter_count) == 16);
+inline constexpr uint32_t REGION_HEAP = 0;
+inline constexpr uint32_t REGION_STATICS = 1;
+inline constexpr uint32_t SYMMETRIC_REGIONS = 2;
+inline constexpr uint32_t REGION_BOUNCE = 2;
+inline constexpr uint32_t REGIONS = 3;
+inline constexpr uint32_t OPCODE_NOP = 0;
+inline constexpr uint32_t OPCODE_WRITE = 8;
+inline constexpr uint32_t OPCODE_SEND = 10;
+inline constexpr uint32_t OPCODE_READ = 16;
+inline constexpr uint32_t OPCODE_COMPARE_SWAP = 17;
+inline constexpr uint32_t OPCODE_FETCH_ADD = 18;
+inline constexpr uint32_t ENTRY_SIGNALLED = 8;
+inline constexpr uint32_t ENTRY_FENCED = 128;
+inline constexpr uint32_t INLINE_FLAG = 2147483648;
+inline constexpr uint32_t INLINE_BYTES = 28;
+inline constexpr uint32_t LARGEST_TRANSFER = 1073741824;
+inline constexpr uint32_t COMPLETION_OK = 0;
+inline constexpr uint32_t COMPLETION_ERROR = 13;
+inline constexpr uint32_t COMPLETION_INVALID = 15;
+inline constexpr uint32_t SYNDROME_LOCAL_OPERATION = 2;
+inline constexpr uint32_t SYNDROME_FLUSHED = 5;
+inline constexpr uint32_t SYNDROME_RETRIES_EXCEEDED = 21;
+inline constexpr uint32_t SMALL_BOUNCE_BYTES = 64;
+inline constexpr uint32_t SMALL_BOUNCES = 2048;
+inline constexpr uint32_t LARGE_BOUNCE_BYTES = 4096;
+inline constexpr uint32_t LARGE_BOUNCES = 512;
+inline constexpr uint32_t QUEUES_PER_TALLY = 32;
+inline constexpr uint32_t ERRAND_FLUSH = 255;
+
+struct alignas(64) WorkEntry {
+  uint32_t index_opcode;
+  uint32_t queue_segments;
+  uint32_t flags;
+  uint32_t immediate;
+  uint32_t segments[12];
+};
+static_assert(sizeof(WorkEntry) == 64);
+static_assert(offsetof(WorkEntry, index_opcode) == 0);
+static_assert(offsetof(WorkEntry, queue_segments) == 4);
+static_assert(offsetof(WorkEntry, flags) == 8);
+static_assert(offsetof(WorkEntry, immediate) == 12);
+static_assert(offsetof(WorkEntry, segments) == 16);
+
+struct alignas(64) Completion {
+  uint32_t unused[13];
+  uint32_t syndrome;
+  uint32_t queue;
+  uint32_t index_opcode_owner;
+};
+static_assert(sizeof(Completion) == 64);
+static_assert(offsetof(Completion, unused) == 0);
+static_assert(offsetof(Completion, syndrome) == 52);
+static_assert(offsetof(Completion, queue) == 56);
+static_assert(offsetof(Completion, index_opcode_owner) == 60);
+
+struct alignas(8) Errand {
+  uint32_t op;
+  uint32_t width;
+  uint32_t region;
+  uint32_t result;
+  uint64_t offset;
+  uint64_t operand;
+  uint64_t compare;
+};
+static_assert(sizeof(Errand) == 40);
+static_assert(offsetof(Errand, op) == 0);
+static_assert(offsetof(Errand, width) == 4);
+static_assert(offsetof(Errand, region) == 8);
+static_assert(offsetof(Errand, result) == 12);
+static_assert(offsetof(Errand, offset) == 16);
+static_assert(offsetof(Errand, operand) == 24);
+static_assert(offsetof(Errand, compare) == 32);
+
+struct alignas(8) RegionKey {
+  uint64_t base;
+  uint32_t key;
+  uint32_t reserved;
+};
+static_assert(sizeof(RegionKey) == 16);
+static_assert(offsetof(RegionKey, base) == 0);
+static_assert(offsetof(RegionKey, key) == 8);
+static_assert(offsetof(RegionKey, reserved) == 12);
+
+struct alignas(64) Queue {
+  uint64_t entries;
+  uint64_t doorbell_record;
+  uint64_t doorbell;
+  uint64_t completions;
+  uint64_t completion_record;
+  uint32_t depth;
+  uint32_t completion_depth;
+  uint32_t number;
+  uint32_t is_direct;
+  RegionKey local[3];
+  RegionKey remote[2];
+  uint32_t reserved;
+  uint32_t written;
+  uint32_t completed;
+  uint32_t consumed;
+  uint32_t polling;
+  uint32_t padding[9];
+};
+static_assert(sizeof(Queue) == 192);
+static_assert(offsetof(Queue, entries) == 0);
+static_assert(offsetof(Queue, doorbell_record) == 8);
+static_assert(offsetof(Queue, doorbell) == 16);
+static_assert(offsetof(Queue, completions) == 24);
+static_assert(offsetof(Queue, completion_record) == 32);
+static_assert(offsetof(Queue, depth) == 40);
+static_assert(offsetof(Queue, completion_depth) == 44);
+static_assert(offsetof(Queue, number) == 48);
+static_assert(offsetof(Queue, is_direct) == 52);
+static_assert(offsetof(Queue, local) == 56);
+static_assert(offsetof(Queue, remote) == 104);
+static_assert(offsetof(Queue, reserved) == 136);
+static_assert(offsetof(Queue, written) == 140);
+static_assert(offsetof(Queue, completed) == 144);
+static_assert(offsetof(Queue, consumed) == 148);
+static_assert(offsetof(Queue, polling) == 152);
+static_assert(offsetof(Queue, padding) == 156);
+
+struct alignas(8) Network {
+  uint64_t queues;
+  uint64_t tallies;
+  uint64_t bounce_busy;
+  uint64_t regions[3];
+  uint64_t region_bytes[3];
+  uint64_t bounce_offset;
+  uint64_t flush_register;
+  uint32_t host_flushes;
+  uint32_t n_pes;
+  uint32_t my_pe;
+  uint32_t lanes;
+  uint32_t has_errand_lane;
+  uint32_t nic_atomics;
+};
+static_assert(sizeof(Network) == 112);
+static_assert(offsetof(Network, queues) == 0);
+static_assert(offsetof(Network, tallies) == 8);
+static_assert(offsetof(Network, bounce_busy) == 16);
+static_assert(offsetof(Network, regions) == 24);
+static_assert(offsetof(Network, region_bytes) == 48);
+static_assert(offsetof(Network, bounce_offset) == 72);
+static_assert(offsetof(Network, flush_register) == 80);
+static_assert(offsetof(Network, host_flushes) == 88);
+static_assert(offsetof(Network, n_pes) == 92);
+static_assert(offsetof(Network, my_pe) == 96);
+static_assert(offsetof(Network, lanes) == 100);
+static_assert(offsetof(Network, has_errand_lane) == 104);
+static_assert(offsetof(Network, nic_atomics) == 108);
 
 #define ROCSHMEM_INTEGER_TYPES(X) \
   X(I8, int8_t) \

@@ -1,0 +1,210 @@
+//! The queues through which kernels reach a network. Their format is that of an mlx5 NIC, whether
+//! such a NIC reads them or the proxy thread does.
+//!
+//! Fields of [`WorkEntry`] and [`Completion`] are big-endian. Everything else is little-endian.
+//!
+//! # The entries that kernels write
+//!
+//! Each fills at most one [`WorkEntry`]. After the control segment come:
+//!
+//! | Opcode | Segments |
+//! |---|---|
+//! | [`OPCODE_NOP`] | none |
+//! | [`OPCODE_WRITE`] | remote address; then data, or up to [`INLINE_BYTES`] inline |
+//! | [`OPCODE_READ`] | remote address, data |
+//! | [`OPCODE_FETCH_ADD`], [`OPCODE_COMPARE_SWAP`] | remote address, atomic, data (8 bytes) |
+//! | [`OPCODE_SEND`] | an inline [`Errand`], on proxied queues only |
+
+use crate::header::{shared_constants, shared_structs};
+
+shared_constants! {
+    /// The number of the heap among a PE's regions of registered memory.
+    REGION_HEAP = 0;
+    /// That of a C program's globals, which are in host memory.
+    REGION_STATICS = 1;
+    /// The regions below this number are symmetric, and peers may address them.
+    SYMMETRIC_REGIONS = 2;
+    /// The region of host memory that stands in for unregistered local memory.
+    REGION_BOUNCE = 2;
+    /// The number of regions.
+    REGIONS = 3;
+
+    /// Does nothing, and carries flags.
+    OPCODE_NOP = 0x00;
+    /// An RDMA write.
+    OPCODE_WRITE = 0x08;
+    /// A send.
+    OPCODE_SEND = 0x0a;
+    /// An RDMA read.
+    OPCODE_READ = 0x10;
+    /// A 64-bit compare-and-swap.
+    OPCODE_COMPARE_SWAP = 0x11;
+    /// A 64-bit fetch-and-add.
+    OPCODE_FETCH_ADD = 0x12;
+    /// In [`WorkEntry::flags`]: report a completion.
+    ENTRY_SIGNALLED = 0x08;
+    /// In [`WorkEntry::flags`]: take effect after all earlier entries.
+    ENTRY_FENCED = 0x80;
+    /// In a data segment's byte count: the bytes follow.
+    INLINE_FLAG = 0x8000_0000;
+    /// The most that a write carries inline.
+    INLINE_BYTES = 28;
+    /// The most that one entry moves.
+    LARGEST_TRANSFER = 1 << 30;
+
+    /// A completion's opcode after success.
+    COMPLETION_OK = 0;
+    /// Its opcode after an error.
+    COMPLETION_ERROR = 13;
+    /// The opcode of a completion that has never been written.
+    COMPLETION_INVALID = 15;
+    /// The syndrome of an entry that is malformed.
+    SYNDROME_LOCAL_OPERATION = 0x02;
+    /// The syndrome of an entry that was dropped because of an earlier failure.
+    SYNDROME_FLUSHED = 0x05;
+    /// The syndrome of an entry whose peer does not answer.
+    SYNDROME_RETRIES_EXCEEDED = 0x15;
+
+    /// Bytes in a small bounce buffer.
+    SMALL_BOUNCE_BYTES = 64;
+    /// The small bounce buffers of a [`Network`].
+    SMALL_BOUNCES = 2048;
+    /// Bytes in a large bounce buffer.
+    LARGE_BOUNCE_BYTES = 4096;
+    /// The large bounce buffers of a [`Network`], which follow the small ones.
+    LARGE_BOUNCES = 512;
+    /// This many neighbouring queues share a count of their unfinished entries.
+    QUEUES_PER_TALLY = 32;
+    /// An [`Errand::op`] that asks the caller's own host to flush the NIC's writes to the heap.
+    ERRAND_FLUSH = 0xff;
+}
+
+shared_structs! {
+    /// A work queue entry: a control segment and three others of 16 bytes.
+    #[repr(align(64))]
+    struct WorkEntry {
+        /// The low 16 bits of its index, shifted left by 8, and the opcode.
+        index_opcode: u32,
+        /// The queue's number, shifted left by 8, and the number of segments.
+        queue_segments: u32,
+        /// [`ENTRY_SIGNALLED`] and [`ENTRY_FENCED`].
+        flags: u32,
+        /// Zero.
+        immediate: u32,
+        /// The other segments.
+        segments: [u32; 12],
+    }
+
+    /// A completion queue entry. It also completes all earlier entries of its queue.
+    #[repr(align(64))]
+    struct Completion {
+        /// Not read.
+        unused: [u32; 13],
+        /// After an error, the syndrome in the low byte.
+        syndrome: u32,
+        /// The queue's number in the low 24 bits.
+        queue: u32,
+        /// The low 16 bits of the entry's index, shifted left by 16; the opcode, shifted left by 4;
+        /// and in the lowest bit the parity of the lap. Written last.
+        index_opcode_owner: u32,
+    }
+
+    /// Work for a host thread that no NIC can do.
+    struct Errand {
+        /// An [`AtomicOp`](crate::AtomicOp), or [`ERRAND_FLUSH`].
+        op: u32,
+        /// The word's size in bytes.
+        width: u32,
+        /// The word's region.
+        region: u32,
+        /// One more than the offset of the 8-byte result in [`REGION_BOUNCE`], or 0 for none.
+        result: u32,
+        /// The word's offset in its region.
+        offset: u64,
+        /// The operand's bits.
+        operand: u64,
+        /// What a compare-and-swap expects.
+        compare: u64,
+    }
+
+    /// How an entry names a region.
+    struct RegionKey {
+        /// The address that stands for its first byte.
+        base: u64,
+        /// Its local or remote key.
+        key: u32,
+        /// Padding.
+        reserved: u32,
+    }
+
+    /// A send queue to one peer, with a completion queue of its own.
+    #[repr(align(64))]
+    struct Queue {
+        /// `depth` [`WorkEntry`]s.
+        entries: u64,
+        /// The big-endian `u32` that takes the low 16 bits of the number of entries posted.
+        doorbell_record: u64,
+        /// The register that takes the first 8 bytes of the last entry; 0 on a proxied queue.
+        doorbell: u64,
+        /// `completion_depth` [`Completion`]s, which start with [`COMPLETION_INVALID`].
+        completions: u64,
+        /// The big-endian `u32` that takes the low 24 bits of `consumed`.
+        completion_record: u64,
+        /// A power of two from 4 to 32768.
+        depth: u32,
+        /// A power of two, at least `depth`.
+        completion_depth: u32,
+        /// The queue pair's number.
+        number: u32,
+        /// 1 if a NIC reads the queue, which leaves the results of atomics big-endian.
+        is_direct: u32,
+        /// This PE's regions.
+        local: [RegionKey; REGIONS as usize],
+        /// The peer's.
+        remote: [RegionKey; SYMMETRIC_REGIONS as usize],
+        /// Entries that threads have claimed. This and the next three wrap; on a new queue pair they
+        /// start at 0.
+        reserved: u32,
+        /// Entries that are written, with none missing before them.
+        written: u32,
+        /// Entries that are known to be complete.
+        completed: u32,
+        /// Completions that have been read.
+        consumed: u32,
+        /// Non-zero while a thread reads completions.
+        polling: u32,
+        /// Padding.
+        padding: [u32; 9],
+    }
+
+    /// What the network code of one PE's kernels reads, in the memory nearest to them.
+    struct Network {
+        /// `(lanes + has_errand_lane) * n_pes` [`Queue`]s: that of a lane and a PE is at
+        /// `lane * n_pes + pe`.
+        queues: u64,
+        /// A `u32` for each [`QUEUES_PER_TALLY`] queues: their entries that are not complete.
+        tallies: u64,
+        /// A `u32` for each bounce buffer: non-zero while a thread uses it.
+        bounce_busy: u64,
+        /// Where kernels find each region.
+        regions: [u64; REGIONS as usize],
+        /// The size of each; 0 if it is absent.
+        region_bytes: [u64; REGIONS as usize],
+        /// The offset of the bounce buffers in their region.
+        bounce_offset: u64,
+        /// The register that flushes the NIC's writes to the heap, or 0.
+        flush_register: u64,
+        /// 1 if the host must flush them instead.
+        host_flushes: u32,
+        /// The number of PEs.
+        n_pes: u32,
+        /// The caller's number.
+        my_pe: u32,
+        /// Queues to each peer, over which contexts are spread.
+        lanes: u32,
+        /// 1 if those are direct, and one more lane, a proxied one, takes the [`Errand`]s.
+        has_errand_lane: u32,
+        /// 1 if a NIC does the atomics, so that setting a signal is a plain write.
+        nic_atomics: u32,
+    }
+}

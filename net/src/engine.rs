@@ -1,0 +1,110 @@
+//! The interface between the proxy and a network.
+
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+
+use rocshmem_abi::{Queue, REGIONS};
+use rocshmem_device::{Device, Heaps};
+use rocshmem_settings::Settings;
+
+use crate::{RegionInfo, Request, Result, Target};
+
+/// What an engine is opened with. All memory named here outlives the engine.
+pub struct Setup<'a> {
+    /// This PE's number.
+    pub my_pe: usize,
+    /// The number of PEs.
+    pub n_pes: usize,
+    /// The settings in force.
+    pub settings: &'a Settings,
+    /// The device that runs this PE's kernels.
+    pub device: &'a Arc<dyn Device>,
+    /// The owner of the heap, for exporting it to a NIC.
+    pub heaps: &'a dyn Heaps,
+    /// This PE's regions, by number.
+    pub regions: [RegionInfo; REGIONS as usize],
+    /// This PE's memory and health.
+    pub target: Arc<dyn Target>,
+    /// The kernels' queues to each peer.
+    pub lanes: usize,
+    /// The entries in each of those.
+    pub depth: usize,
+}
+
+/// Queues that a NIC reads directly: `lanes * n_pes` of them, that of a lane and a PE at
+/// `lane * n_pes + pe`. Addresses are as kernels see them, and the counters are 0.
+pub type DirectQueues = Vec<Queue>;
+
+/// A network, driven by the proxy thread alone.
+///
+/// # Start
+/// Each PE opens its engine from a [`Setup`] without talking to any other. The runtime gathers the
+/// [`card`](Self::card)s, calls [`connect`](Self::connect), and lets all PEs agree on the outcome
+/// before the first request. If any step fails anywhere, `auto` goes on to the next engine.
+///
+/// # Order and completion
+/// The requests to one peer, which may be this PE itself, are one sequence. They complete in that
+/// order. They may take effect in another, except as [`Request::fenced`] says. A complete write or
+/// atomic is in the target's memory; a complete read or atomic has left its result in this PE's.
+/// An aligned word of up to 8 bytes is never torn.
+///
+/// # Atomics
+/// An engine accepts every operation at both widths. Without [`nic_atomics`](Self::nic_atomics),
+/// the owner's engine passes each to [`Target::atomic`]. With it, every caller's atomics come here,
+/// also those for mapped peers and for this PE, and:
+///
+/// - the NIC does those of 64 bits: an add or a compare-and-swap directly, and any other as a loop
+///   of compare-and-swaps that the engine runs;
+/// - those of 32 bits travel as a message to the owner's engine, which calls [`Target::atomic`]
+///   from [`progress`](Self::progress) and sends the result back.
+///
+/// # Direct queues
+/// An engine with [`direct_queues`](Self::direct_queues) still takes requests. Kernels post their
+/// writes, reads, and 64-bit adds and compare-and-swaps to the NIC. Their other atomics, and all
+/// that the host does, go through the proxy and so through [`post`](Self::post). Kernels keep the
+/// two paths in order themselves.
+///
+/// # Failure
+/// A PE that drains after a failure holds garbage, which no healthy PE may take for data. So a
+/// write is sent, and a read or an atomic succeeds, only if [`Target::has_failed`] was false on the
+/// PE that supplied the data, after it did. Once it is true here, the proxy calls nothing but
+/// [`seal`](Self::seal).
+pub trait Engine: Send {
+    /// `"tcp"`, `"verbs"` or `"mlx5"`.
+    fn name(&self) -> &'static str;
+
+    /// What peers need in order to connect. It travels in clear.
+    fn card(&self) -> Vec<u8>;
+
+    /// Takes every PE's card, this one's included.
+    fn connect(&mut self, cards: &[Vec<u8>]) -> Result<()>;
+
+    /// Whether peers reach this PE's memory through a NIC, which then does the 64-bit atomics.
+    fn nic_atomics(&self) -> bool;
+
+    /// The kernels' queues, if a NIC reads them. Called once, after `connect`.
+    fn direct_queues(&mut self) -> Option<DirectQueues> {
+        None
+    }
+
+    /// Accepts a request, or returns false if there is no room now. It never blocks, and may hold
+    /// the request until the next `progress`.
+    fn post(&mut self, pe: usize, request: &Request) -> Result<bool>;
+
+    /// Sends, serves peers, and calls `completed(pe, count)` when `count` more requests to `pe` are
+    /// complete. It does not wait for the network. Returns whether anything happened.
+    ///
+    /// # Errors
+    /// Any error fails the job.
+    fn progress(&mut self, completed: &mut dyn FnMut(usize, usize)) -> Result<bool>;
+
+    /// A descriptor that becomes readable when `progress` has work. Called before each sleep of the
+    /// proxy, which is short in any case, since kernels cannot wake it.
+    fn wake_on(&mut self) -> Option<BorrowedFd<'_>> {
+        None
+    }
+
+    /// The job has failed: from now on, peers can neither read nor write this PE's memory, and
+    /// nothing more leaves it.
+    fn seal(&mut self);
+}

@@ -1,0 +1,35 @@
+//! The network of rocshmem-rs. Kernels write mlx5 work queue entries; a proxy thread reads them and
+//! hands [`Request`]s to an [`Engine`], unless the engine lets a NIC read them directly.
+
+mod engine;
+mod request;
+mod target;
+
+pub use engine::{DirectQueues, Engine, Setup};
+pub use request::{Atomic, Inline, Location, Op, Request};
+pub use target::{RegionInfo, Target};
+
+/// Why an engine cannot start or go on.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    /// A peer cannot be reached any more, or has refused a request.
+    #[error("the link to PE {pe} failed: {cause}")]
+    Link {
+        /// The peer.
+        pe: usize,
+        /// What happened.
+        cause: String,
+    },
+    /// Something on this PE is missing or has failed. The text gives the remedy, if there is one.
+    #[error("{0}")]
+    Local(String),
+}
+
+impl From<rocshmem_device::Error> for Error {
+    fn from(error: rocshmem_device::Error) -> Self {
+        Self::Local(error.0)
+    }
+}
+
+/// A result with this crate's [`Error`].
+pub type Result<T> = std::result::Result<T, Error>;

@@ -1,0 +1,32 @@
+//! This PE's memory, as an engine reaches it.
+
+use crate::{Atomic, Location, Result};
+
+/// A region of memory that an engine may register.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RegionInfo {
+    /// Its address: on the device if `on_device`, and otherwise on the host.
+    pub address: u64,
+    /// Its size; 0 if the region is absent. A symmetric region's is the same on all PEs.
+    pub bytes: usize,
+    /// Whether it is a GPU's memory, which the host cannot dereference.
+    pub on_device: bool,
+}
+
+/// What an engine needs from the PE that it serves.
+pub trait Target: Send + Sync {
+    /// Does an atomic as the owner's service thread, and returns the earlier value. It is atomic
+    /// against every other call of this method.
+    ///
+    /// # Errors
+    /// The word is not an aligned one of a symmetric region, or the driver has failed.
+    fn atomic(&self, word: Location, atomic: Atomic) -> Result<u64>;
+
+    /// Whether the job has failed. A PE raises this before its memory can hold garbage, so data
+    /// that were read before this returned false are sound.
+    fn has_failed(&self) -> bool;
+
+    /// The host address of the `u64` behind [`has_failed`](Self::has_failed), for an engine whose
+    /// peers read this PE's memory without its help, and must then read this word too.
+    fn abort_flag(&self) -> u64;
+}
