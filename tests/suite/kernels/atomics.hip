@@ -51,7 +51,7 @@ ROCSHMEM_INLINE void take_step(const Context<>& ctx, Form form, Step<T> step, T*
 // Step i works on the middle one of three words of its own.
 #define STEPS_KERNEL(name, T)                                                                     \
   extern "C" __global__ void name(TEST_PARAMETERS, Form form, const Step<T>* steps, size_t count, \
-                                  T* words, T* fetched) {                                         \
+                                  Pointer<T> words, Pointer<T> fetched) {                         \
     for (size_t i = Block::rank(); i < count; i += Block::size())                                 \
       take_step(ctx, form, steps[i], words + 3 * i + 1, fetched + i);                             \
     quiet(ctx);                                                                                   \

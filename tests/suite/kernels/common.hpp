@@ -12,7 +12,7 @@ struct Verdict {
 };
 
 // The harness passes these before a test's own arguments.
-#define TEST_PARAMETERS const Context<> ctx, Verdict *verdict
+#define TEST_PARAMETERS [[maybe_unused]] const Context<> ctx, [[maybe_unused]] Verdict *verdict
 
 // The first failure wins. The kernel goes on, so that its peers are not left waiting.
 ROCSHMEM_INLINE void check_equal(Verdict* verdict, uint64_t line, uint64_t found,
@@ -32,6 +32,10 @@ ROCSHMEM_INLINE uint64_t stamp(uint64_t source, uint64_t target, uint64_t round,
 ROCSHMEM_INLINE int ring(const Context<>& ctx, int steps) {
   return (ctx.my_pe() + 2 * ctx.n_pes() + steps) % ctx.n_pes();
 }
+
+// For a macro whose argument is a type.
+template <class T>
+using Pointer = T*;
 
 enum class Scope : uint32_t { Thread, Wave, Block };
 

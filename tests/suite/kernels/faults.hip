@@ -45,7 +45,9 @@ __global__ void misuse(const Context<> ctx, Misuse bad, uint64_t* local, const u
       put_signal(ctx, bad.address, local, 1, reinterpret_cast<uint64_t*>(bad.extra), 1,
                  SignalOp::Add, pe);
       break;
-    case Call::Iput: iput<Block>(ctx, bad.address, local, bad.extra, 1, bad.count, pe); break;
+    case Call::Iput:
+      iput<Block>(ctx, bad.address, local, static_cast<ptrdiff_t>(bad.extra), 1, bad.count, pe);
+      break;
     case Call::Send:
       send<Block>(ctx, reinterpret_cast<Packet*>(bad.address), local, bad.count, bad.extra, pe);
       break;

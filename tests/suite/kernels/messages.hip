@@ -25,7 +25,7 @@ ROCSHMEM_INLINE void handle_each(const Context<>& ctx, Verdict* verdict, bool se
 
 #define MESSAGES_KERNEL(name, T)                                                                   \
   extern "C" __global__ void name(TEST_PARAMETERS, Scope scope, uint32_t sends, Packet* mailboxes, \
-                                  T* data, const Message* messages, size_t count,                  \
+                                  Pointer<T> data, const Message* messages, size_t count,          \
                                   uint32_t sequence) {                                             \
     AT_SCOPE(scope, handle_each, ctx, verdict, sends != 0, mailboxes, data, messages, count,       \
              sequence);                                                                            \

@@ -136,8 +136,8 @@ __global__ void handoffs(TEST_PARAMETERS, Scope scope, Plan plan, Lane* lanes) {
 __global__ void store_then_load(TEST_PARAMETERS, uint32_t by_quiet, uint64_t* words,
                                 uint64_t* arrived, uint64_t* seen, uint64_t rounds) {
   const int me = ctx.my_pe();
-  uint64_t* mine = words + 32 * me;
-  const uint64_t* theirs = words + 32 * (1 - me);
+  uint64_t* mine = words + (me == 0 ? 0 : 32);
+  const uint64_t* theirs = words + (me == 0 ? 32 : 0);
   for (uint64_t round = 1; round <= rounds; ++round) {
     p(ctx, arrived, round, 1 - me);
     if (!wait_until(ctx, arrived, Cmp::Ge, round)) return;

@@ -35,11 +35,11 @@ ROCSHMEM_INLINE void meet_often(const Context<>& ctx, Verdict* verdict, bool onl
                                 uint64_t* slots, uint32_t rounds) {
   const int me = ctx.my_pe();
   const int n = ctx.n_pes();
-  const unsigned size = Group::size();
-  const unsigned rank = Group::rank();
-  const unsigned other = size - 1 - rank;
+  const size_t size = Group::size();
+  const size_t rank = Group::rank();
+  const size_t other = size - 1 - rank;
   for (uint32_t round = 0; round < rounds; ++round) {
-    uint64_t* half = slots + round % 2 * n * size;
+    uint64_t* half = slots + size * n * (round % 2);
     for (int pe = 0; pe < n; ++pe) cache(verdict, half + pe * size + other);
     if (only_sync) half[me * size + rank] = stamp(me, me, round, rank);
     for (int pe = 0; !only_sync && pe < n; ++pe)

@@ -1,7 +1,7 @@
 //! PEs that leave, or do not come.
 
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rocshmem::{Cmp, Image, Kernel, Packet, Result, Shape, Stream, Sym, World, include_image};
 
@@ -80,11 +80,18 @@ impl Scene {
             &|| world.receive(&mut [0_u8], zeros.all().cast::<Packet>(), 1),
             &|| world.alloc::<u8>(1).map(drop),
         ];
+        let started = Instant::now();
         thread::scope(|scope| {
             for wait in waits {
                 scope.spawn(move || assert_refused(wait(), &["the job has failed", cause]));
             }
         });
+        // A wait that missed the failure would time out, and then give the same error.
+        let timeout = world.settings().timeout.expect("the harness sets one");
+        assert!(
+            started.elapsed() < timeout / 2,
+            "a wait outlasted the failure"
+        );
         assert_refused(world.g(zeros, 0), &[cause]);
         assert_refused(world.test(zeros, Cmp::Eq, 0), &[cause]);
         assert_refused(stream.quiet(), &[cause]);

@@ -1,6 +1,8 @@
 //! Flag-in-data messages between kernels, streams and hosts.
 
 use std::fmt::Debug;
+use std::thread;
+use std::time::Duration;
 
 use rocshmem::{
     Image, Kernel, Packet, Pod, Shape, Stream, Sym, Zeroable, include_image, packets_for,
@@ -141,6 +143,32 @@ pub fn every_size_arrives(pe: &Pe) -> Checked {
     deliver::<u32>(pe, 0..=65)
 }
 
+/// Only eight bytes are sure to arrive together, so the test delivers a packet's words one by one.
+fn half_a_packet_is_not_a_message(pe: &Pe) -> Checked {
+    let (post, parked) = (
+        Post::<u32>::new(pe, [2].into_iter())?,
+        pe.alloc_zeroed::<Packet>(1)?,
+    );
+    for (round, order) in [[0, 1], [1, 0]].into_iter().enumerate() {
+        let (sent, sequence) = (noise::<u32>(pe.me, pe.me, round, 2), round as u32 + 1);
+        pe.send(&parked, &sent, sequence, pe.me)?;
+        pe.quiet()?;
+        let words = pe.read(parked.all().cast::<u64>())?;
+        post.handle(Caller::Kernel(Scope::Thread), &pe.stream, false, sequence)?;
+        for half in order {
+            pe.p(post.mailboxes.all().cast().at(half), words[half], pe.me)?;
+            thread::sleep(Duration::from_millis(20));
+        }
+        pe.finish(&pe.stream, "receiving halves")?;
+        assert_same(
+            &pe.read(post.dest.slice(1..3))?,
+            &sent,
+            format!("halves {order:?}"),
+        );
+    }
+    Ok(())
+}
+
 fn a_reused_mailbox_gives_no_stale_half(pe: &Pe) -> Checked {
     const THREADS: usize = 32;
     let there = pe.alloc_zeroed::<Packet>(THREADS)?;
@@ -160,6 +188,7 @@ fn a_reused_mailbox_gives_no_stale_half(pe: &Pe) -> Checked {
 fn between_kernels_streams_and_hosts() {
     Job::on([1, 2, 3]).run(|pe| {
         every_size_arrives(pe)?;
+        half_a_packet_is_not_a_message(pe)?;
         a_reused_mailbox_gives_no_stale_half(pe)
     });
 }
