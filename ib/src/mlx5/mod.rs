@@ -1,0 +1,203 @@
+//! The direct engine. The host creates queues on an mlx5 NIC, maps them and their doorbell into
+//! the GPU, and steps aside. What no NIC does, and host calls, go through the verbs engine.
+
+mod arena;
+mod library;
+mod objects;
+
+use std::collections::hash_map::{Entry, HashMap};
+use std::os::fd::BorrowedFd;
+
+use bytemuck::Zeroable;
+use rdma_mummy_sys::MLX5_SND_DBR;
+use rocshmem_abi::{Completion, LARGEST_TRANSFER, Queue, WorkEntry};
+use rocshmem_device::{Device, Region};
+use rocshmem_net::{DirectQueues, Engine, Request, Setup};
+use rocshmem_settings::names;
+
+use self::library::Mlx5Library;
+use self::objects::{DirectPair, Domain, Layout};
+use crate::discovery::Port;
+use crate::pair::Pair;
+use crate::verbs::{Verbs, on_link};
+use crate::{Error, Result};
+
+/// A completion names its entry by 16 bits, which must tell a full queue from an empty one.
+const LARGEST_DEPTH: u32 = 1 << 15;
+
+/// Fields are in the order in which they must end.
+pub(crate) struct Mlx5 {
+    /// The doorbells' pages in the GPU, by their host address.
+    doorbells: HashMap<u64, Box<dyn Region>>,
+    /// That of a lane and a PE is at `lane * n_pes + pe`, here and in `queues`.
+    pairs: Vec<DirectPair>,
+    domain: Domain,
+    queues: DirectQueues,
+    verbs: Verbs,
+}
+
+/// Refuses a port that kernels cannot drive.
+pub(crate) fn check_port(port: Port) -> Result<Port> {
+    let library = Mlx5Library::get()?;
+    // SAFETY: the context is open, and keeps its device alive.
+    if !unsafe { (library.is_supported)(port.context.context().as_ref().device) } {
+        return Err(Error("it is not an mlx5 NIC".into()));
+    }
+    if port.limits.message_bytes < LARGEST_TRANSFER {
+        return Err(Error(format!(
+            "its messages hold {} bytes, and kernels send up to {LARGEST_TRANSFER}",
+            port.limits.message_bytes
+        )));
+    }
+    Ok(port)
+}
+
+impl Mlx5 {
+    /// `port` has passed [`check_port`].
+    pub fn open(setup: &Setup, port: Port) -> Result<Self> {
+        let verbs = Verbs::open(setup, port)?;
+        let mut engine = Self {
+            doorbells: HashMap::new(),
+            pairs: Vec::new(),
+            domain: Domain::new(&verbs.domain, setup.device.clone())?,
+            queues: Vec::new(),
+            verbs,
+        };
+        let count = setup.lanes * setup.n_pes;
+        engine.add_queues(setup, count).map_err(|Error(cause)| {
+            Error(format!(
+                "creating {count} queues ({}) of {} entries ({}): {cause}",
+                names::NET_QUEUES,
+                setup.depth,
+                names::GDA_SQ_SIZE,
+            ))
+        })?;
+        Ok(engine)
+    }
+
+    fn add_queues(&mut self, setup: &Setup, count: usize) -> Result<()> {
+        let depth = setup.depth as u32;
+        let mut completions = depth;
+        while self.pairs.len() < count {
+            let (mut pair, layout) = self.domain.create_pair(depth, completions)?;
+            // The provider chooses the ring's size after the completion queue exists. Kernels fill
+            // the whole ring, and may ask for a completion of each entry.
+            let ring = layout.pair.sq.wqe_cnt;
+            if layout.completions.cqe_cnt < ring && completions < ring {
+                completions = ring;
+                continue;
+            }
+            pair.bind(&self.verbs.port.source)?;
+            let number = pair.number();
+            self.pairs.push(pair);
+            self.verbs.card.pairs.push(number);
+            let queue = self.describe(&**setup.device, &layout, number)?;
+            self.queues.push(queue);
+        }
+        Ok(())
+    }
+
+    /// The queue as kernels see it, but for the peer's keys.
+    fn describe(&mut self, device: &dyn Device, layout: &Layout, number: u32) -> Result<Queue> {
+        let Layout { pair, completions } = layout;
+        let (depth, completion_depth) = (pair.sq.wqe_cnt, completions.cqe_cnt);
+        let are_rings = depth.is_power_of_two() && completion_depth.is_power_of_two();
+        if !are_rings || depth > LARGEST_DEPTH.min(completion_depth) {
+            return Err(Error(format!(
+                "kernels cannot use the NIC's {depth} entries with {completion_depth} completions"
+            )));
+        }
+        let doorbell = self.map_doorbell(device, pair.bf.reg as u64)?;
+        let arena = &self.domain.arena;
+        let entry_bytes = depth as usize * size_of::<WorkEntry>();
+        let completion_bytes = completion_depth as usize * size_of::<Completion>();
+        let send_record = pair.dbrec.wrapping_add(MLX5_SND_DBR as usize);
+        Ok(Queue {
+            entries: arena.for_kernels(pair.sq.buf, entry_bytes)?,
+            doorbell_record: arena.for_kernels(send_record, size_of::<u32>())?,
+            doorbell,
+            completions: arena.for_kernels(completions.buf, completion_bytes)?,
+            completion_record: arena.for_kernels(completions.dbrec, size_of::<u32>())?,
+            depth,
+            completion_depth,
+            number,
+            is_direct: 1,
+            local: self.verbs.local.map(Into::into),
+            ..Queue::zeroed()
+        })
+    }
+
+    fn map_doorbell(&mut self, device: &dyn Device, register: u64) -> Result<u64> {
+        let Some(gpu) = device.nic_access() else {
+            return Ok(register);
+        };
+        let page_bytes = rustix::param::page_size();
+        let offset = register % page_bytes as u64;
+        let page = match self.doorbells.entry(register - offset) {
+            Entry::Occupied(mapped) => mapped.into_mut(),
+            Entry::Vacant(unmapped) => {
+                // SAFETY: the provider keeps the page mapped while its queue pairs and their thread
+                // domain live, and those end after `doorbells`.
+                let page = unsafe { gpu.map_doorbell(*unmapped.key(), page_bytes) };
+                unmapped.insert(page.map_err(Error::at("mapping the doorbell into the GPU"))?)
+            }
+        };
+        Ok(page.address() + offset)
+    }
+
+    fn connect_to(&mut self, pe: usize, n_pes: usize, card: &[u8]) -> Result<()> {
+        let peer = self.verbs.connect_to(pe, card)?;
+        let Verbs {
+            port, card, my_pe, ..
+        } = &self.verbs;
+        let numbers = peer.pairs.iter().skip(n_pes + my_pe).step_by(n_pes);
+        for (index, &number) in (pe..).step_by(n_pes).zip(numbers) {
+            self.pairs[index].connect(&port.source, card, &peer, number)?;
+            self.queues[index].remote = peer.keys.regions.map(Into::into);
+        }
+        Ok(())
+    }
+}
+
+impl Engine for Mlx5 {
+    fn name(&self) -> &'static str {
+        "mlx5"
+    }
+
+    fn card(&self) -> Vec<u8> {
+        self.verbs.card()
+    }
+
+    fn connect(&mut self, cards: &[Vec<u8>]) -> rocshmem_net::Result<()> {
+        for (pe, card) in cards.iter().enumerate() {
+            self.connect_to(pe, cards.len(), card)
+                .map_err(on_link(pe))?;
+        }
+        Ok(())
+    }
+
+    fn nic_atomics(&self) -> bool {
+        true
+    }
+
+    fn direct_queues(&mut self) -> Option<DirectQueues> {
+        Some(std::mem::take(&mut self.queues))
+    }
+
+    fn post(&mut self, pe: usize, request: &Request) -> rocshmem_net::Result<bool> {
+        self.verbs.post(pe, request)
+    }
+
+    fn progress(&mut self, completed: &mut dyn FnMut(usize, usize)) -> rocshmem_net::Result<bool> {
+        self.verbs.progress(completed)
+    }
+
+    fn wake_on(&mut self) -> Option<BorrowedFd<'_>> {
+        self.verbs.wake_on()
+    }
+
+    fn seal(&mut self) {
+        self.pairs.iter_mut().for_each(Pair::seal);
+        self.verbs.seal();
+    }
+}

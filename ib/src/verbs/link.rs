@@ -1,0 +1,236 @@
+//! The proxy's queue pair to one peer.
+
+use std::mem::offset_of;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use rdma_mummy_sys::ibv_qp;
+use rocshmem_abi::{INLINE_BYTES, REGIONS};
+use rocshmem_net::Location;
+use sideway::ibverbs::completion::BasicCompletionQueue;
+use sideway::ibverbs::protection_domain::ProtectionDomain;
+use sideway::ibverbs::queue_pair::{
+    BasicQueuePair, PostSendGuard, QueuePair, SetInlineData, SetScatterGatherEntry,
+    WorkRequestFlags as Flags,
+};
+
+use super::message::{ERRAND_WINDOW, Message, Packed};
+use super::sequence::{Landing, Sequence, Step, Work};
+use crate::addressing::Source;
+use crate::card::Keys;
+use crate::pair::Pair;
+use crate::registration::Key;
+use crate::{Error, Result};
+
+/// Enough for the peer's errands and its answers to ours. A receive is posted again before its
+/// message is acted on, so the peer never finds none.
+pub(super) const RECEIVES: usize = 2 * ERRAND_WINDOW;
+
+const _: () = assert!(size_of::<Packed>() <= INLINE_BYTES as usize);
+
+/// The host memory that the NIC writes for one link.
+#[repr(C)]
+pub(super) struct Scratch {
+    inbox: [Packed; RECEIVES],
+    abort_flag: u64,
+    loop_result: u64,
+    unwanted_result: u64,
+}
+
+/// What a work request's 64-bit identifier says. A failed completion tells nothing else.
+#[derive(Clone, Copy)]
+pub(super) struct Tag {
+    pub pe: usize,
+    pub is_receive: bool,
+    /// For a send, the work requests that finish with it.
+    pub count: u32,
+}
+
+impl From<Tag> for u64 {
+    fn from(tag: Tag) -> Self {
+        (tag.pe as u64) << 33 | u64::from(tag.is_receive) << 32 | u64::from(tag.count)
+    }
+}
+
+impl From<u64> for Tag {
+    fn from(bits: u64) -> Self {
+        Self {
+            pe: (bits >> 33) as usize,
+            is_receive: bits >> 32 & 1 != 0,
+            count: bits as u32,
+        }
+    }
+}
+
+pub(super) struct Link {
+    pub sequence: Sequence,
+    pub peer: Keys,
+    pe: usize,
+    pair: BasicQueuePair,
+    scratch: Key,
+    /// Receives complete in the order of their posting, so the inbox is a ring.
+    received: usize,
+}
+
+// SAFETY: the link owns its queue pair.
+unsafe impl Pair for Link {
+    fn raw(&self) -> NonNull<ibv_qp> {
+        // SAFETY: as above.
+        unsafe { self.pair.qp() }
+    }
+}
+
+impl Link {
+    /// # Safety
+    /// `scratch` is a zeroed, registered [`Scratch`] for this link alone, and outlives it.
+    pub unsafe fn new(
+        domain: &Arc<ProtectionDomain>,
+        completions: &Arc<BasicCompletionQueue>,
+        source: &Source,
+        depth: u32,
+        pe: usize,
+        scratch: Key,
+    ) -> Result<Self> {
+        let pair = domain
+            .create_qp_builder()
+            .setup_send_cq(completions.clone())
+            .setup_recv_cq(completions.clone())
+            .setup_max_send_wr(depth)
+            .setup_max_recv_wr(RECEIVES as u32)
+            .setup_max_inline_data(INLINE_BYTES)
+            .build()
+            .map_err(Error::pinning("creating a queue pair"))?;
+        let mut link = Self {
+            sequence: Sequence::default(),
+            peer: Keys::default(),
+            pe,
+            pair,
+            scratch,
+            received: 0,
+        };
+        link.bind(source)?;
+        (0..RECEIVES).try_for_each(|slot| link.post_receive(slot))?;
+        Ok(link)
+    }
+
+    /// Posts a batch whose local places lie in the regions `local`, and signals its last step.
+    pub fn post(&mut self, batch: &[Step], local: &[Key; REGIONS as usize]) -> Result<()> {
+        let here = |place: Location| local[place.region as usize].plus(place.offset);
+        let there = |place: Location| self.peer.regions[place.region as usize].plus(place.offset);
+        let scratch = |offset: usize| self.scratch.plus(offset as u64);
+        let land = |landing| match landing {
+            Landing::Caller(place) => here(place),
+            Landing::Nowhere => scratch(offset_of!(Scratch, unwanted_result)),
+            Landing::Loop => scratch(offset_of!(Scratch, loop_result)),
+        };
+        let tag = Tag {
+            pe: self.pe,
+            is_receive: false,
+            count: batch.len() as u32,
+        };
+        let mut chain = self.pair.start_post_send();
+        for (index, step) in batch.iter().enumerate() {
+            let mut flags = Flags::none();
+            if step.fenced {
+                flags |= Flags::Fence;
+            }
+            if index + 1 == batch.len() {
+                flags |= Flags::Signaled;
+            }
+            let request = chain.construct_wr(tag.into(), flags);
+            let (request, buffer, bytes) = match step.work {
+                Work::WriteInline(place, payload) => {
+                    let Key { key, address } = there(place);
+                    let write = request.setup_write(key, address);
+                    write.setup_inline_data(payload.bytes());
+                    continue;
+                }
+                Work::Send(message) => {
+                    let send = request.setup_send();
+                    send.setup_inline_data(bytemuck::bytes_of(&message.pack()));
+                    continue;
+                }
+                Work::Write(transfer) => {
+                    let Key { key, address } = there(transfer.remote);
+                    let write = request.setup_write(key, address);
+                    (write, here(transfer.local), transfer.bytes)
+                }
+                Work::Read(transfer) => {
+                    let Key { key, address } = there(transfer.remote);
+                    let read = request.setup_read(key, address);
+                    (read, here(transfer.local), transfer.bytes)
+                }
+                Work::FetchAdd {
+                    word,
+                    operand,
+                    landing,
+                } => {
+                    let Key { key, address } = there(word);
+                    let add = request.setup_atomic_fetch_add(key, address, operand);
+                    (add, land(landing), 8)
+                }
+                Work::CompareSwap {
+                    word,
+                    compare,
+                    swap,
+                    landing,
+                } => {
+                    let Key { key, address } = there(word);
+                    let swap = request.setup_atomic_compare_swap(key, address, compare, swap);
+                    (swap, land(landing), 8)
+                }
+                Work::Check => {
+                    let Key { key, address } = self.peer.abort_flag;
+                    let read = request.setup_read(key, address);
+                    (read, scratch(offset_of!(Scratch, abort_flag)), 8)
+                }
+            };
+            // SAFETY: registered memory outlives the queue pair, and the NIC checks the range.
+            unsafe { request.setup_sge(buffer.key, buffer.address, bytes) };
+        }
+        chain.post().map_err(Error::at("posting work"))
+    }
+
+    /// The message of a receive that has just completed.
+    pub fn receive(&mut self) -> Result<Message> {
+        let slot = self.received % RECEIVES;
+        self.received += 1;
+        // SAFETY: the NIC has finished with the slot, until it is posted again.
+        let packed = unsafe { (&raw const (*self.scratch()).inbox[slot]).read_volatile() };
+        self.post_receive(slot)?;
+        let malformed = || Error("it sent a malformed message".into());
+        packed.unpack().ok_or_else(malformed)
+    }
+
+    /// Whether a [`Work::Check`] has found the peer's job failed.
+    pub fn peer_has_failed(&self) -> bool {
+        // SAFETY: a later check may be writing the word, but never turns it back to zero.
+        unsafe { (&raw const (*self.scratch()).abort_flag).read_volatile() != 0 }
+    }
+
+    /// What lies in [`Landing::Loop`].
+    pub fn loop_result(&self) -> u64 {
+        // SAFETY: the word is mapped. Its value counts only once its attempt has finished.
+        unsafe { (&raw const (*self.scratch()).loop_result).read_volatile() }
+    }
+
+    fn scratch(&self) -> *const Scratch {
+        self.scratch.address as *const _
+    }
+
+    fn post_receive(&mut self, slot: usize) -> Result<()> {
+        const BYTES: usize = size_of::<Packed>();
+        let offset = offset_of!(Scratch, inbox) + slot * BYTES;
+        let Key { key, address } = self.scratch.plus(offset as u64);
+        let tag = Tag {
+            pe: self.pe,
+            is_receive: true,
+            count: 0,
+        };
+        let mut chain = self.pair.start_post_recv();
+        let request = chain.construct_wr(tag.into());
+        // SAFETY: the slot is this link's own, and nothing reads it before its completion.
+        unsafe { request.setup_sge(key, address, BYTES as u32) };
+        chain.post().map_err(Error::at("posting a receive"))
+    }
+}

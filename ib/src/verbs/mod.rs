@@ -1,0 +1,263 @@
+//! The verbs engine: one reliable connection to each PE, this one included, driven by the proxy.
+
+mod completions;
+mod link;
+mod message;
+mod sequence;
+
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+
+use rocshmem_abi::{REGION_BOUNCE, REGIONS, SYMMETRIC_REGIONS};
+use rocshmem_device::{Device, HostMemory, Region};
+use rocshmem_net::{Engine, Request, Setup, Target};
+use sideway::ibverbs::AccessFlags;
+use sideway::ibverbs::protection_domain::ProtectionDomain;
+
+use self::completions::Completions;
+use self::link::{Link, RECEIVES, Scratch, Tag};
+use self::message::Message;
+use self::sequence::{Outcome, Sequence, Step};
+use crate::card::{Card, Keys};
+use crate::discovery::Port;
+use crate::pair::Pair;
+use crate::registration::{Key, Registration, symmetric_access};
+use crate::{Error, Result};
+
+/// A work request and the check that follows it.
+const LEAST_DEPTH: u32 = 2;
+
+/// Fields are in the order in which they must end.
+pub(crate) struct Verbs {
+    /// By PE.
+    links: Vec<Link>,
+    completions: Completions,
+    _registrations: Vec<Registration>,
+    _scratch: HostMemory,
+    pub domain: Arc<ProtectionDomain>,
+    pub port: Port,
+    pub card: Card,
+    pub local: [Key; REGIONS as usize],
+    pub my_pe: usize,
+    depth: u32,
+    target: Arc<dyn Target>,
+    /// The GPU, if a copy from its heap could miss a write that the NIC has already made.
+    needs_flush: Option<Arc<dyn Device>>,
+    /// The PEs whose links have news since the last `progress`, some of them more than once.
+    touched: Vec<usize>,
+    succeeded: Vec<Tag>,
+    batch: Vec<Step>,
+}
+
+impl Verbs {
+    pub fn open(setup: &Setup, port: Port) -> Result<Self> {
+        let depth = depth(setup, &port)?;
+        let domain = port.context.alloc_pd();
+        let domain = domain.map_err(Error::at("allocating a protection domain"))?;
+        let gpu = setup.device.nic_access();
+        let scratch = HostMemory::new(setup.n_pes * size_of::<Scratch>())?;
+
+        let mut registrations = Vec::new();
+        for (number, region) in (0..).zip(setup.regions) {
+            let access = match number < SYMMETRIC_REGIONS {
+                true => symmetric_access(),
+                false => AccessFlags::LocalWrite,
+            };
+            // SAFETY: the setup's memory outlives the engine, and is symmetric or meant for this.
+            registrations.push(unsafe {
+                match gpu.filter(|_| region.on_device) {
+                    Some(gpu) => Registration::of_gpu(&domain, gpu, region, access),
+                    None => Registration::of_host(&domain, region.address, region.bytes, access),
+                }
+            }?);
+        }
+        // SAFETY: the flag outlives the engine and is only read. The scratch memory ends after its
+        // registration, and is reached by volatile accesses alone.
+        let (abort_flag, scratches) = unsafe {
+            let (flag, start) = (setup.target.abort_flag(), scratch.address());
+            (
+                Registration::of_host(&domain, flag, size_of::<u64>(), AccessFlags::RemoteRead)?,
+                Registration::of_host(&domain, start, scratch.bytes(), AccessFlags::LocalWrite)?,
+            )
+        };
+
+        // When a link fails, all its work completes, signalled or not.
+        let entries = setup.n_pes as u32 * (depth + RECEIVES as u32);
+        let completions = Completions::new(&port.context, entries)?;
+        let links = (0..setup.n_pes).map(|pe| {
+            let own = scratches.local.plus((pe * size_of::<Scratch>()) as u64);
+            // SAFETY: each link has its own part of the new memory, and ends before it.
+            unsafe { Link::new(&domain, &completions.queue, &port.source, depth, pe, own) }
+        });
+        let links = links.collect::<Result<Vec<_>>>()?;
+
+        // A random start keeps an earlier job's stray packets from being taken for ours.
+        let random = getrandom::u32().map_err(|error| Error(format!("getrandom: {error}")))?;
+        let card = Card {
+            address: port.source.address,
+            first_packet: random & 0xff_ffff,
+            reads: port.limits.reads,
+            message_bytes: port.limits.message_bytes,
+            keys: Keys {
+                regions: std::array::from_fn(|number| registrations[number].remote),
+                abort_flag: abort_flag.remote,
+            },
+            pairs: links.iter().map(Pair::number).collect(),
+        };
+        let local = std::array::from_fn(|number| registrations[number].local);
+        registrations.extend([abort_flag, scratches]);
+        let has_device_heap = setup.regions.iter().any(|region| region.on_device);
+        let needs_flush = has_device_heap && gpu.is_some_and(|gpu| !gpu.orders_nic_writes());
+        Ok(Self {
+            links,
+            completions,
+            _registrations: registrations,
+            _scratch: scratch,
+            domain,
+            port,
+            card,
+            local,
+            my_pe: setup.my_pe,
+            depth,
+            target: setup.target.clone(),
+            needs_flush: needs_flush.then(|| setup.device.clone()),
+            touched: Vec::new(),
+            succeeded: Vec::new(),
+            batch: Vec::new(),
+        })
+    }
+
+    /// Connects the link to `pe`, and returns its card.
+    pub fn connect_to(&mut self, pe: usize, card: &[u8]) -> Result<Card> {
+        let (link, own) = (&mut self.links[pe], &self.card);
+        let peer = own.decode_like(card)?;
+        link.connect(&self.port.source, own, &peer, peer.pairs[self.my_pe])?;
+        link.peer = peer.keys;
+        link.sequence = Sequence::new(self.depth, own.message_bytes.min(peer.message_bytes));
+        Ok(peer)
+    }
+
+    fn on_success(&mut self, tag: Tag) -> Result<()> {
+        let link = &mut self.links[tag.pe];
+        let outcome = if tag.is_receive {
+            match link.receive()? {
+                Message::Answer(earlier) => {
+                    let outcome = link.sequence.take_answer(earlier);
+                    Some(outcome.ok_or_else(|| Error("it sent an answer unasked".into()))?)
+                }
+                Message::Errand(word, atomic) => {
+                    if let Some(gpu) = self.needs_flush.as_ref().and_then(|gpu| gpu.nic_access()) {
+                        gpu.flush_nic_writes()?;
+                    }
+                    let earlier = self.target.atomic(word, atomic);
+                    let earlier = earlier.map_err(Error::at("doing an atomic for it"))?;
+                    link.sequence.owe(earlier as u32);
+                    None
+                }
+            }
+        } else if link.peer_has_failed() {
+            // This work never completes. The peer announces the cause, which says more than an
+            // error from here could, and ends all waits.
+            None
+        } else {
+            link.sequence.finish(tag.count, link.loop_result())
+        };
+        outcome.inspect(|&outcome| self.store(outcome));
+        Ok(())
+    }
+
+    fn store(&self, (result, value): Outcome) {
+        if let Some(result) = result {
+            let place = self.local[REGION_BOUNCE as usize].plus(result.offset);
+            // SAFETY: the proxy has checked that these are eight aligned bytes of the bounce
+            // region, which is host memory. Their owner reads them after the completion.
+            unsafe { (place.address as *mut u64).write_volatile(value.to_le()) };
+        }
+    }
+
+    fn send(&mut self, pe: usize) -> Result<()> {
+        let link = &mut self.links[pe];
+        self.batch.clear();
+        link.sequence.next_batch(&mut self.batch);
+        // The batch's data exist by now, so they are sound unless the job has already failed.
+        if self.batch.is_empty() || self.target.has_failed() {
+            return Ok(());
+        }
+        link.post(&self.batch, &self.local)
+    }
+}
+
+/// The send queues' size: that of the kernels' queues, as far as the NIC allows.
+fn depth(setup: &Setup, port: &Port) -> Result<u32> {
+    let (limits, n_pes) = (port.limits, setup.n_pes);
+    let share = (limits.completions / n_pes as u32).saturating_sub(RECEIVES as u32);
+    let most = share.min(limits.queue_depth);
+    if most < LEAST_DEPTH || n_pes > limits.queue_pairs {
+        return Err(Error(format!(
+            "{port} has {} queue pairs and {} completions, too few for {n_pes} PEs",
+            limits.queue_pairs, limits.completions
+        )));
+    }
+    Ok((setup.depth as u32).clamp(LEAST_DEPTH, most))
+}
+
+/// For `map_err`: blames the link to `pe`.
+pub(crate) fn on_link(pe: usize) -> impl Fn(Error) -> rocshmem_net::Error {
+    move |Error(cause)| rocshmem_net::Error::Link { pe, cause }
+}
+
+impl Engine for Verbs {
+    fn name(&self) -> &'static str {
+        "verbs"
+    }
+
+    fn card(&self) -> Vec<u8> {
+        self.card.encode()
+    }
+
+    fn connect(&mut self, cards: &[Vec<u8>]) -> rocshmem_net::Result<()> {
+        for (pe, card) in cards.iter().enumerate() {
+            self.connect_to(pe, card).map_err(on_link(pe))?;
+        }
+        Ok(())
+    }
+
+    fn nic_atomics(&self) -> bool {
+        true
+    }
+
+    fn post(&mut self, pe: usize, request: &Request) -> rocshmem_net::Result<bool> {
+        if self.touched.last() != Some(&pe) {
+            self.touched.push(pe);
+        }
+        Ok(self.links[pe].sequence.accept(request))
+    }
+
+    fn progress(&mut self, completed: &mut dyn FnMut(usize, usize)) -> rocshmem_net::Result<bool> {
+        self.succeeded.clear();
+        self.completions.poll(&mut self.succeeded)?;
+        let mut happened = !self.succeeded.is_empty();
+        for index in 0..self.succeeded.len() {
+            let tag = self.succeeded[index];
+            self.on_success(tag).map_err(on_link(tag.pe))?;
+            self.touched.push(tag.pe);
+        }
+        while let Some(pe) = self.touched.pop() {
+            self.send(pe).map_err(on_link(pe))?;
+            let count = self.links[pe].sequence.take_complete();
+            if count > 0 {
+                completed(pe, count);
+            }
+            happened |= count > 0 || !self.batch.is_empty();
+        }
+        Ok(happened)
+    }
+
+    fn wake_on(&mut self) -> Option<BorrowedFd<'_>> {
+        self.completions.arm()
+    }
+
+    fn seal(&mut self) {
+        self.links.iter_mut().for_each(Pair::seal);
+    }
+}

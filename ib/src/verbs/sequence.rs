@@ -1,0 +1,325 @@
+//! The requests to one peer: which work requests they become, when those may be posted, and when
+//! a request is complete. Nothing here calls the NIC.
+//!
+//! A connection carries out work in order, except that a write, an atomic or a send may pass an
+//! earlier read or atomic unless it is fenced. Errands and compare-and-swap loops take effect
+//! outside that order, so a fenced request waits here until they are over.
+
+use std::collections::VecDeque;
+
+use rocshmem_abi::AtomicOp;
+use rocshmem_net::{Atomic, Inline, Location, Op, Request};
+
+use super::message::{ERRAND_WINDOW, Message};
+
+/// One work request.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Work {
+    WriteInline(Location, Inline),
+    Write(Transfer),
+    Read(Transfer),
+    FetchAdd {
+        word: Location,
+        operand: u64,
+        landing: Landing,
+    },
+    CompareSwap {
+        word: Location,
+        compare: u64,
+        swap: u64,
+        landing: Landing,
+    },
+    Send(Message),
+    /// Reads the peer's abort flag. No read passes earlier work, so this also shows that earlier
+    /// writes have left the peer's NIC, and that what was read before was not garbage.
+    Check,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Transfer {
+    pub remote: Location,
+    pub local: Location,
+    pub bytes: u32,
+}
+
+/// Where the NIC leaves an atomic's result.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Landing {
+    Caller(Location),
+    Nowhere,
+    Loop,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Step {
+    pub work: Work,
+    pub fenced: bool,
+}
+
+/// A result for the host to store, if anybody wants it.
+pub(super) type Outcome = (Option<Location>, u64);
+
+/// A started request is complete when that count reaches the number.
+#[derive(Clone, Copy)]
+enum Flight {
+    Finished(u64),
+    Answered(u64),
+    Looped(u64),
+}
+
+/// A 64-bit atomic that the NIC lacks, done by compare-and-swap.
+struct Loop {
+    word: Location,
+    atomic: Atomic,
+    result: Option<Location>,
+    guess: u64,
+    /// The number of the work request in flight.
+    attempt: Option<u64>,
+}
+
+#[derive(Default)]
+pub(super) struct Sequence {
+    /// The send queue's size. `posted - finished` never exceeds it, since a full queue is not
+    /// something that every NIC reports.
+    depth: u64,
+    message_bytes: usize,
+    /// Accepted, and not wholly posted.
+    waiting: VecDeque<Request>,
+    flights: VecDeque<Flight>,
+    /// Work requests, which are numbered from 1.
+    posted: u64,
+    finished: u64,
+    /// The last of them that other work could pass.
+    last_fetch: u64,
+    fences_next: bool,
+    /// Where the results of unanswered errands go.
+    errands: VecDeque<Option<Location>>,
+    answered: u64,
+    /// Answers that the peer waits for.
+    owed: VecDeque<u32>,
+    /// There is one at a time, since two on one word would only defeat each other.
+    looping: Option<Loop>,
+    looped: u64,
+    /// What the last loop left behind, which is the best guess for another on that word.
+    last_left: Option<(Location, u64)>,
+}
+
+impl Sequence {
+    pub fn new(depth: u32, message_bytes: u32) -> Self {
+        Self {
+            depth: depth.into(),
+            message_bytes: message_bytes as usize,
+            ..Self::default()
+        }
+    }
+
+    /// Returns whether there was room.
+    pub fn accept(&mut self, request: &Request) -> bool {
+        let has_room = self.waiting.len() < self.depth as usize;
+        if has_room {
+            self.waiting.push_back(*request);
+        }
+        has_room
+    }
+
+    /// Queues the answer to the peer's next errand.
+    pub fn owe(&mut self, earlier: u32) {
+        self.owed.push_back(earlier);
+    }
+
+    /// Fills the empty `batch` with what can be posted now.
+    pub fn next_batch(&mut self, batch: &mut Vec<Step>) {
+        // Answers go first: the peer's requests must not wait for ours, which may wait for them.
+        while self.has_credit()
+            && let Some(earlier) = self.owed.pop_front()
+        {
+            self.push(batch, Work::Send(Message::Answer(earlier)));
+        }
+        self.attempt(batch);
+        while self.has_credit() && self.start_next(batch) {}
+        if batch.iter().any(|step| !matches!(step.work, Work::Send(_))) {
+            self.push(batch, Work::Check);
+        }
+    }
+
+    /// Takes the news that `count` more work requests have succeeded. `found` is what lies in
+    /// [`Landing::Loop`]. Returns the outcome of a loop that this ends.
+    pub fn finish(&mut self, count: u32, found: u64) -> Option<Outcome> {
+        self.finished += u64::from(count);
+        let looping = self.looping.as_mut()?;
+        looping
+            .attempt
+            .take_if(|attempt| *attempt <= self.finished)?;
+        let later = looping.atomic.applied_to(found);
+        // An attempt that missed is still a good atomic read, which may be all that is needed.
+        if found != looping.guess && found != later {
+            looping.guess = found;
+            return None;
+        }
+        self.last_left = Some((looping.word, later));
+        self.looped += 1;
+        self.looping.take().map(|done| (done.result, found))
+    }
+
+    /// Takes an answer. Returns nothing if no errand awaits one.
+    pub fn take_answer(&mut self, earlier: u32) -> Option<Outcome> {
+        let result = self.errands.pop_front()?;
+        self.answered += 1;
+        Some((result, earlier.into()))
+    }
+
+    /// The number of requests that have become complete, with all before them.
+    pub fn take_complete(&mut self) -> usize {
+        let is_complete = |flight: &&Flight| match **flight {
+            Flight::Finished(number) => number <= self.finished,
+            Flight::Answered(number) => number <= self.answered,
+            Flight::Looped(number) => number <= self.looped,
+        };
+        let count = self.flights.iter().take_while(is_complete).count();
+        self.flights.drain(..count);
+        count
+    }
+
+    /// One slot is kept back for the batch's [`Work::Check`].
+    fn has_credit(&self) -> bool {
+        self.posted - self.finished + 1 < self.depth
+    }
+
+    fn push(&mut self, batch: &mut Vec<Step>, work: Work) {
+        let fenced = std::mem::take(&mut self.fences_next) && self.last_fetch > self.finished;
+        batch.push(Step { work, fenced });
+        self.posted += 1;
+        if let Work::Read(_) | Work::FetchAdd { .. } | Work::CompareSwap { .. } = work {
+            self.last_fetch = self.posted;
+        }
+    }
+
+    /// Posts at most one work request for the oldest waiting request. Returns false if it must wait.
+    fn start_next(&mut self, batch: &mut Vec<Step>) -> bool {
+        let Some(request) = self.waiting.front_mut() else {
+            return false;
+        };
+        if request.fenced && (self.looping.is_some() || !self.errands.is_empty()) {
+            return false;
+        }
+        self.fences_next |= std::mem::take(&mut request.fenced);
+        let mut is_whole = true;
+        let mut cut = |remote: &mut Location, local: &mut Location, left: &mut usize| {
+            let bytes = self.message_bytes.min(*left);
+            let transfer = Transfer {
+                remote: *remote,
+                local: *local,
+                bytes: bytes as u32,
+            };
+            (*remote, *local, *left) = (remote.plus(bytes), local.plus(bytes), *left - bytes);
+            is_whole = *left == 0;
+            transfer
+        };
+        let work = match &mut request.op {
+            Op::Nop => None,
+            Op::WriteInline { remote, payload } => Some(Work::WriteInline(*remote, *payload)),
+            Op::Write {
+                remote,
+                local,
+                bytes,
+            } => Some(Work::Write(cut(remote, local, bytes))),
+            Op::Read {
+                remote,
+                local,
+                bytes,
+            } => Some(Work::Read(cut(remote, local, bytes))),
+            &mut Op::Atomic {
+                remote,
+                atomic,
+                result,
+            } => match native(remote, atomic, result) {
+                None => return self.start_emulated(batch, remote, atomic, result),
+                work => work,
+            },
+        };
+        if let Some(work) = work {
+            self.push(batch, work);
+        }
+        if is_whole {
+            self.launch(Flight::Finished(self.posted));
+        }
+        true
+    }
+
+    fn start_emulated(
+        &mut self,
+        batch: &mut Vec<Step>,
+        word: Location,
+        atomic: Atomic,
+        result: Option<Location>,
+    ) -> bool {
+        // A narrow word is never updated by the NIC's wide compare-and-swap, which could undo a
+        // plain store to its neighbour.
+        if atomic.width < size_of::<u64>() {
+            if self.errands.len() == ERRAND_WINDOW {
+                return false;
+            }
+            self.errands.push_back(result);
+            self.push(batch, Work::Send(Message::Errand(word, atomic)));
+            self.launch(Flight::Answered(self.answered + self.errands.len() as u64));
+            return true;
+        }
+        if self.looping.is_some() {
+            return false;
+        }
+        let known = self.last_left.filter(|&(last, _)| last == word);
+        self.looping = Some(Loop {
+            word,
+            atomic,
+            result,
+            guess: known.map_or(0, |(_, left)| left),
+            attempt: None,
+        });
+        self.attempt(batch);
+        self.launch(Flight::Looped(self.looped + 1));
+        true
+    }
+
+    /// Posts the loop's next compare-and-swap, if one is due.
+    fn attempt(&mut self, batch: &mut Vec<Step>) {
+        if self.has_credit()
+            && let Some(looping) = &mut self.looping
+            && looping.attempt.is_none()
+        {
+            looping.attempt = Some(self.posted + 1);
+            let work = Work::CompareSwap {
+                word: looping.word,
+                compare: looping.guess,
+                swap: looping.atomic.applied_to(looping.guess),
+                landing: Landing::Loop,
+            };
+            self.push(batch, work);
+        }
+    }
+
+    fn launch(&mut self, flight: Flight) {
+        self.waiting.pop_front();
+        self.flights.push_back(flight);
+    }
+}
+
+/// The one work request that does an atomic, if the NIC has it.
+fn native(word: Location, atomic: Atomic, result: Option<Location>) -> Option<Work> {
+    let landing = result.map_or(Landing::Nowhere, Landing::Caller);
+    let add = |operand| Work::FetchAdd {
+        word,
+        operand,
+        landing,
+    };
+    match (atomic.width, atomic.op) {
+        (8, AtomicOp::Fetch) => Some(add(0)),
+        (8, AtomicOp::Add) => Some(add(atomic.operand)),
+        (8, AtomicOp::CompareSwap) => Some(Work::CompareSwap {
+            word,
+            compare: atomic.compare,
+            swap: atomic.operand,
+            landing,
+        }),
+        _ => None,
+    }
+}
