@@ -24,7 +24,8 @@ shared_constants! {
     REGION_STATICS = 1;
     /// The regions below this number are symmetric, and peers may address them.
     SYMMETRIC_REGIONS = 2;
-    /// The region of host memory that stands in for unregistered local memory.
+    /// The region of host memory that stands in for unregistered local memory. Its first word takes
+    /// the results that nobody wants.
     REGION_BOUNCE = 2;
     /// The number of regions.
     REGIONS = 3;
@@ -117,7 +118,7 @@ shared_structs! {
         width: u32,
         /// The word's region.
         region: u32,
-        /// One more than the offset of the 8-byte result in [`REGION_BOUNCE`], or 0 for none.
+        /// The offset of the 8-byte result in [`REGION_BOUNCE`].
         result: u32,
         /// The word's offset in its region.
         offset: u64,
@@ -125,6 +126,14 @@ shared_structs! {
         operand: u64,
         /// What a compare-and-swap expects.
         compare: u64,
+    }
+
+    /// One of many small writes from the network, which a kernel delivers together.
+    struct SmallWrite {
+        /// Its offset in the heap, shifted left by 8, and its size: 1, 2, 4 or 8 bytes.
+        offset_size: u64,
+        /// Its bytes.
+        value: u64,
     }
 
     /// How an entry names a region.
@@ -156,7 +165,7 @@ shared_structs! {
         completion_depth: u32,
         /// The queue pair's number.
         number: u32,
-        /// 1 if a NIC reads the queue, which leaves the results of atomics big-endian.
+        /// 1 if a NIC reads the queue.
         is_direct: u32,
         /// This PE's regions.
         local: [RegionKey; REGIONS as usize],
@@ -192,9 +201,7 @@ shared_structs! {
         region_bytes: [u64; REGIONS as usize],
         /// The offset of the bounce buffers in their region.
         bounce_offset: u64,
-        /// The register that flushes the NIC's writes to the heap, or 0.
-        flush_register: u64,
-        /// 1 if the host must flush them instead.
+        /// 1 if kernels see what a NIC has written to the heap only after an [`ERRAND_FLUSH`].
         host_flushes: u32,
         /// The number of PEs.
         n_pes: u32,

@@ -34,6 +34,37 @@ pub(crate) struct Transcript {
     pub purpose: Purpose,
 }
 
+/// A key that all PEs of a job hold and that has never travelled, for connections of their own.
+#[derive(Clone, Copy)]
+pub struct SharedKey(Key);
+
+impl SharedKey {
+    /// The key of those who know `secret`.
+    pub fn of(secret: &[u8]) -> Self {
+        Self(Key(Sha256::digest(secret).into()))
+    }
+
+    /// Keeps proofs made with the result apart from those of the bootstrap.
+    pub(crate) fn derived_from(key: &Key) -> Self {
+        Self(Key(key.sign(b"shared key").finalize().into_bytes().into()))
+    }
+
+    /// Bytes that nobody can predict, to make a proof good for one connection only.
+    pub fn nonce() -> std::io::Result<[u8; 32]> {
+        random()
+    }
+
+    /// Shows that the author of `message` holds the key, and does not give it away.
+    pub fn prove(&self, message: &[u8]) -> [u8; 32] {
+        self.0.sign(message).finalize().into_bytes().into()
+    }
+
+    /// Checks a proof, in constant time.
+    pub fn accepts(&self, message: &[u8], proof: &[u8]) -> bool {
+        self.0.sign(message).verify_slice(proof).is_ok()
+    }
+}
+
 impl Key {
     pub fn of(secret: &Secret) -> Self {
         Self(Sha256::digest(secret.expose()).into())
@@ -48,8 +79,12 @@ impl Key {
     }
 
     fn mac(&self, prover: Prover, transcript: &Transcript) -> Hmac<Sha256> {
+        self.sign(&crate::wire::frame(&(prover, transcript)))
+    }
+
+    fn sign(&self, message: &[u8]) -> Hmac<Sha256> {
         Hmac::new_from_slice(&self.0)
             .expect("HMAC takes keys of any length")
-            .chain_update(crate::wire::frame(&(prover, transcript)))
+            .chain_update(message)
     }
 }

@@ -27,13 +27,14 @@ mod member;
 mod over_mpi;
 mod patience;
 mod relay;
-mod sockets;
+pub mod sockets;
 mod supervisor;
 mod unique_id;
 mod wire;
 
 pub use environment::launched;
 pub use error::Error;
+pub use key::SharedKey;
 pub use liveness::{Failure, Liveness};
 pub use meeting::{Meeting, Pending, prepare};
 #[cfg(feature = "mpi")]
@@ -84,6 +85,9 @@ pub trait Bootstrap: Send + Sync {
     fn barrier(&self, what: &str) -> Result<(), Error> {
         self.all_gather(what, &[]).map(drop)
     }
+
+    /// The key with which PEs prove to each other that they belong to this job.
+    fn shared_key(&self) -> SharedKey;
 
     /// The job's health.
     fn liveness(&self) -> &Liveness;

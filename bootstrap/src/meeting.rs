@@ -241,7 +241,7 @@ impl Pending {
     pub fn connect(self) -> Result<Box<dyn Bootstrap>, Error> {
         let (settings, liveness) = (&self.settings, Liveness::new(self.pe));
         let patience = &mut Patience::new("init", Limits::of_meeting(settings), &liveness);
-        let mut member = Member::new(liveness.clone(), self.n_pes, Limits::of_calls(settings));
+        let mut member = Member::new(liveness.clone(), self.n_pes, Limits::of_calls(settings))?;
         #[cfg(feature = "mpi")]
         {
             member.mpi = self.mpi;

@@ -11,12 +11,13 @@ use crate::link::{Door, Link};
 use crate::patience::{Limits, Patience};
 use crate::relay::Relay;
 use crate::wire::{Call, GATHER_LIMIT, Purpose, ToPe};
-use crate::{Bootstrap, Error, Liveness};
+use crate::{Bootstrap, Error, Liveness, SharedKey};
 
 pub(crate) struct Member {
     n_pes: usize,
     limits: Limits,
     liveness: Liveness,
+    key: SharedKey,
     /// Absent in a job of one PE.
     relay: Option<Arc<Relay>>,
     #[cfg(feature = "mpi")]
@@ -27,8 +28,11 @@ pub(crate) struct Member {
 }
 
 impl Member {
-    pub fn new(liveness: Liveness, n_pes: usize, limits: Limits) -> Self {
-        Self {
+    pub fn new(liveness: Liveness, n_pes: usize, limits: Limits) -> Result<Self, Error> {
+        // A job of one PE has no secret, so nobody may know its key.
+        let secret = SharedKey::nonce().map_err(Error::io("draw a secret"))?;
+        Ok(Self {
+            key: SharedKey::of(&secret),
             n_pes,
             limits,
             liveness,
@@ -38,7 +42,7 @@ impl Member {
             in_progress: Mutex::default(),
             finalized: AtomicBool::new(false),
             readers: Vec::new(),
-        }
+        })
     }
 
     /// Lets the launcher, which knows this process as `pe`, hear of failures and raise them.
@@ -59,6 +63,7 @@ impl Member {
         meeting: u64,
         patience: &mut Patience,
     ) -> Result<(), Error> {
+        self.key = SharedKey::derived_from(&door.key);
         let data = door.enter(Purpose::Data { meeting }, patience)?;
         let (pe, n_pes, ticket) = (self.pe(), self.n_pes, data.ticket);
         let relay = Relay::new(&data, door.host, &self.liveness)?;
@@ -201,6 +206,10 @@ impl Bootstrap for Member {
             .iter()
             .map(|pe| std::mem::take(&mut parts[position(pe)]))
             .collect())
+    }
+
+    fn shared_key(&self) -> SharedKey {
+        self.key
     }
 
     fn liveness(&self) -> &Liveness {

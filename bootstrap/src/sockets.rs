@@ -9,7 +9,8 @@ use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 
 use crate::Error;
 
-pub(crate) const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
+/// Where a job on one host listens.
+pub const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 
 const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
     .with_time(Duration::from_secs(10))
@@ -18,8 +19,9 @@ const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
 /// The time that [`KEEPALIVE`] takes to give up.
 const SILENCE_LIMIT: Duration = Duration::from_secs(25);
 
-/// Keepalive is answered by the peer's kernel, so a stopped process stays alive.
-pub(crate) fn tune(socket: SockRef) -> io::Result<()> {
+/// Turns off batching and turns on keepalive. Keepalive is answered by the peer's kernel, so a
+/// stopped process stays alive.
+pub fn tune(socket: SockRef) -> io::Result<()> {
     socket.set_tcp_nodelay(true)?;
     socket.set_tcp_keepalive(&KEEPALIVE)
 }
@@ -30,7 +32,8 @@ pub(crate) fn limit_silence(socket: SockRef) -> io::Result<()> {
     socket.set_tcp_user_timeout(Some(SILENCE_LIMIT))
 }
 
-pub(crate) fn listen(address: SocketAddr) -> Result<(TcpListener, SocketAddr), Error> {
+/// A listener with room for all PEs of a large job, and the address that it got.
+pub fn listen(address: SocketAddr) -> Result<(TcpListener, SocketAddr), Error> {
     let listen = || {
         let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
         socket.set_reuse_address(true)?;
@@ -54,7 +57,7 @@ pub(crate) fn resolve(address: &str) -> Result<SocketAddr, Error> {
 }
 
 /// The address at which PEs on other hosts can reach this one.
-pub(crate) fn outward_ip(settings: &Settings) -> Result<IpAddr, Error> {
+pub fn outward_ip(settings: &Settings) -> Result<IpAddr, Error> {
     let all = if_addrs::get_if_addrs().map_err(Error::io("list the network interfaces"))?;
     let wanted = settings.bootstrap_socket_ifname.as_deref();
     let chosen = all

@@ -1,12 +1,25 @@
 //! The network of rocshmem-rs. Kernels write mlx5 work queue entries; a proxy thread reads them and
 //! hands [`Request`]s to an [`Engine`], unless the engine lets a NIC read them directly.
 
+mod bounce;
 mod engine;
+mod entry;
+mod host;
+mod pinned;
+mod proxy;
 mod request;
+mod rings;
 mod target;
+#[cfg(feature = "tcp")]
+pub mod tcp;
 
+pub use bounce::Bounce;
 pub use engine::{DirectQueues, Engine, Setup};
+pub use host::{Patience, Proxy};
+pub use pinned::Pinned;
+pub use proxy::Duties;
 pub use request::{Atomic, Inline, Location, Op, Request};
+pub use rings::Rings;
 pub use target::{RegionInfo, Target};
 
 /// Why an engine cannot start or go on.
@@ -23,6 +36,9 @@ pub enum Error {
     /// Something on this PE is missing or has failed. The text gives the remedy, if there is one.
     #[error("{0}")]
     Local(String),
+    /// A host call has given up, because the job has failed.
+    #[error("the network has stopped")]
+    Stopped,
 }
 
 impl From<rocshmem_device::Error> for Error {

@@ -1,5 +1,7 @@
 //! This PE's memory, as an engine reaches it.
 
+use rocshmem_abi::{REGIONS, SYMMETRIC_REGIONS, SmallWrite};
+
 use crate::{Atomic, Location, Result};
 
 /// A region of memory that an engine may register.
@@ -13,6 +15,33 @@ pub struct RegionInfo {
     pub on_device: bool,
 }
 
+/// The sizes of a PE's regions, by number.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Extents(pub [usize; REGIONS as usize]);
+
+impl Extents {
+    pub fn of(regions: &[RegionInfo; REGIONS as usize]) -> Self {
+        Self(regions.map(|region| region.bytes))
+    }
+
+    pub fn holds(&self, start: Location, bytes: usize) -> bool {
+        let size = self.0.get(start.region as usize);
+        let room = size.and_then(|&size| (size as u64).checked_sub(start.offset));
+        room.is_some_and(|room| (1..=room).contains(&(bytes as u64)))
+    }
+
+    /// Whether a peer may address the range.
+    pub fn shares(&self, start: Location, bytes: usize) -> bool {
+        start.region < SYMMETRIC_REGIONS && self.holds(start, bytes)
+    }
+
+    pub fn shares_word(&self, word: Location, width: usize) -> bool {
+        matches!(width, 4 | 8)
+            && word.offset.is_multiple_of(width as u64)
+            && self.shares(word, width)
+    }
+}
+
 /// What an engine needs from the PE that it serves.
 pub trait Target: Send + Sync {
     /// Does an atomic as the owner's service thread, and returns the earlier value. It is atomic
@@ -21,6 +50,15 @@ pub trait Target: Send + Sync {
     /// # Errors
     /// The word is not an aligned one of a symmetric region, or the driver has failed.
     fn atomic(&self, word: Location, atomic: Atomic) -> Result<u64>;
+
+    /// Does aligned writes to a device heap, in any order, faster than a copy each would. Returns
+    /// false, with none done, if it cannot now.
+    ///
+    /// # Errors
+    /// The driver has failed.
+    fn scatter(&self, _writes: &[SmallWrite]) -> Result<bool> {
+        Ok(false)
+    }
 
     /// Whether the job has failed. A PE raises this before its memory can hold garbage, so data
     /// that were read before this returned false are sound.

@@ -1,0 +1,49 @@
+//! The region that stands in for unregistered memory: a word for unwanted results, pools of buffers
+//! for kernels, and stages for host calls.
+
+use rocshmem_abi::{LARGE_BOUNCE_BYTES, LARGE_BOUNCES, SMALL_BOUNCE_BYTES, SMALL_BOUNCES};
+use rocshmem_device::Device;
+
+use crate::{Pinned, RegionInfo, Result};
+
+pub(crate) const STAGE_BYTES: usize = 512 << 10;
+const STAGES: usize = 4;
+const SINK_BYTES: usize = 4096;
+const POOL_BYTES: usize =
+    (SMALL_BOUNCES * SMALL_BOUNCE_BYTES + LARGE_BOUNCES * LARGE_BOUNCE_BYTES) as usize;
+
+/// The memory of [`REGION_BOUNCE`](rocshmem_abi::REGION_BOUNCE).
+pub struct Bounce(Pinned);
+
+impl Bounce {
+    /// With `pools` pools: one for each kind of processor that runs kernels.
+    ///
+    /// # Errors
+    /// The system or the driver has no more memory.
+    pub fn new(device: &dyn Device, pools: usize) -> Result<Self> {
+        Pinned::new(device, Self::pool_offset(pools) as usize).map(Self)
+    }
+
+    /// Where a pool starts.
+    pub fn pool_offset(pool: usize) -> u64 {
+        (SINK_BYTES + STAGES * STAGE_BYTES + pool * POOL_BYTES) as u64
+    }
+
+    /// The pages.
+    pub fn memory(&self) -> &Pinned {
+        &self.0
+    }
+
+    /// What an engine must know of it.
+    pub fn info(&self) -> RegionInfo {
+        RegionInfo {
+            address: self.0.host(),
+            bytes: self.0.bytes(),
+            on_device: false,
+        }
+    }
+
+    pub(crate) fn stage_offsets() -> impl Iterator<Item = u64> {
+        (0..STAGES).map(|stage| (SINK_BYTES + stage * STAGE_BYTES) as u64)
+    }
+}

@@ -1,0 +1,397 @@
+//! The host's handle on the proxy: its start and stop, and the calls of host threads.
+
+use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicBool, Ordering, fence};
+use std::sync::{Arc, OnceLock};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+use std::{io, mem, ptr};
+
+use crossbeam::channel::{Receiver, RecvTimeoutError, SendTimeoutError, Sender, bounded};
+use parking_lot::Mutex;
+use rocshmem_abi::{LARGEST_TRANSFER, REGION_BOUNCE};
+use rocshmem_device::cpu::back_off;
+use rustix::event::{EventfdFlags, eventfd};
+
+use crate::bounce::STAGE_BYTES;
+use crate::proxy::Worker;
+use crate::target::Extents;
+use crate::{Bounce, Duties, Engine, Error, Inline, Location, Op, Request, Result, Rings};
+
+const QUEUED_CALLS: usize = 1024;
+/// How often a blocked call asks whether to go on.
+const GLANCE: Duration = Duration::from_millis(10);
+
+/// Called now and then while a host call waits, with the PE that it waits for, if that is known.
+/// False ends the call with [`Error::Stopped`].
+pub type Patience<'a> = &'a mut dyn FnMut(Option<usize>) -> bool;
+
+/// Wakes the proxy from a nap.
+pub(crate) struct Alarm {
+    pub bell: OwnedFd,
+    pub is_set: AtomicBool,
+    stopping: AtomicBool,
+}
+
+impl Alarm {
+    fn ring(&self) {
+        fence(Ordering::SeqCst); // Pairs with the fence in `Worker::nap`.
+        if self.is_set.swap(false, Ordering::Relaxed) {
+            // The counter cannot fill up, and a nap ends by itself anyway.
+            let _ = rustix::io::write(&self.bell, &1_u64.to_ne_bytes());
+        }
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.stopping.load(Ordering::Relaxed)
+    }
+}
+
+/// The time between two quiets. It lives while a call from it or from before it is unfinished.
+#[derive(Default)]
+struct Epoch {
+    next: OnceLock<Arc<Epoch>>,
+}
+
+/// A part of the bounce region, on loan.
+struct Stage {
+    offset: u64,
+    home: Sender<u64>,
+}
+
+impl Stage {
+    fn location(&self) -> Location {
+        Location {
+            region: REGION_BOUNCE,
+            offset: self.offset,
+        }
+    }
+}
+
+impl Drop for Stage {
+    fn drop(&mut self) {
+        let _ = self.home.send(self.offset);
+    }
+}
+
+/// What a call holds until it is complete.
+pub(crate) struct Receipt {
+    stage: Option<Stage>,
+    /// Takes the stage to a caller that waits for what is in it.
+    reader: Option<Sender<Stage>>,
+    _epoch: Arc<Epoch>,
+}
+
+impl Receipt {
+    pub fn sign(self) {
+        if let (Some(reader), Some(stage)) = (self.reader, self.stage) {
+            let _ = reader.send(stage);
+        }
+    }
+}
+
+pub(crate) struct Call {
+    pub pe: usize,
+    pub request: Request,
+    pub receipt: Receipt,
+}
+
+/// The proxy thread. Any number of threads may make calls.
+///
+/// # Errors
+/// A call returns [`Error::Stopped`] if the proxy or its [`Patience`] has ended. After a failure it
+/// may also succeed without effect, so callers ask the job's health afterwards.
+///
+/// # Panics
+/// A call panics if a range lies outside its region.
+pub struct Proxy {
+    thread: Mutex<Option<JoinHandle<Box<dyn Engine>>>>,
+    alarm: Arc<Alarm>,
+    calls: Sender<Call>,
+    stages: (Sender<u64>, Receiver<u64>),
+    epoch: Mutex<Arc<Epoch>>,
+    extents: Extents,
+    rings: Arc<Rings>,
+    bounce: Arc<Bounce>,
+}
+
+impl Proxy {
+    /// Starts the thread. `bounce` is the region that the engine was opened with.
+    pub fn start(duties: Duties, bounce: Arc<Bounce>) -> Result<Self> {
+        let refused =
+            |error: io::Error| Error::Local(format!("starting the proxy thread: {error}"));
+        let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
+        let alarm = Arc::new(Alarm {
+            bell: bell.map_err(|error| refused(error.into()))?,
+            is_set: AtomicBool::new(false),
+            stopping: AtomicBool::new(false),
+        });
+        let stages = bounded(Bounce::stage_offsets().count());
+        for offset in Bounce::stage_offsets() {
+            stages.0.send(offset).expect("there is room");
+        }
+        let (calls, taken) = bounded(QUEUED_CALLS);
+        let (extents, rings) = (Extents::of(&duties.regions), duties.rings.clone());
+        let worker = Worker::new(duties, taken, alarm.clone());
+        let thread = thread::Builder::new().name("rocshmem-proxy".into());
+        Ok(Self {
+            thread: Mutex::new(Some(thread.spawn(|| worker.run()).map_err(refused)?)),
+            alarm,
+            calls,
+            stages,
+            epoch: Mutex::default(),
+            extents,
+            rings,
+            bounce,
+        })
+    }
+
+    /// Ends the thread and closes the engine.
+    pub fn stop(&self) {
+        self.alarm.stopping.store(true, Ordering::Relaxed);
+        self.alarm.ring();
+        if let Some(thread) = self.thread.lock().take() {
+            drop(thread.join());
+        }
+    }
+
+    /// Starts to write `bytes`, which are free again on return.
+    pub fn write(
+        &self,
+        pe: usize,
+        remote: Location,
+        bytes: &[u8],
+        patience: Patience,
+    ) -> Result<()> {
+        for (part, at) in bytes.chunks(STAGE_BYTES).zip((0..).step_by(STAGE_BYTES)) {
+            let remote = self.checked(remote.plus(at), part.len());
+            if let Some(payload) = Inline::new(part) {
+                self.submit(
+                    pe,
+                    Op::WriteInline { remote, payload },
+                    None,
+                    None,
+                    patience,
+                )?;
+                continue;
+            }
+            let stage = self.borrow_stage(patience)?;
+            // SAFETY: the stage is this thread's, and has room for a part.
+            unsafe { ptr::copy_nonoverlapping(part.as_ptr(), self.address(&stage), part.len()) };
+            let (local, bytes) = (stage.location(), part.len());
+            self.submit(
+                pe,
+                Op::Write {
+                    remote,
+                    local,
+                    bytes,
+                },
+                Some(stage),
+                None,
+                patience,
+            )?;
+        }
+        Ok(())
+    }
+
+    /// Fills `bytes`.
+    pub fn read(
+        &self,
+        pe: usize,
+        remote: Location,
+        bytes: &mut [u8],
+        patience: Patience,
+    ) -> Result<()> {
+        for (part, at) in bytes
+            .chunks_mut(STAGE_BYTES)
+            .zip((0..).step_by(STAGE_BYTES))
+        {
+            let remote = self.checked(remote.plus(at), part.len());
+            let stage = self.borrow_stage(patience)?;
+            let (local, bytes) = (stage.location(), part.len());
+            let (reader, filled) = bounded(1);
+            self.submit(
+                pe,
+                Op::Read {
+                    remote,
+                    local,
+                    bytes,
+                },
+                Some(stage),
+                Some(reader),
+                patience,
+            )?;
+            let stage = receive(&filled, Some(pe), patience)?;
+            // SAFETY: the stage is this thread's again, and holds a part.
+            unsafe { ptr::copy_nonoverlapping(self.address(&stage), part.as_mut_ptr(), bytes) };
+        }
+        Ok(())
+    }
+
+    /// Starts to write from this PE's symmetric memory.
+    pub fn put(
+        &self,
+        pe: usize,
+        remote: Location,
+        local: Location,
+        bytes: usize,
+        patience: Patience,
+    ) -> Result<()> {
+        self.parts(remote, local, bytes)
+            .try_for_each(|(remote, local, bytes)| {
+                self.submit(
+                    pe,
+                    Op::Write {
+                        remote,
+                        local,
+                        bytes,
+                    },
+                    None,
+                    None,
+                    patience,
+                )
+            })
+    }
+
+    /// Starts to read into this PE's symmetric memory.
+    pub fn get(
+        &self,
+        pe: usize,
+        remote: Location,
+        local: Location,
+        bytes: usize,
+        patience: Patience,
+    ) -> Result<()> {
+        self.parts(remote, local, bytes)
+            .try_for_each(|(remote, local, bytes)| {
+                self.submit(
+                    pe,
+                    Op::Read {
+                        remote,
+                        local,
+                        bytes,
+                    },
+                    None,
+                    None,
+                    patience,
+                )
+            })
+    }
+
+    /// Completes all earlier calls, and all that kernels have posted to the proxy's queues.
+    pub fn quiet(&self, patience: Patience) -> Result<()> {
+        let next = Arc::<Epoch>::default();
+        let ended = mem::replace(&mut *self.epoch.lock(), next.clone());
+        let _ = ended.next.set(next);
+        self.wait_until(None, patience, || Arc::strong_count(&ended) == 1)?;
+        fence(Ordering::Acquire); // Pairs with the release in each receipt's drop.
+        drop(ended);
+        for ring in 0..self.rings.len() {
+            let start = self.rings.completed(ring);
+            let count = self.rings.posted_after(ring, start);
+            let is_done = || self.rings.completed(ring).wrapping_sub(start) >= count;
+            self.wait_until(Some(self.rings.peer(ring)), patience, is_done)?;
+        }
+        Ok(())
+    }
+
+    fn wait_until(
+        &self,
+        pe: Option<usize>,
+        patience: Patience,
+        is_done: impl Fn() -> bool,
+    ) -> Result<()> {
+        let mut polls = 0;
+        while !is_done() {
+            if polls == 0 {
+                self.alarm.ring();
+            }
+            if !patience(pe) {
+                return Err(Error::Stopped);
+            }
+            back_off(polls);
+            polls += 1;
+        }
+        Ok(())
+    }
+
+    fn checked(&self, start: Location, bytes: usize) -> Location {
+        assert!(self.extents.shares(start, bytes));
+        start
+    }
+
+    fn parts(
+        &self,
+        remote: Location,
+        local: Location,
+        bytes: usize,
+    ) -> impl Iterator<Item = (Location, Location, usize)> {
+        (0..bytes)
+            .step_by(LARGEST_TRANSFER as usize)
+            .map(move |at| {
+                let part = (bytes - at).min(LARGEST_TRANSFER as usize);
+                let [remote, local] =
+                    [remote, local].map(|start| self.checked(start.plus(at), part));
+                (remote, local, part)
+            })
+    }
+
+    fn borrow_stage(&self, patience: Patience) -> Result<Stage> {
+        Ok(Stage {
+            offset: receive(&self.stages.1, None, patience)?,
+            home: self.stages.0.clone(),
+        })
+    }
+
+    fn address(&self, stage: &Stage) -> *mut u8 {
+        (self.bounce.memory().host() + stage.offset) as *mut u8
+    }
+
+    fn submit(
+        &self,
+        pe: usize,
+        op: Op,
+        stage: Option<Stage>,
+        reader: Option<Sender<Stage>>,
+        patience: Patience,
+    ) -> Result<()> {
+        let mut call = Call {
+            pe,
+            request: Request {
+                op,
+                fenced: false,
+                awaited: true,
+            },
+            receipt: Receipt {
+                stage,
+                reader,
+                _epoch: self.epoch.lock().clone(),
+            },
+        };
+        loop {
+            match self.calls.send_timeout(call, GLANCE) {
+                Ok(()) => break,
+                Err(SendTimeoutError::Timeout(again)) if patience(Some(pe)) => call = again,
+                Err(_) => return Err(Error::Stopped),
+            }
+        }
+        self.alarm.ring();
+        Ok(())
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+fn receive<T>(from: &Receiver<T>, pe: Option<usize>, patience: Patience) -> Result<T> {
+    loop {
+        match from.recv_timeout(GLANCE) {
+            Ok(value) => return Ok(value),
+            Err(RecvTimeoutError::Timeout) if patience(pe) => {}
+            Err(_) => return Err(Error::Stopped),
+        }
+    }
+}

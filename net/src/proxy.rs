@@ -1,0 +1,301 @@
+//! The proxy thread. It plays the NIC for kernels' queues, takes host calls, and drives the engine.
+
+use std::collections::VecDeque;
+use std::mem;
+use std::sync::Arc;
+use std::sync::atomic::{Ordering, fence};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crossbeam::channel::Receiver;
+use rocshmem_abi::{
+    COMPLETION_ERROR, COMPLETION_OK, REGIONS, SYNDROME_FLUSHED, SYNDROME_RETRIES_EXCEEDED,
+};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use crate::entry::{Decoded, decode};
+use crate::host::{Alarm, Call, Receipt};
+use crate::target::Extents;
+use crate::{Engine, Error, Op, RegionInfo, Request, Result, Rings, Target};
+
+/// The proxy polls this long after its last work. Then it naps, for an eighth of the time that it
+/// has been idle, so that a kernel's next request is never late by much in proportion.
+const ALERT_TIME: Duration = Duration::from_millis(1);
+const LONGEST_NAP: Duration = Duration::from_millis(5);
+
+/// What the proxy works with.
+pub struct Duties {
+    /// Connected.
+    pub engine: Box<dyn Engine>,
+    /// The queues that it reads.
+    pub rings: Arc<Rings>,
+    /// As in the engine's [`Setup`](crate::Setup).
+    pub regions: [RegionInfo; REGIONS as usize],
+    /// Likewise.
+    pub target: Arc<dyn Target>,
+    /// The number of PEs.
+    pub n_pes: usize,
+    /// For testing: holds entries back for up to this long, and reorders what it may.
+    pub jitter: Option<Duration>,
+    /// Makes a NIC's writes visible to running kernels, where they are not by themselves.
+    pub flush: Option<Box<dyn Fn() -> Result<()> + Send>>,
+    /// Fails the job.
+    pub fail: Box<dyn Fn(&Error) + Send>,
+}
+
+/// The proxy's side of a queue.
+struct Reader {
+    /// Entries that have been read.
+    fetched: u32,
+    /// Completions that have been written.
+    reported: u32,
+    /// The end of the entries that the next completion will cover.
+    finished: Option<u32>,
+    /// Not yet taken by the engine; each with the end of the entries that complete with it.
+    waiting: VecDeque<(Request, Option<u32>)>,
+    held_until: Option<Instant>,
+}
+
+/// What to do when a request is complete.
+enum Sequel {
+    Nothing,
+    Report { ring: usize, end: u32 },
+    Host(Receipt),
+}
+
+pub(crate) struct Worker {
+    duties: Duties,
+    extents: Extents,
+    readers: Vec<Reader>,
+    /// By peer, in the order of posting.
+    in_flight: Vec<VecDeque<Sequel>>,
+    calls: Receiver<Call>,
+    /// A host call for which the engine had no room.
+    refused: Option<Call>,
+    alarm: Arc<Alarm>,
+}
+
+impl Worker {
+    pub fn new(duties: Duties, calls: Receiver<Call>, alarm: Arc<Alarm>) -> Self {
+        let reader = |_| Reader {
+            fetched: duties.rings.first(),
+            reported: duties.rings.first(),
+            finished: None,
+            waiting: VecDeque::new(),
+            held_until: None,
+        };
+        Self {
+            extents: Extents::of(&duties.regions),
+            readers: (0..duties.rings.len()).map(reader).collect(),
+            in_flight: (0..duties.n_pes).map(|_| VecDeque::new()).collect(),
+            calls,
+            refused: None,
+            alarm,
+            duties,
+        }
+    }
+
+    /// Gives the engine back, which keeps its links open: a closed link would compete with the
+    /// true cause of a failure.
+    pub fn run(mut self) -> Box<dyn Engine> {
+        let outcome = self.serve();
+        if outcome.is_err() || self.duties.target.has_failed() {
+            self.duties.engine.seal();
+        }
+        if let Err(error) = outcome {
+            (self.duties.fail)(&error);
+            self.report_error(&error);
+        }
+        self.duties.engine
+    }
+
+    fn serve(&mut self) -> Result<()> {
+        let mut last_work = Instant::now();
+        while !self.alarm.is_stopping() && !self.duties.target.has_failed() {
+            if self.turn()? {
+                last_work = Instant::now();
+                continue;
+            }
+            match last_work.elapsed() {
+                idle if idle < ALERT_TIME => thread::yield_now(),
+                idle => self.nap(LONGEST_NAP.min(idle / 8)),
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether there was work.
+    fn turn(&mut self) -> Result<bool> {
+        let mut worked = self.post_calls()?;
+        for ring in 0..self.readers.len() {
+            worked |= self.fetch(ring)?;
+            self.post_entries(ring)?;
+        }
+        // The entries may be a draining kernel's garbage.
+        if self.duties.target.has_failed() {
+            return Ok(true);
+        }
+        worked |= self.complete()?;
+        // A kernel that waits for a word cannot ask for the flush that would show it.
+        self.flush()?;
+        Ok(worked)
+    }
+
+    fn flush(&self) -> Result<()> {
+        self.duties.flush.as_ref().map_or(Ok(()), |flush| flush())
+    }
+
+    fn post_calls(&mut self) -> Result<bool> {
+        let mut worked = false;
+        for _ in 0..self.calls.len() + usize::from(self.refused.is_some()) {
+            let Some(call) = self.refused.take().or_else(|| self.calls.try_recv().ok()) else {
+                break;
+            };
+            if !self.duties.engine.post(call.pe, &call.request)? {
+                self.refused = Some(call);
+                break;
+            }
+            self.in_flight[call.pe].push_back(Sequel::Host(call.receipt));
+            worked = true;
+        }
+        Ok(worked)
+    }
+
+    fn fetch(&mut self, ring: usize) -> Result<bool> {
+        let rings = &self.duties.rings;
+        let reader = &mut self.readers[ring];
+        let count = rings.posted_after(ring, reader.fetched);
+        if count == 0 {
+            return Ok(false);
+        }
+        if let Some(jitter) = self.duties.jitter {
+            let due = || Instant::now() + jitter.mul_f32(fastrand::f32());
+            if Instant::now() < *reader.held_until.get_or_insert_with(due) {
+                return Ok(true);
+            }
+            reader.held_until = None;
+        }
+        let (pe, start) = (rings.peer(ring), reader.fetched);
+        let malformed =
+            |why| Error::Local(format!("a kernel's request to PE {pe} is malformed: {why}"));
+        reader.fetched = start.wrapping_add(count);
+        let unfinished = reader.fetched.wrapping_sub(rings.completed(ring));
+        if unfinished > rings.depth() {
+            return Err(malformed("it overruns its queue"));
+        }
+        let is_filling = unfinished >= rings.depth() / 4;
+        let (older, mut flushes) = (reader.waiting.len(), false);
+        for index in (0..count).map(|step| start.wrapping_add(step)) {
+            let entry = rings.entry(ring, index);
+            let decoded = decode(&entry, index, ring as u32, &self.extents).map_err(malformed)?;
+            let Decoded {
+                mut request,
+                is_signalled,
+                ..
+            } = decoded;
+            request.awaited |= is_filling;
+            flushes |= decoded.flushes;
+            reader
+                .waiting
+                .push_back((request, is_signalled.then_some(index.wrapping_add(1))));
+        }
+        if self.duties.jitter.is_some() {
+            shuffle(&mut reader.waiting.make_contiguous()[older..]);
+        }
+        if flushes {
+            self.flush()?;
+        }
+        Ok(true)
+    }
+
+    fn post_entries(&mut self, ring: usize) -> Result<()> {
+        let waiting = &mut self.readers[ring].waiting;
+        while let Some((request, end)) = waiting.front() {
+            let pe = self.duties.rings.peer(ring);
+            if self.duties.target.has_failed() || !self.duties.engine.post(pe, request)? {
+                break;
+            }
+            let sequel = end.map_or(Sequel::Nothing, |end| Sequel::Report { ring, end });
+            self.in_flight[pe].push_back(sequel);
+            waiting.pop_front();
+        }
+        Ok(())
+    }
+
+    fn complete(&mut self) -> Result<bool> {
+        let mut rings = Vec::new();
+        let worked = self.duties.engine.progress(&mut |pe, count| {
+            for sequel in self.in_flight[pe].drain(..count) {
+                match sequel {
+                    Sequel::Nothing => {}
+                    Sequel::Host(receipt) => receipt.sign(),
+                    Sequel::Report { ring, end } => {
+                        if self.readers[ring].finished.replace(end).is_none() {
+                            rings.push(ring);
+                        }
+                    }
+                }
+            }
+        })?;
+        // One completion stands for many, since a kernel reads each across the bus.
+        for ring in rings {
+            let reader = &mut self.readers[ring];
+            let end = reader.finished.take().expect("it was set above");
+            let count = reader.reported;
+            reader.reported = count.wrapping_add(1);
+            self.duties.rings.report(ring, count, end, COMPLETION_OK, 0);
+        }
+        Ok(worked)
+    }
+
+    fn report_error(&self, error: &Error) {
+        let rings = &self.duties.rings;
+        for (ring, reader) in self.readers.iter().enumerate() {
+            let syndrome = match error {
+                Error::Link { pe, .. } if *pe == rings.peer(ring) => SYNDROME_RETRIES_EXCEEDED,
+                _ => SYNDROME_FLUSHED,
+            };
+            if reader.fetched != rings.completed(ring) {
+                rings.report(
+                    ring,
+                    reader.reported,
+                    reader.fetched,
+                    COMPLETION_ERROR,
+                    syndrome,
+                );
+            }
+        }
+    }
+
+    fn nap(&mut self, time: Duration) {
+        self.alarm.is_set.store(true, Ordering::Relaxed);
+        // Pairs with the fence in `Alarm::ring`: a caller sees the alarm set, or this sees its call.
+        fence(Ordering::SeqCst);
+        if self.refused.is_some() || self.calls.is_empty() {
+            let mut sources = vec![PollFd::new(&self.alarm.bell, PollFlags::IN)];
+            let network = self.duties.engine.wake_on();
+            sources.extend(network.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)));
+            // An interrupted nap is only a short one.
+            let _ = poll(&mut sources, Timespec::try_from(time).ok().as_ref());
+            if !sources[0].revents().is_empty() {
+                let _ = rustix::io::read(&self.alarm.bell, &mut [0; 8]);
+            }
+        }
+        self.alarm.is_set.store(false, Ordering::Relaxed);
+    }
+}
+
+/// Reorders the writes between two fences, as a network may. The batch then completes as one.
+fn shuffle(batch: &mut [(Request, Option<u32>)]) {
+    let end = batch
+        .iter_mut()
+        .filter_map(|(_, end)| mem::take(end))
+        .last();
+    let is_fixed = |(request, _): &(Request, _)| {
+        request.fenced || !matches!(request.op, Op::Write { .. } | Op::WriteInline { .. })
+    };
+    batch.split_mut(is_fixed).for_each(fastrand::shuffle);
+    if let Some((request, last)) = batch.last_mut() {
+        (request.awaited, *last) = (true, end);
+    }
+}

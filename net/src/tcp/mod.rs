@@ -1,0 +1,298 @@
+//! The TCP engine. A PE dials a peer when it first has a request for it, and sends all its requests
+//! to that peer over that connection. The proxy thread does all the work, and never blocks.
+
+mod greeting;
+mod mover;
+mod pipe;
+mod requester;
+mod responder;
+mod wire;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
+
+use mio::net::TcpListener;
+use mio::{Events, Interest, Poll, Token};
+use rocshmem_bootstrap::{SharedKey, sockets};
+
+use self::greeting::Greeting;
+use self::mover::Mover;
+use self::pipe::{Dock, Pipe, STAGING_BYTES};
+use self::requester::Requester;
+use self::responder::Responder;
+use crate::{Engine, Error, Pinned, Request, Result, Setup};
+
+/// A connection that this PE dialled has its peer's number as its token. The others count up from
+/// the number of PEs.
+const LISTENER: Token = Token(usize::MAX);
+const BOTH_WAYS: Interest = Interest::READABLE.add(Interest::WRITABLE);
+/// Callers that have not proved themselves, beyond one for each PE. The oldest makes room.
+const SPARE_STRANGERS: usize = 64;
+/// Strangers can crowd out a peer, which then dials again.
+const MOST_DIALS: u32 = 16;
+
+enum Link {
+    Dialling { greeting: Greeting, dials: u32 },
+    Outgoing(Requester),
+    Incoming(Responder),
+}
+
+struct Tcp {
+    my_pe: usize,
+    key: SharedKey,
+    poll: Poll,
+    events: Events,
+    listener: TcpListener,
+    address: SocketAddr,
+    /// By PE.
+    peers: Vec<SocketAddr>,
+    /// By token, as are the next two.
+    links: HashMap<usize, Link>,
+    strangers: BTreeMap<usize, Greeting>,
+    /// The links that may have work.
+    ready: BTreeSet<usize>,
+    next_token: usize,
+    dock: Dock,
+}
+
+/// Listens on `ip` for the holders of `key`.
+///
+/// # Errors
+/// The system refuses a socket or memory.
+pub fn open(setup: &Setup, key: SharedKey, ip: IpAddr) -> Result<Box<dyn Engine>> {
+    let (listener, address) =
+        sockets::listen((ip, 0).into()).map_err(|error| Error::Local(error.to_string()))?;
+    listener.set_nonblocking(true).map_err(refused)?;
+    let mut listener = TcpListener::from_std(listener);
+    let poll = Poll::new().map_err(refused)?;
+    poll.registry()
+        .register(&mut listener, LISTENER, Interest::READABLE)
+        .map_err(refused)?;
+    Ok(Box::new(Tcp {
+        my_pe: setup.my_pe,
+        key,
+        poll,
+        events: Events::with_capacity(256),
+        listener,
+        address,
+        peers: Vec::new(),
+        links: HashMap::new(),
+        strangers: BTreeMap::new(),
+        ready: BTreeSet::new(),
+        next_token: setup.n_pes,
+        dock: Dock {
+            mover: Mover::new(setup)?,
+            staging: Pinned::new(&**setup.device, STAGING_BYTES)?,
+        },
+    }))
+}
+
+fn refused(error: io::Error) -> Error {
+    Error::Local(format!("the TCP engine cannot use its sockets: {error}"))
+}
+
+impl Tcp {
+    fn dial(&mut self, pe: usize, dials: u32) -> Result<()> {
+        let mut greeting = Greeting::dial(self.peers[pe], self.my_pe)
+            .map_err(|error| self.unreachable(pe, &error))?;
+        self.poll
+            .registry()
+            .register(&mut greeting.socket, Token(pe), BOTH_WAYS)
+            .map_err(refused)?;
+        self.links.insert(pe, Link::Dialling { greeting, dials });
+        Ok(())
+    }
+
+    fn unreachable(&self, pe: usize, error: &io::Error) -> Error {
+        Error::Link {
+            pe,
+            cause: format!("cannot connect to {}: {error}", self.peers[pe]),
+        }
+    }
+
+    fn accept(&mut self) -> Result<()> {
+        loop {
+            let socket = match self.listener.accept() {
+                Ok((socket, _)) => socket,
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(()),
+                Err(error) if error.kind() == ErrorKind::ConnectionAborted => continue,
+                // The descriptors may have run out, and strangers must not be the reason.
+                Err(_) if self.strangers.pop_first().is_some() => continue,
+                Err(error) => return Err(refused(error)),
+            };
+            let Ok(mut greeting) = Greeting::answer(socket, self.address) else {
+                continue;
+            };
+            let token = self.next_token;
+            self.next_token += 1;
+            self.poll
+                .registry()
+                .register(&mut greeting.socket, Token(token), BOTH_WAYS)
+                .map_err(refused)?;
+            self.strangers.insert(token, greeting);
+            if self.strangers.len() > self.peers.len() + SPARE_STRANGERS {
+                self.strangers.pop_first();
+            }
+        }
+    }
+
+    /// A stranger that fails in any way is dropped, and nothing else happens.
+    fn question(&mut self, token: usize, mut greeting: Greeting) {
+        match greeting.advance(&self.key) {
+            Ok(false) => drop(self.strangers.insert(token, greeting)),
+            Ok(true) => {
+                let pipe = Pipe::new(greeting.dialler, greeting.socket);
+                self.links
+                    .insert(token, Link::Incoming(Responder::new(pipe)));
+                self.ready.insert(token);
+            }
+            Err(_) => {}
+        }
+    }
+
+    fn go_on_dialling(&mut self, pe: usize) -> Result<()> {
+        let Some(Link::Dialling {
+            mut greeting,
+            dials,
+        }) = self.links.remove(&pe)
+        else {
+            unreachable!("the caller has looked");
+        };
+        let link = match greeting.advance(&self.key) {
+            Ok(false) => Link::Dialling { greeting, dials },
+            Ok(true) => Link::Outgoing(Requester::new(Pipe::new(pe, greeting.socket))),
+            Err(error) => {
+                let was_dropped = matches!(
+                    error.kind(),
+                    ErrorKind::ConnectionReset | ErrorKind::BrokenPipe
+                );
+                return if was_dropped && dials < MOST_DIALS {
+                    self.dial(pe, dials + 1)
+                } else {
+                    Err(self.unreachable(pe, &error))
+                };
+            }
+        };
+        self.links.insert(pe, link);
+        self.ready.insert(pe);
+        Ok(())
+    }
+
+    fn take_events(&mut self) -> Result<()> {
+        match self.poll.poll(&mut self.events, Some(Duration::ZERO)) {
+            Err(error) if error.kind() == ErrorKind::Interrupted => return Ok(()),
+            outcome => outcome.map_err(refused)?,
+        }
+        let events = self.events.iter().map(|event| {
+            let has_ended = event.is_error() || event.is_read_closed();
+            (
+                event.token(),
+                event.is_readable() || has_ended,
+                event.is_writable(),
+            )
+        });
+        for (Token(token), is_readable, is_writable) in Vec::from_iter(events) {
+            match self.links.get_mut(&token) {
+                Some(
+                    Link::Outgoing(Requester { pipe, .. }) | Link::Incoming(Responder { pipe, .. }),
+                ) => {
+                    pipe.is_readable |= is_readable;
+                    pipe.is_writable |= is_writable;
+                    self.ready.insert(token);
+                }
+                Some(Link::Dialling { .. }) => self.go_on_dialling(token)?,
+                None if token == LISTENER.0 => self.accept()?,
+                None => {
+                    if let Some(greeting) = self.strangers.remove(&token) {
+                        self.question(token, greeting);
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Engine for Tcp {
+    fn name(&self) -> &'static str {
+        "tcp"
+    }
+
+    fn card(&self) -> Vec<u8> {
+        self.address.to_string().into()
+    }
+
+    fn connect(&mut self, cards: &[Vec<u8>]) -> Result<()> {
+        let addresses = cards.iter().enumerate().map(|(pe, card)| {
+            String::from_utf8_lossy(card)
+                .parse()
+                .map_err(|_| Error::Link {
+                    pe,
+                    cause: "it gave no address".into(),
+                })
+        });
+        self.peers = addresses.collect::<Result<_>>()?;
+        Ok(())
+    }
+
+    fn nic_atomics(&self) -> bool {
+        false
+    }
+
+    fn post(&mut self, pe: usize, request: &Request) -> Result<bool> {
+        match self.links.get_mut(&pe) {
+            Some(Link::Outgoing(requester)) => {
+                // Otherwise it is ready already, or waits for its socket.
+                if requester.pipe.queued() == 0 {
+                    self.ready.insert(pe);
+                }
+                Ok(requester.post(request))
+            }
+            Some(_) => Ok(false),
+            None => self.dial(pe, 1).map(|()| false),
+        }
+    }
+
+    fn progress(&mut self, completed: &mut dyn FnMut(usize, usize)) -> Result<bool> {
+        // What is posted leaves before anything else costs time.
+        for token in &self.ready {
+            if let Some(Link::Outgoing(requester)) = self.links.get_mut(token) {
+                requester.pipe.send(&mut self.dock)?;
+            }
+        }
+        self.take_events()?;
+        let worked = !self.ready.is_empty();
+        for token in std::mem::take(&mut self.ready) {
+            let has_work = match self.links.get_mut(&token) {
+                Some(Link::Outgoing(requester)) => {
+                    completed(token, requester.turn(&mut self.dock)?);
+                    requester.pipe.has_work()
+                }
+                Some(Link::Incoming(responder)) => {
+                    responder.turn(&mut self.dock)?;
+                    // If anything was lost with it, the requester fails the job.
+                    if responder.pipe.end.is_some() {
+                        self.links.remove(&token);
+                        continue;
+                    }
+                    responder.has_work()
+                }
+                _ => false,
+            };
+            if has_work {
+                self.ready.insert(token);
+            }
+        }
+        Ok(worked)
+    }
+
+    fn wake_on(&mut self) -> Option<BorrowedFd<'_>> {
+        Some(self.poll.registry().as_fd())
+    }
+
+    /// Peers reach this PE only through `progress`, which is not called again.
+    fn seal(&mut self) {}
+}

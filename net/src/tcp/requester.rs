@@ -1,0 +1,131 @@
+//! The end of a connection that makes requests.
+
+use std::collections::VecDeque;
+
+use super::pipe::{Cargo, Dock, Pipe};
+use super::wire::{ATOMIC, AWAITED, FENCED, FETCHES, Frame, Header, NOP, READ, WRITE};
+use crate::{Inline, Location, Op, Request, Result};
+
+/// The most requests that one connection leaves unanswered.
+pub(super) const WINDOW: usize = 16 << 10;
+
+pub(super) struct Requester {
+    pub pipe: Pipe,
+    unfinished: usize,
+    /// Where the answers' bytes go, how many are missing, and whether they answer a read.
+    expected: VecDeque<(Location, usize, bool)>,
+    reads: usize,
+    /// A fenced request waits for the reads to end, so no new one may start.
+    is_draining: bool,
+}
+
+impl Requester {
+    pub fn new(pipe: Pipe) -> Self {
+        Self {
+            pipe,
+            unfinished: 0,
+            expected: VecDeque::new(),
+            reads: 0,
+            is_draining: false,
+        }
+    }
+
+    pub fn post(&mut self, request: &Request) -> bool {
+        // The peer takes a read's data when its socket has room, which may be after later writes.
+        if request.fenced {
+            self.is_draining = self.reads > 0;
+        }
+        let must_wait =
+            self.is_draining && (request.fenced || matches!(request.op, Op::Read { .. }));
+        if must_wait || self.unfinished == WINDOW {
+            return false;
+        }
+        let flag = |flag, is_set| if is_set { flag } else { 0 };
+        let header = |kind, remote: Location, bytes: usize| Header {
+            kind,
+            flags: flag(FENCED, request.fenced) | flag(AWAITED, request.awaited),
+            region: remote.region as u8,
+            op: 0,
+            bytes: bytes as u32,
+            offset: remote.offset,
+        };
+        let (header, cargo) = match request.op {
+            Op::Nop => (
+                header(
+                    NOP,
+                    Location {
+                        region: 0,
+                        offset: 0,
+                    },
+                    0,
+                ),
+                Cargo::Nothing,
+            ),
+            Op::WriteInline { remote, payload } => (
+                header(WRITE, remote, payload.bytes().len()),
+                Cargo::Inline(payload),
+            ),
+            Op::Write {
+                remote,
+                local,
+                bytes,
+            } => (header(WRITE, remote, bytes), Cargo::Range(local)),
+            Op::Read {
+                remote,
+                local,
+                bytes,
+            } => {
+                self.expected.push_back((local, bytes, true));
+                self.reads += 1;
+                (header(READ, remote, bytes), Cargo::Nothing)
+            }
+            Op::Atomic {
+                remote,
+                atomic,
+                result,
+            } => {
+                self.expected
+                    .extend(result.map(|result| (result, size_of::<u64>(), false)));
+                let mut header = header(ATOMIC, remote, atomic.width);
+                header.op = atomic.op as u8;
+                header.flags |= flag(FETCHES, result.is_some());
+                let operands = Inline::new(bytemuck::bytes_of(&[atomic.operand, atomic.compare]));
+                (header, Cargo::Inline(operands.expect("two words fit")))
+            }
+        };
+        self.pipe.queue(header, cargo);
+        self.unfinished += 1;
+        true
+    }
+
+    /// Gives the number of requests that have completed.
+    pub fn turn(&mut self, dock: &mut Dock) -> Result<usize> {
+        self.pipe.send(dock)?;
+        let before = self.unfinished;
+        self.pipe.receive(dock, |pipe, mover, frame, _| {
+            match (frame, self.expected.front_mut()) {
+                (Frame::Done(count), _) if count <= self.unfinished as u64 => {
+                    self.unfinished -= count as usize;
+                }
+                (Frame::Data(data), Some((to, missing, is_read)))
+                    if (1..=*missing).contains(&data.len()) =>
+                {
+                    // SAFETY: `receive` keeps the payload until the mover has settled.
+                    unsafe { mover.deliver(*to, data) }?;
+                    (*to, *missing) = (to.plus(data.len()), *missing - data.len());
+                    if *missing == 0 {
+                        self.reads -= usize::from(*is_read);
+                        self.expected.pop_front();
+                    }
+                }
+                _ => return Err(pipe.broken("it answered what was not asked")),
+            }
+            Ok(())
+        })?;
+        // A peer that has finalized closes its end, which harms nobody.
+        match &self.pipe.end {
+            Some(end) if self.unfinished > 0 => Err(self.pipe.broken(end)),
+            _ => Ok(before - self.unfinished),
+        }
+    }
+}

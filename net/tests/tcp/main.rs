@@ -1,0 +1,5 @@
+//! The proxy and the TCP engine, with all PEs in this process and no kernels.
+
+mod intruders;
+mod support;
+mod traffic;

@@ -1,0 +1,165 @@
+//! A PE that consists of a heap, a proxy and one queue to the other PE.
+
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use rocshmem_abi::{Queue, REGION_HEAP};
+use rocshmem_bootstrap::{SharedKey, sockets::LOOPBACK};
+use rocshmem_device::{Backend, Choice, Heaps, HostHeaps};
+use rocshmem_net::*;
+use rocshmem_settings::Settings;
+
+pub const HEAP_BYTES: usize = 16 << 20;
+pub const SECRET: &[u8] = b"the job's secret";
+const TIME_LIMIT: Duration = Duration::from_secs(30);
+
+pub fn heap(offset: u64) -> Location {
+    Location {
+        region: REGION_HEAP,
+        offset,
+    }
+}
+
+pub fn patience() -> impl FnMut(Option<usize>) -> bool {
+    let start = Instant::now();
+    move |_| start.elapsed() < TIME_LIMIT
+}
+
+pub fn eventually<T>(mut probe: impl FnMut() -> Option<T>) -> T {
+    let mut patience = patience();
+    loop {
+        if let Some(value) = probe() {
+            return value;
+        }
+        assert!(patience(None), "it never happened");
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
+
+pub struct Memory {
+    heap: HostHeaps,
+    pub abort: AtomicU64,
+    failure: OnceLock<Error>,
+}
+
+impl Memory {
+    pub fn words(&self) -> &[AtomicU64] {
+        // SAFETY: the heap is that large and aligned, and lives as long as `self`.
+        unsafe { std::slice::from_raw_parts(self.heap.address(0) as *const _, HEAP_BYTES / 8) }
+    }
+
+    pub fn is_blank(&self) -> bool {
+        self.words()
+            .iter()
+            .all(|word| word.load(Ordering::Relaxed) == 0)
+    }
+
+    pub fn failure(&self) -> Option<String> {
+        self.failure.get().map(Error::to_string)
+    }
+}
+
+impl Target for Memory {
+    fn atomic(&self, word: Location, atomic: Atomic) -> Result<u64> {
+        let word = &self.words()[word.offset as usize / 8];
+        Ok(word.swap(
+            atomic.applied_to(word.load(Ordering::SeqCst)),
+            Ordering::SeqCst,
+        ))
+    }
+
+    fn has_failed(&self) -> bool {
+        self.abort.load(Ordering::Acquire) != 0
+    }
+
+    fn abort_flag(&self) -> u64 {
+        self.abort.as_ptr() as u64
+    }
+}
+
+pub struct Pe {
+    pub proxy: Proxy,
+    pub memory: Arc<Memory>,
+    pub address: SocketAddr,
+    pub queue: Queue,
+}
+
+pub fn job() -> [Pe; 2] {
+    job_with([SECRET; 2])
+}
+
+pub fn job_with(secrets: [&[u8]; 2]) -> [Pe; 2] {
+    let device = Backend::Cpu
+        .driver()
+        .unwrap()
+        .open(Choice::ordinal(0), 64)
+        .unwrap();
+    let opened = [0, 1].map(|my_pe| {
+        let memory = Arc::new(Memory {
+            heap: HostHeaps::new(HEAP_BYTES, 1, 0).unwrap(),
+            abort: 0.into(),
+            failure: OnceLock::new(),
+        });
+        let bounce = Arc::new(Bounce::new(&*device, 0).unwrap());
+        let heap = RegionInfo {
+            address: memory.heap.address(0),
+            bytes: HEAP_BYTES,
+            on_device: false,
+        };
+        let regions = [heap, RegionInfo::default(), bounce.info()];
+        let setup = Setup {
+            my_pe,
+            n_pes: 2,
+            settings: &Settings::default(),
+            device: &device,
+            heaps: &memory.heap,
+            regions,
+            target: memory.clone(),
+            lanes: 1,
+            depth: 8,
+        };
+        let engine = tcp::open(&setup, SharedKey::of(secrets[my_pe]), LOOPBACK).unwrap();
+        (my_pe, engine, memory, bounce, regions)
+    });
+    let cards = opened.each_ref().map(|(_, engine, ..)| engine.card());
+    opened.map(|(my_pe, mut engine, memory, bounce, regions)| {
+        engine.connect(&cards).unwrap();
+        let rings = Arc::new(Rings::new(&*device, vec![1 - my_pe], 8, false).unwrap());
+        let failing = memory.clone();
+        Pe {
+            address: String::from_utf8_lossy(&cards[my_pe]).parse().unwrap(),
+            queue: rings.descriptor(0, rings.memory().host()),
+            proxy: Proxy::start(
+                Duties {
+                    engine,
+                    rings,
+                    regions,
+                    target: memory.clone(),
+                    n_pes: 2,
+                    jitter: None,
+                    flush: None,
+                    fail: Box::new(move |error| drop(failing.failure.set(error.clone()))),
+                },
+                bounce,
+            )
+            .unwrap(),
+            memory,
+        }
+    })
+}
+
+/// Checks that PE 0 can write to PE 1.
+pub fn assert_works([first, second]: &[Pe; 2]) {
+    first
+        .proxy
+        .write(1, heap(8), &7_u64.to_le_bytes(), &mut patience())
+        .unwrap();
+    first.proxy.quiet(&mut patience()).unwrap();
+    assert_eq!(second.memory.words()[1].load(Ordering::Relaxed), 7);
+    assert_eq!(
+        (first.memory.failure(), second.memory.failure()),
+        (None, None)
+    );
+}

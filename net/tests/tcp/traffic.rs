@@ -1,0 +1,155 @@
+//! What PEs of one job do to each other.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, Instant};
+
+use rocshmem_abi::*;
+use rocshmem_net::Error;
+
+use crate::support::*;
+
+#[test]
+fn bytes_come_back_as_they_were_written() {
+    let [first, _second] = &job();
+    for (offset, bytes) in [(1, 1), (8, 28), (3, 29), (5, (128 << 10) + 1), (7, 5 << 20)] {
+        let sent = Vec::from_iter((0..bytes).map(|index: usize| (index % 251 + bytes) as u8));
+        let mut fetched = vec![0; bytes];
+        first
+            .proxy
+            .write(1, heap(offset), &sent, &mut patience())
+            .unwrap();
+        first
+            .proxy
+            .read(1, heap(offset), &mut fetched, &mut patience())
+            .unwrap();
+        assert!(fetched == sent, "{bytes} bytes at {offset}");
+    }
+}
+
+#[test]
+fn transfers_that_fill_the_sockets_both_ways_complete() {
+    const PART: usize = HEAP_BYTES / 4;
+    let pes = &job();
+    let part = |pe: usize, index| &pes[pe].memory.words()[index * PART / 8..][..PART / 8];
+    for pe in 0..2 {
+        for (value, word) in (0..).zip(part(pe, 0)) {
+            word.store(2 * value + pe as u64, Ordering::Relaxed);
+        }
+    }
+    for (pe, own) in pes.iter().enumerate() {
+        own.proxy
+            .put(1 - pe, heap(PART as u64), heap(0), PART, &mut patience())
+            .unwrap();
+        own.proxy
+            .get(
+                1 - pe,
+                heap(0),
+                heap(2 * PART as u64),
+                PART,
+                &mut patience(),
+            )
+            .unwrap();
+    }
+    for (pe, own) in pes.iter().enumerate() {
+        own.proxy.quiet(&mut patience()).unwrap();
+        for (copy, author) in [(part(1 - pe, 1), pe), (part(pe, 2), 1 - pe)] {
+            let mut words = (0..).zip(copy);
+            assert!(
+                words
+                    .all(|(value, word)| word.load(Ordering::Relaxed) == 2 * value + author as u64)
+            );
+        }
+    }
+}
+
+#[test]
+fn nothing_leaves_a_pe_that_has_failed() {
+    let pes = job();
+    assert_works(&pes);
+    let [reader, failed] = &pes;
+    failed.memory.abort.store(1, Ordering::SeqCst);
+    let start = Instant::now();
+    let brief = &mut |_| start.elapsed() < Duration::from_millis(200);
+    let _ = failed.proxy.write(0, heap(0), &[1; 8], brief);
+    assert_eq!(
+        reader.proxy.read(1, heap(8), &mut [0; 8], brief),
+        Err(Error::Stopped)
+    );
+    assert!(reader.memory.is_blank());
+    assert_eq!(reader.memory.failure(), None, "the link must stay open");
+}
+
+/// Posts the queue's first entry as a kernel would, and gives its completion's opcode and syndrome.
+fn post_write(queue: &Queue, key: u32, offset: u32) -> (u32, u32) {
+    let mut segments = [0; 12];
+    segments[..6].copy_from_slice(&[0, offset, key, 0, INLINE_FLAG | 4, 1].map(u32::to_be));
+    let entry = WorkEntry {
+        index_opcode: OPCODE_WRITE.to_be(),
+        queue_segments: (queue.number << 8 | 3).to_be(),
+        flags: ENTRY_SIGNALLED.to_be(),
+        immediate: 0,
+        segments,
+    };
+    // SAFETY: the queue's memory lives as long as its PE, and no kernel uses it.
+    unsafe {
+        (queue.entries as *mut WorkEntry).write(entry);
+        AtomicU32::from_ptr(queue.doorbell_record as *mut _)
+            .store(1_u32.to_be(), Ordering::Release);
+        let completion = queue.completions as *mut Completion;
+        let last = AtomicU32::from_ptr(&raw mut (*completion).index_opcode_owner);
+        let opcode = || u32::from_be(last.load(Ordering::Acquire)) >> 4 & 0xf;
+        let opcode = eventually(|| Some(opcode()).filter(|&opcode| opcode != COMPLETION_INVALID));
+        (opcode, u32::from_be((*completion).syndrome))
+    }
+}
+
+#[test]
+fn an_entry_completes_after_its_data_have_landed() {
+    let [first, second] = &job();
+    assert_eq!(
+        post_write(&first.queue, first.queue.remote[0].key, 16),
+        (COMPLETION_OK, 0)
+    );
+    assert_eq!(second.memory.words()[2].load(Ordering::Relaxed), 1 << 24);
+}
+
+#[test]
+fn an_entry_with_the_local_key_for_the_remote_one_is_refused() {
+    let [first, second] = &job();
+    assert_eq!(
+        post_write(&first.queue, first.queue.local[0].key, 16).0,
+        COMPLETION_ERROR
+    );
+    assert!(
+        first
+            .memory
+            .failure()
+            .unwrap()
+            .contains("request to PE 1 is malformed")
+    );
+    assert!(second.memory.is_blank());
+}
+
+#[test]
+fn a_broken_link_fails_its_entries_with_the_peer_and_the_cause() {
+    for was_connected in [false, true] {
+        let pes = job();
+        if was_connected {
+            assert_works(&pes);
+        }
+        let [first, second] = &pes;
+        second.proxy.stop();
+        let outcome = post_write(&first.queue, first.queue.remote[0].key, 16);
+        assert_eq!(outcome, (COMPLETION_ERROR, SYNDROME_RETRIES_EXCEEDED));
+        let failure = first.memory.failure().unwrap();
+        assert!(
+            failure.starts_with("the link to PE 1 failed: "),
+            "{failure}"
+        );
+        assert_eq!(
+            failure.contains("cannot connect"),
+            !was_connected,
+            "{failure}"
+        );
+    }
+}
