@@ -1,6 +1,9 @@
 //! Compiles the built-in kernels for each compiler that is found.
 
 fn main() -> Result<(), rocshmem_kernels::Error> {
-    rocshmem_kernels::Build::new(rocshmem_kernels::builtin_source()).compile()?;
+    // The host counts the calls that it makes.
+    rocshmem_kernels::Build::new(rocshmem_kernels::builtin_source())
+        .without_instrumented_image()
+        .compile()?;
     Ok(())
 }

@@ -2,9 +2,9 @@
 
 use std::marker::PhantomData;
 
-use rocshmem_abi::{AtomicOp, ElementType};
+use rocshmem_abi::AtomicOp;
 
-use crate::{Element, Integer, Order, SignalOp};
+use crate::{Element, Integer, Operation, Order, SignalOp};
 
 /// A type that atomics work on: the numbers of 32 and 64 bits.
 pub trait AtomicElement: Element {
@@ -25,6 +25,8 @@ atomic_elements!(i32, u32, i64, u64, f32, f64);
 #[derive(Clone, Copy, Debug)]
 pub struct Atomic<T> {
     pub(crate) raw: RawAtomic,
+    /// What statistics count it as.
+    pub(crate) operation: Operation,
     element: PhantomData<T>,
 }
 
@@ -59,6 +61,7 @@ impl<T: AtomicElement> Atomic<T> {
                 compare: 0,
                 order: Order::Relaxed,
             },
+            operation: Operation::Atomic,
             element: PhantomData,
         }
     }
@@ -75,7 +78,7 @@ impl<T: AtomicElement> Atomic<T> {
 
     /// Adds to the word. Integers wrap.
     pub fn add(value: T) -> Self {
-        let is_float = matches!(T::TYPE, ElementType::F32 | ElementType::F64);
+        let is_float = T::TYPE.is_float();
         Self::new(
             if is_float {
                 AtomicOp::FloatAdd
@@ -130,7 +133,10 @@ impl Atomic<u64> {
         } else {
             AtomicOp::Add
         };
-        Self::new(op, value).ordered(Order::Release)
+        Self {
+            operation: Operation::Signal,
+            ..Self::new(op, value).ordered(Order::Release)
+        }
     }
 }
 

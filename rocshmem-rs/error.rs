@@ -84,6 +84,29 @@ pub enum Error {
         /// Bytes in the heap.
         size: usize,
     },
+    /// A team cannot be split so.
+    #[error(transparent)]
+    BadSplit(#[from] rocshmem_teams::BadSplit),
+    /// No team slot is free on all of a new team's members.
+    #[error(
+        "no slot is free on all members of the new team: destroy a team, or raise ROCSHMEM_MAX_NUM_TEAMS from {most}"
+    )]
+    NoTeamSlot {
+        /// The slots that each PE has.
+        most: usize,
+    },
+    /// The team is the invalid one, or has been destroyed.
+    #[error("the team is invalid, or has been destroyed")]
+    InvalidTeam,
+    /// A broadcast's root is not a member.
+    #[error("the root {root} is outside the team")]
+    BadRoot {
+        /// The number given.
+        root: i128,
+    },
+    /// A collect's result does not fit its destination.
+    #[error("the members' sources together do not fit the destination of the collect")]
+    NoRoom,
     /// A module does not fit this world, or lacks a kernel.
     #[error("module `{name}`: {problem}")]
     Module {
@@ -118,9 +141,18 @@ impl std::fmt::Debug for Error {
 impl From<rocshmem_bootstrap::Error> for Error {
     fn from(error: rocshmem_bootstrap::Error) -> Self {
         match error {
-            rocshmem_bootstrap::Error::Job(failure) => Self::Job(failure),
+            rocshmem_bootstrap::Error::Job(failure) => failure.into(),
             error => Self::Bootstrap(error),
         }
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        if let Failure::Exit { status, .. } = failure {
+            crate::runtime::exit::join(status);
+        }
+        Self::Job(failure)
     }
 }
 

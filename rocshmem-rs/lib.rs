@@ -18,6 +18,7 @@
 //! | start | [`init`], [`Builder`], [`launch`] |
 //! | allocate | [`World::alloc`] and its siblings, which give a [`Sym`] |
 //! | communicate from the host | [`Context`], to which a [`World`] dereferences |
+//! | work in groups of PEs | [`Context::split_strided`] and its siblings, which give a [`Team`] |
 //! | communicate in stream order | [`Stream`] |
 //! | run your own kernels | [`include_image!`], [`World::load`], [`Stream::launch_collective`] |
 //!
@@ -37,6 +38,7 @@ pub mod probe;
 mod runtime;
 mod stream;
 mod strides;
+mod team;
 mod world;
 
 pub use atomic::{Atomic, AtomicElement};
@@ -47,14 +49,19 @@ pub use host::{Context, WaitSet};
 pub use init::{Builder, PendingWorld, init};
 pub use module::{Argument, Image, Kernel, Module};
 pub use policy::*;
-pub use rocshmem_abi::{Cmp, Element, Integer, Order, Packet, SignalOp};
+pub use rocshmem_abi::{
+    Cmp, Element, Integer, Operation, Order, Packet, Portion, ReduceOp, SignalOp, bf16, f16,
+};
 #[cfg(feature = "mpi")]
 pub use rocshmem_bootstrap::mpi;
 pub use rocshmem_bootstrap::{Failure, Meeting, UniqueId};
 pub use rocshmem_device::{Backend, DeviceInfo, Shape};
 pub use rocshmem_settings::{self as settings, Settings};
+pub use rocshmem_teams::BadSplit;
+pub use runtime::statistics::{Statistics, Traffic};
 pub use stream::Stream;
 pub use strides::Strides;
+pub use team::Team;
 pub use world::World;
 
 /// The number of [`Packet`]s in a mailbox for messages of `count` elements.

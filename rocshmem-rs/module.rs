@@ -9,7 +9,8 @@ use crate::heap::Retired;
 use crate::policy::Policies;
 use crate::runtime::Runtime;
 use crate::{
-    Backend, Context, Error, IpcPolicy, NetworkPolicy, Pod, Result, Shape, Sym, SymSlice, World,
+    Backend, Context, Error, IpcPolicy, NetworkPolicy, Pod, Result, Shape, Sym, SymSlice, Team,
+    World,
 };
 
 /// One module's code for each back end, or the reason why there is none.
@@ -23,6 +24,8 @@ pub struct Image<'a> {
     pub cuda: std::result::Result<&'a [u8], &'a str>,
     /// A code object or a bundle of them.
     pub hip: std::result::Result<&'a [u8], &'a str>,
+    /// The same module with the code for statistics, which is loaded instead when they are on.
+    pub instrumented: Option<&'a Image<'a>>,
 }
 
 impl<'a> Image<'a> {
@@ -66,6 +69,15 @@ impl<I: IpcPolicy, N: NetworkPolicy> World<I, N> {
         let refuse = |problem: String| Error::Module {
             name: image.name.into(),
             problem,
+        };
+        let image = match (runtime.settings.stats, image.instrumented) {
+            (false, _) => &image,
+            (true, Some(instrumented)) => instrumented,
+            (true, None) => {
+                return Err(refuse(
+                    "ROCSHMEM_STATS is set, but it was built without its instrumented image".into(),
+                ));
+            }
         };
         let device = runtime.device.info();
         let code = image.code(device.backend).map_err(|reason| {
@@ -191,13 +203,13 @@ impl std::fmt::Debug for Kernel {
     }
 }
 
-/// What a kernel can be given: a [`World`] or [`Context`] for a `Context<>`, a [`Sym`] or
+/// What a kernel can be given: a [`World`], [`Team`] or [`Context`] for a `Context<>`, a [`Sym`] or
 /// [`SymSlice`] for a pointer, and any [`Pod`] value for itself.
 pub trait Argument {
     #[doc(hidden)]
     fn bytes(&self) -> &[u8];
 
-    /// Checks that it belongs to the world, and gives the offset of the allocation that it uses.
+    /// Checks that it belongs to the world, and gives the offset of the allocation or slot that it uses.
     #[doc(hidden)]
     fn check(&self, _world: &Retired) -> Result<Option<usize>> {
         Ok(None)
@@ -232,25 +244,26 @@ impl<T: Pod> Argument for Sym<T> {
 
 impl<I, N> Argument for Context<I, N> {
     fn bytes(&self) -> &[u8] {
-        bytes_of(&self.runtime.kernel_view.context)
+        bytes_of(&self.data)
     }
 
     fn check(&self, world: &Retired) -> Result<Option<usize>> {
-        if Arc::ptr_eq(world, &self.runtime.retired) {
-            return Ok(None);
+        self.check_owner(world)?;
+        Ok(Some(self.runtime.memory.slots.offset(self.team.slot)))
+    }
+}
+
+macro_rules! context_arguments {
+    ($($owner:ident),*) => {$(
+        impl<I, N> Argument for $owner<I, N> {
+            fn bytes(&self) -> &[u8] {
+                (**self).bytes()
+            }
+
+            fn check(&self, world: &Retired) -> Result<Option<usize>> {
+                (**self).check(world)
+            }
         }
-        Err(Error::Invalid(
-            "the context belongs to another world".into(),
-        ))
-    }
+    )*};
 }
-
-impl<I, N> Argument for World<I, N> {
-    fn bytes(&self) -> &[u8] {
-        self.context.bytes()
-    }
-
-    fn check(&self, world: &Retired) -> Result<Option<usize>> {
-        Argument::check(&self.context, world)
-    }
-}
+context_arguments!(World, Team);

@@ -50,6 +50,11 @@ impl Strides {
         Ok((extent(self.dest), extent(self.source)))
     }
 
+    /// The bytes that it moves, once the extents are known to fit in memory.
+    pub(crate) fn bytes<T>(&self) -> usize {
+        self.count * self.block * size_of::<T>()
+    }
+
     /// The same in bytes, once the extents are known to fit in memory.
     pub(crate) fn in_bytes<T>(&self) -> Self {
         // A lone block's strides are never used, and may be anything.

@@ -8,7 +8,7 @@ use rocshmem_abi::Agent;
 use crate::runtime::Runtime;
 use crate::{
     Context, DefaultIpc, DefaultNetwork, DeviceInfo, IpcPolicy, NetworkPolicy, Result, Settings,
-    Stream,
+    Statistics, Stream, Team,
 };
 
 /// A PE's membership of a job. It dereferences to the default [`Context`], and a kernel that is
@@ -23,7 +23,7 @@ pub struct World<I = DefaultIpc, N = DefaultNetwork> {
 impl<I: IpcPolicy, N: NetworkPolicy> World<I, N> {
     pub(crate) fn new(runtime: Arc<Runtime>) -> Result<Self> {
         let world = Self {
-            context: Context::new(runtime)?,
+            context: Context::new(runtime.clone(), runtime.world_team().clone(), 0),
         };
         world.runtime.device.make_current()?;
         Ok(world)
@@ -57,6 +57,46 @@ impl<I: IpcPolicy, N: NetworkPolicy> World<I, N> {
             "{peers} ({heap} heap, {agent} atomics), bootstrap over {}",
             runtime.bootstrap.name()
         )
+    }
+
+    /// The team of the PEs that this one reaches by load and store.
+    pub fn team_shared(&self) -> Team<I, N> {
+        Team(Context::new(
+            self.runtime.clone(),
+            self.runtime.shared_team().clone(),
+            0,
+        ))
+    }
+
+    /// The team without members: what to give a kernel on a PE that a split has left out.
+    pub fn team_invalid(&self) -> Team<I, N> {
+        Team(Context::new(
+            self.runtime.clone(),
+            self.runtime.invalid_team(),
+            0,
+        ))
+    }
+
+    /// What this PE has done since init or the last reset. Kernels that still run may be missed.
+    ///
+    /// # Errors
+    /// `ROCSHMEM_STATS` is not set.
+    pub fn statistics(&self) -> Result<Statistics> {
+        self.runtime.statistics()
+    }
+
+    /// Sets all counts to zero.
+    ///
+    /// # Errors
+    /// `ROCSHMEM_STATS` is not set.
+    pub fn reset_statistics(&self) -> Result<()> {
+        self.runtime.reset_statistics()
+    }
+
+    /// Ends the process of every PE, whatever it is doing, with `status`. Not collective. Kernels
+    /// drain and output is flushed, but no destructor runs.
+    pub fn global_exit(&self, status: i32) -> ! {
+        self.runtime.watch.global_exit(status)
     }
 
     /// A new stream.

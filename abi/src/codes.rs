@@ -72,14 +72,62 @@ shared_enums! {
         Service,
     }
 
-    /// Who calls a collective. Each caller has its own sync words, so they may overlap.
-    enum Channel {
-        /// A user's kernel.
-        Kernel,
-        /// A call on a stream.
-        Stream,
-        /// A blocking host call.
-        Host,
+    /// How a reduction combines elements.
+    enum ReduceOp {
+        /// Addition. Integers wrap.
+        Sum,
+        /// Multiplication. Integers wrap.
+        Product,
+        /// The least, or NaN if any is.
+        Min,
+        /// The greatest, or NaN if any is.
+        Max,
+        /// Bitwise and, for integers.
+        And,
+        /// Bitwise or, for integers.
+        Or,
+        /// Bitwise exclusive or, for integers.
+        Xor,
+    }
+
+    /// Which members' elements go into a member's result.
+    enum Reduction {
+        /// All.
+        All,
+        /// All, for the member's own part of the elements.
+        Scatter,
+        /// Those up to and including it.
+        InclusiveScan,
+        /// Those before it.
+        ExclusiveScan,
+    }
+
+    /// The part of a collective that a built-in kernel runs.
+    enum Phase {
+        /// Everything, in one block.
+        Whole,
+        /// What precedes the first barrier.
+        Publish,
+        /// What lies between the two barriers, in many blocks.
+        Move,
+        /// What follows the second barrier, in many blocks.
+        Tidy,
+    }
+
+    /// How a collective or a request for a context ended.
+    enum Outcome {
+        /// It is done.
+        Ok,
+        /// The job has failed.
+        JobFailed,
+        /// The team is invalid, or has been destroyed.
+        InvalidTeam,
+        /// The root, which is the detail, is not a member.
+        BadRoot,
+        /// A collect's result does not fit its destination.
+        NoRoom,
+        /// The pool of contexts is empty.
+        NoContext,
     }
 
     /// The kind of call that a [`Report`](crate::Report) is about.
@@ -102,13 +150,23 @@ shared_enums! {
         Message,
         /// A barrier or sync.
         Barrier,
+        /// A broadcast.
+        Broadcast,
+        /// A collect or fcollect.
+        Collect,
+        /// Any alltoall.
+        Alltoall,
+        /// Any reduction or scan.
+        Reduce,
     }
 
     /// What a [`Report`](crate::Report) says.
     enum Problem {
         /// Nothing has been reported.
         None,
-        /// `pe` does not exist, or `observed` elements at `address` are not symmetric and aligned.
+        /// `pe` is not below `expected`.
+        BadPe,
+        /// `observed` elements at `address` are not symmetric and aligned.
         /// `expected` holds an element's alignment in its high half and its size in the low half.
         Refused,
         /// The stride `observed` is smaller than the block of `expected` elements.
@@ -117,6 +175,16 @@ shared_enums! {
         ZeroSequence,
         /// The lock at `address` was released while free.
         LockNotHeld,
+        /// A collective's source and destination overlap in a way that is not in place.
+        Overlap,
+        /// `pe` expects `expected` elements of an alltoallv, and is sent `observed`.
+        CountMismatch,
+        /// The portion for member `pe` of an alltoallv is outside its buffer.
+        BadPortion,
+        /// A context was destroyed that is not taken.
+        ContextNotHeld,
+        /// Not a fault: a kernel asks all PEs to exit, with the status `expected`.
+        Exit,
         /// A wait has lasted long, and goes on.
         Stalled,
         /// A wait has passed the time limit.

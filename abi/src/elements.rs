@@ -1,5 +1,7 @@
 //! The table of element types that the host can name to a built-in kernel.
 
+pub use half::{bf16, f16};
+
 use crate::header::shared_enums;
 
 /// A number type that host and device both know.
@@ -24,6 +26,13 @@ macro_rules! element_table {
         $(impl Element for $int_rust { const TYPE: ElementType = ElementType::$int; })*
         $(impl Integer for $int_rust {})*
         $(impl Element for $float_rust { const TYPE: ElementType = ElementType::$float; })*
+
+        impl ElementType {
+            /// Whether it is a floating-point type.
+            pub fn is_float(self) -> bool {
+                matches!(self, $(Self::$float)|*)
+            }
+        }
 
         pub(crate) fn cpp_table() -> String {
             concat!(
@@ -50,6 +59,8 @@ element_table! {
         U64 u64 "uint64_t",
     }
     floats {
+        F16 f16 "rocshmem::Half",
+        BF16 bf16 "rocshmem::BFloat16",
         F32 f32 "float",
         F64 f64 "double",
     }

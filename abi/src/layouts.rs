@@ -12,16 +12,23 @@ shared_constants! {
     TICKS_PER_BEAT_LOG2 = 16;
     /// Atomics that one PE can have waiting for service threads.
     SERVICE_SLOTS = 32;
+    /// Teams up to this size talk to all members at once; larger ones take logarithmic rounds.
+    SMALL_TEAM = 16;
+    /// The packets that a small collective may receive. A channel has room for two such rounds.
+    ROUND_PACKETS = 1024;
+    /// The least that a channel has for staging. It also has 16 bytes for each member.
+    STAGING_BYTES = 65536;
     /// Payload bytes in a [`Packet`].
     PACKET_PAYLOAD = 8;
 }
 
 shared_structs! {
-    /// What a kernel receives as its `Context`. The fast paths read nothing else.
+    /// What a kernel receives as its `Context`. The fast paths read nothing else. PEs are
+    /// numbered within the context's team.
     struct ContextData {
         /// This PE's heap.
         heap: u64,
-        /// Bytes of the heap that users may address. The library's sync words follow them.
+        /// Bytes of the heap that users may address. The teams' slots follow them.
         heap_size: u64,
         /// The heap of PE `window_first`. The next `window_count - 1` heaps follow at equal
         /// distances, which saves a table load after every fence.
@@ -32,6 +39,11 @@ shared_structs! {
         peer_heaps: u64,
         /// This PE's [`State`].
         state: u64,
+        /// The team's [`SyncWords`] for the caller's channel. Two rounds of [`ROUND_PACKETS`] and
+        /// the staging bytes follow them.
+        sync: u64,
+        /// An `i32` for each PE: its number in the world. 0 for the world itself.
+        members: u64,
         /// The caller's number.
         my_pe: i32,
         /// The number of PEs.
@@ -42,8 +54,54 @@ shared_structs! {
         window_count: u32,
         /// An [`Agent`](crate::Agent).
         agent: u32,
-        /// Padding.
-        reserved: u32,
+        /// Equal to `SyncWords::generation` while the team exists.
+        generation: u32,
+        /// Non-zero if every member has mapped every other's heap.
+        all_mapped: u32,
+        /// 0 for a default context. The pool's are numbered from 1, and the host's follow them.
+        id: u32,
+    }
+
+    /// The state of one team's collectives on one channel. Counts never reset, and live in the heap
+    /// so that a captured graph can be replayed.
+    #[repr(align(128))]
+    struct SyncWords {
+        /// The barriers that this PE has entered.
+        barriers: u64,
+        /// The sequence number of its last round of packets.
+        rounds: u32,
+        /// Which team has the slot; 0 for none.
+        generation: u32,
+        /// What this PE contributes to a collect.
+        published: u64,
+        /// Padding to a cache line.
+        reserved: [u64; 13],
+        /// The barriers that each peer has entered, by member or by logarithmic round.
+        arrivals: [u64; 32],
+        /// In a tree, the barrier that a child's partial result precedes, by round.
+        partials: [u64; 31],
+        /// In a tree, the barrier that the parent's data precedes.
+        parent: u64,
+    }
+
+    /// What one PE exchanges with one member in an `alltoallv`, in elements.
+    struct Portion {
+        /// Where that member's data goes in the destination.
+        dest_offset: u64,
+        /// How much that member sends.
+        dest_count: u64,
+        /// Where the data for that member starts in the source.
+        source_offset: u64,
+        /// How much goes to that member.
+        source_count: u64,
+    }
+
+    /// The statistics of one [`Operation`](crate::Operation) towards one PE.
+    struct Tally {
+        /// Calls. A group's call is one.
+        calls: u64,
+        /// Payload bytes.
+        bytes: u64,
     }
 
     /// A kernel's account of a bad call or a long wait.
@@ -73,6 +131,9 @@ shared_structs! {
         fault: Report,
         /// The first long wait.
         stall: Report,
+        /// The last call that was declined without failing the job, or 0. The high half is an
+        /// [`Outcome`](crate::Outcome), and the low half its detail. The host clears it.
+        declined: u64,
     }
 
     /// What the slow paths need, in the memory nearest to the code that runs them.
@@ -99,6 +160,16 @@ shared_structs! {
         service_rows: u64,
         /// Non-zero while a thread uses the slot of that index, in any row.
         service_busy: [u32; SERVICE_SLOTS as usize],
+        /// The world's default context.
+        world: ContextData,
+        /// A [`Tally`] for each PE of the world and each operation; 0 without statistics.
+        tallies: u64,
+        /// A `u32` for each context in the pool: non-zero while it is taken.
+        pool: u64,
+        /// The contexts in the pool.
+        pool_size: u32,
+        /// Those that are taken or spoken for.
+        pool_claims: u32,
     }
 
     /// One atomic, handed to the service thread of the word's owner.

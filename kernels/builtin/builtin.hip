@@ -1,6 +1,8 @@
 // The kernels behind the host's blocking and on-stream calls. The host has checked the arguments.
 #include <rocshmem/device.hpp>
 
+#include "collectives.hpp"
+
 using namespace rocshmem;
 using abi::AtomicOp;
 
@@ -107,10 +109,6 @@ __global__ void rocshmem_wait_all(Context<> ctx, abi::ElementType type, const vo
 }
 
 __global__ void rocshmem_quiet(Context<> ctx) { quiet(ctx); }
-
-__global__ void rocshmem_barrier(Context<> ctx, abi::Channel channel) {
-  detail::meet<Block>(ctx, channel);
-}
 
 __global__ void rocshmem_set_lock(Context<> ctx, uint64_t* lock) { set_lock(ctx, lock); }
 

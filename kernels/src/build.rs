@@ -15,6 +15,7 @@ pub struct Build {
     name: Option<String>,
     flags: Vec<OsString>,
     targets: Vec<Target>,
+    is_instrumented: bool,
 }
 
 /// What [`Build::compile`] made.
@@ -39,6 +40,7 @@ impl Build {
             name: None,
             flags: Vec::new(),
             targets: vec![Target::Cpu, Target::Cuda, Target::Hip],
+            is_instrumented: true,
         }
     }
 
@@ -76,6 +78,13 @@ impl Build {
         self
     }
 
+    /// Leaves out the second image, which has the code for statistics and is loaded only when
+    /// they are on. That halves the compile time, and such a job then refuses the module.
+    pub fn without_instrumented_image(mut self) -> Self {
+        self.is_instrumented = false;
+        self
+    }
+
     /// Compiles the module into `OUT_DIR`, and tells Cargo what it depends on.
     ///
     /// # Errors
@@ -85,19 +94,33 @@ impl Build {
     pub fn compile(self) -> Result<Compiled, Error> {
         let out_dir = env::var_os("OUT_DIR")
             .ok_or_else(|| Error("OUT_DIR is not set: call this from a build script".into()))?;
-        let source = self
-            .source
-            .canonicalize()
-            .map_err(tool::io_error(&self.source))?;
+        let out_dir = Path::new(&out_dir);
         let stem = self
             .source
             .file_stem()
             .unwrap_or_default()
             .to_string_lossy();
         let name = self.name.as_deref().unwrap_or(&stem);
-        let mut flags = ["-std=c++17", "-DROCSHMEM_MODULE", "-I"]
-            .map(OsString::from)
-            .to_vec();
+        let (fields, files) = self.compile_image(&out_dir.join(name), &[])?;
+        let mut instrumented = "None".to_owned();
+        if self.is_instrumented {
+            let stem = out_dir.join(format!("{name}.instrumented"));
+            let (fields, _) = self.compile_image(&stem, &["-DROCSHMEM_INSTRUMENTED"])?;
+            instrumented = format!("Some(&Image {{ name: {name:?},{fields} instrumented: None }})");
+        }
+        let image = format!("Image {{ name: {name:?},{fields} instrumented: {instrumented} }}\n");
+        tool::write(&out_dir.join(format!("{name}.image.rs")), &image)?;
+        Ok(files)
+    }
+
+    /// Gives an `Image`'s field for each back end, and their files, whose paths start with `stem`.
+    fn compile_image(&self, stem: &Path, defines: &[&str]) -> Result<(String, Compiled), Error> {
+        let source = self
+            .source
+            .canonicalize()
+            .map_err(tool::io_error(&self.source))?;
+        let standard = [defines, &["-std=c++17", "-DROCSHMEM_MODULE", "-I"]].concat();
+        let mut flags: Vec<_> = standard.into_iter().map(OsString::from).collect();
         flags.push(crate::include_dir().into());
         flags.extend(self.flags.iter().cloned());
 
@@ -112,7 +135,7 @@ impl Build {
                     "its build script leaves this back end out".into(),
                 ));
             }
-            let output = Path::new(&out_dir).join(format!("{name}.{field}"));
+            let output = tool::with_suffix(stem, &format!(".{field}"));
             let job = Job {
                 source: &source,
                 flags: &flags,
@@ -130,7 +153,7 @@ impl Build {
                 .map(|compiler| compiler.join().expect("compiling does not panic"))
         });
 
-        let mut fields = format!("name: {name:?},");
+        let mut fields = String::new();
         let mut files = Vec::new();
         for ((target, field), result) in targets.into_iter().zip(results) {
             match result? {
@@ -141,8 +164,6 @@ impl Build {
                 }
             }
         }
-        let rust = Path::new(&out_dir).join(format!("{name}.image.rs"));
-        tool::write(&rust, &format!("Image {{ {fields} }}\n"))?;
-        Ok(Compiled(files))
+        Ok((fields, Compiled(files)))
     }
 }

@@ -23,9 +23,7 @@ pub(crate) enum Code {
 impl Job<'_> {
     /// A file beside the output.
     pub fn scratch(&self, suffix: &str) -> PathBuf {
-        let mut name = self.output.clone().into_os_string();
-        name.push(suffix);
-        name.into()
+        with_suffix(&self.output, suffix)
     }
 
     /// Completes and runs `compiler`, and has Cargo watch every file that it read.
@@ -46,6 +44,12 @@ impl Job<'_> {
         }
         Ok(Code::File(self.output))
     }
+}
+
+pub(crate) fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
 }
 
 /// The files after the colon of a make rule.

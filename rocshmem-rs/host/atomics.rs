@@ -29,7 +29,9 @@ impl<I: IpcPolicy, N: NetworkPolicy> Context<I, N> {
         atomic: Atomic<T>,
         pe: usize,
     ) -> Result<T> {
-        let word = self.runtime.word(dest, pe)?;
+        let pe = self.world_pe(pe)?;
+        let word = self.runtime.prefix(dest, 1)?;
+        self.runtime.tally(atomic.operation, pe, word.bytes);
         if !matches!(atomic.raw.order, Order::Relaxed | Order::Acquire) {
             self.fence()?;
         }
@@ -48,13 +50,15 @@ impl<I: IpcPolicy, N: NetworkPolicy> Context<I, N> {
         atomic: Atomic<T>,
         pe: usize,
     ) -> Result<()> {
-        if let Some(stream) = &self.deferred {
+        let pe = self.world_pe(pe)?;
+        if let Some(stream) = self.deferred()? {
             return stream.atomic_into(fetched, dest, atomic, pe);
         }
         let (fetched, word) = (
             self.runtime.prefix(fetched, 1)?,
             self.runtime.word(dest, pe)?,
         );
+        self.runtime.tally(atomic.operation, pe, word.bytes);
         self.runtime.call(&[], &mut [], |calls, _| {
             calls.atomic(word.offset, atomic.raw, calls.local(fetched.offset), pe)
         })
@@ -100,7 +104,7 @@ impl<I: IpcPolicy, N: NetworkPolicy> Context<I, N> {
         pe: usize,
     ) -> Result<()> {
         let signal = signal.into();
-        self.runtime.word(signal, pe)?;
+        self.runtime.prefix(signal, 1)?;
         self.put(dest, source, pe)?;
         self.atomic(signal, Atomic::signal(op, value), pe).map(drop)
     }
@@ -115,11 +119,11 @@ impl<I: IpcPolicy, N: NetworkPolicy> Context<I, N> {
         op: SignalOp,
         pe: usize,
     ) -> Result<()> {
-        if let Some(stream) = &self.deferred {
-            return stream.put_signal(dest, source, signal, value, op, pe);
+        if let Some(stream) = self.deferred()? {
+            return stream.put_signal(dest, source, signal, value, op, self.world_pe(pe)?);
         }
         let signal = signal.into();
-        self.runtime.word(signal, pe)?;
+        self.runtime.prefix(signal, 1)?;
         self.put_nbi(dest, source, pe)?;
         self.atomic(signal, Atomic::signal(op, value), pe).map(drop)
     }
@@ -148,6 +152,6 @@ impl<I: IpcPolicy, N: NetworkPolicy> Context<I, N> {
 
     /// Reads this PE's signal, with acquire.
     pub fn signal_fetch<'a>(&self, signal: impl Into<SymSlice<'a, u64>>) -> Result<u64> {
-        self.g(signal, self.my_pe())
+        self.observe(self.runtime.prefix(signal, 1)?.offset)
     }
 }

@@ -1,7 +1,9 @@
 //! Flag-in-data messages, which hosts and kernels can exchange with each other.
 
 use crate::runtime::SCRATCH_BYTES;
-use crate::{Context, IpcPolicy, NetworkPolicy, Packet, Pod, Result, SymSlice, packets_for};
+use crate::{
+    Context, IpcPolicy, NetworkPolicy, Operation, Packet, Pod, Result, SymSlice, packets_for,
+};
 
 /// The mailbox bytes that carry one scratch memory's worth of payload.
 const MAILBOX_STEP: usize = packets_for::<u8>(SCRATCH_BYTES) * size_of::<Packet>();
@@ -18,11 +20,13 @@ impl<I: IpcPolicy, N: NetworkPolicy> Context<I, N> {
         sequence: u32,
         pe: usize,
     ) -> Result<()> {
-        self.runtime.check_pe(pe)?;
+        let pe = self.world_pe(pe)?;
         let start = self
             .runtime
             .mailbox::<T>(mailbox.into(), source.len(), sequence)?
             .offset;
+        self.runtime
+            .tally(Operation::Message, pe, size_of_val(source));
         let parts = bytemuck::cast_slice::<T, u8>(source).chunks(SCRATCH_BYTES);
         parts
             .zip((start..).step_by(MAILBOX_STEP))

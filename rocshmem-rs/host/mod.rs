@@ -7,51 +7,105 @@ mod sync;
 mod waits;
 
 use std::marker::PhantomData;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use rocshmem_abi::ContextData;
 pub use waits::WaitSet;
 
+use crate::heap::Retired;
 use crate::runtime::Runtime;
-use crate::{DefaultIpc, DefaultNetwork, IpcPolicy, NetworkPolicy, Result, Stream};
+use crate::team::TeamState;
+use crate::{DefaultIpc, DefaultNetwork, Error, IpcPolicy, NetworkPolicy, Result, Stream};
 
-/// Communicates from the host. Threads may share one.
+/// Communicates from the host. It belongs to a team, whose numbering it uses and over which its
+/// collectives run, and its fence and quiet cover its own calls only. Threads may share one.
 ///
 /// # Errors
-/// Any call returns [`Error::BadPe`](crate::Error::BadPe),
-/// [`Error::OutOfRange`](crate::Error::OutOfRange) or
-/// [`Error::Misaligned`](crate::Error::Misaligned) for such an argument, and then does nothing. It
-/// returns [`Error::Job`](crate::Error::Job) once the job has failed.
+/// Any call returns [`Error::BadPe`], [`Error::OutOfRange`] or [`Error::Misaligned`] for such an
+/// argument, or [`Error::InvalidTeam`], and then does nothing. It returns [`Error::Job`] once the
+/// job has failed.
 ///
 /// # A full GPU
-/// On a device heap, puts, gets, waits and tests use copy engines. The other calls run a small
-/// kernel, so they wait while spinning blocks occupy every multiprocessor.
+/// On a device heap, blocking puts and gets, waits and tests use copy engines. The other calls run
+/// a small kernel, so they wait while spinning blocks occupy every multiprocessor.
 pub struct Context<I = DefaultIpc, N = DefaultNetwork> {
-    /// Runs the non-blocking calls. Absent on a host heap, where they are done at once.
-    deferred: Option<Stream>,
+    /// Runs the non-blocking calls on a device heap, from the first one on.
+    deferred: OnceLock<Stream>,
+    pub(crate) team: Arc<TeamState>,
+    /// What a kernel receives.
+    pub(crate) data: ContextData,
     pub(crate) runtime: Arc<Runtime>,
     policies: PhantomData<(I, N)>,
 }
 
-impl<I: IpcPolicy, N: NetworkPolicy> Context<I, N> {
-    pub(crate) fn new(runtime: Arc<Runtime>) -> Result<Self> {
-        let deferred = (!runtime.memory.is_host_heap)
-            .then(|| Stream::new(&runtime))
-            .transpose()?;
-        Ok(Self {
-            deferred,
+impl<I, N> Context<I, N> {
+    pub(crate) fn new(runtime: Arc<Runtime>, team: Arc<TeamState>, id: u32) -> Self {
+        let data = ContextData { id, ..team.kernel };
+        Self {
+            deferred: OnceLock::new(),
+            team,
+            data,
             runtime,
             policies: PhantomData,
+        }
+    }
+
+    pub(crate) fn check_owner(&self, world: &Retired) -> Result<()> {
+        if Arc::ptr_eq(world, &self.runtime.retired) {
+            return Ok(());
+        }
+        Err(Error::Invalid(
+            "the context belongs to another world".into(),
+        ))
+    }
+
+    /// A member's number in the world.
+    #[inline]
+    fn world_pe(&self, pe: usize) -> Result<usize> {
+        self.team.check()?;
+        let members = &self.team.members;
+        members.world_pe(pe).ok_or_else(|| Error::BadPe {
+            pe,
+            n_pes: members.len(),
         })
     }
 
-    /// This PE's number.
+    /// The stream for non-blocking calls; `None` on a host heap, where they are done at once.
+    fn deferred(&self) -> Result<Option<&Stream>> {
+        if self.deferred.get().is_none() && !self.runtime.memory.is_host_heap {
+            let _ = self.deferred.set(Stream::new(&self.runtime)?);
+        }
+        Ok(self.deferred.get())
+    }
+}
+
+impl<I: IpcPolicy, N: NetworkPolicy> Context<I, N> {
+    /// This PE's number in the team; `usize::MAX` in the invalid team.
     pub fn my_pe(&self) -> usize {
-        self.runtime.my_pe()
+        self.team.my_pe()
     }
 
-    /// The number of PEs.
+    /// The number of PEs in the team.
     pub fn n_pes(&self) -> usize {
-        self.runtime.memory.heaps.len()
+        self.team.members.len()
+    }
+
+    /// The number in `other`'s team of this team's member `pe`, if it is in both.
+    pub fn translate_pe(&self, pe: usize, other: &Self) -> Option<usize> {
+        self.team.members.translate(pe, &other.team.members)
+    }
+
+    /// Another context on the same team. Its non-blocking calls go on if it is dropped.
+    ///
+    /// # Errors
+    /// [`Error::InvalidTeam`].
+    pub fn create_context(&self) -> Result<Self> {
+        self.team.check()?;
+        Ok(Self::new(
+            self.runtime.clone(),
+            self.team.clone(),
+            self.runtime.next_context_id(),
+        ))
     }
 }
 
@@ -64,8 +118,19 @@ impl<N: NetworkPolicy> Context<crate::IpcOn, N> {
         slice: impl Into<crate::SymSlice<'a, T>>,
         pe: usize,
     ) -> Result<Option<*mut T>> {
-        self.runtime.check_pe(pe)?;
-        let place = self.runtime.memory.heaps[pe].plus(self.runtime.span(slice)?.offset);
+        let place =
+            self.runtime.memory.heaps[self.world_pe(pe)?].plus(self.runtime.span(slice)?.offset);
         Ok(Some(place.kernel as *mut T))
+    }
+}
+
+impl<I: IpcPolicy, N: NetworkPolicy> std::fmt::Debug for Context<I, N> {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(
+            formatter,
+            "Context(PE {} of {})",
+            self.my_pe(),
+            self.n_pes()
+        )
     }
 }

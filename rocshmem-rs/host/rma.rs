@@ -3,7 +3,7 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use crate::runtime::SCRATCH_BYTES;
-use crate::{Context, Error, IpcPolicy, NetworkPolicy, Pod, Result, Strides, SymSlice};
+use crate::{Context, Error, IpcPolicy, NetworkPolicy, Operation, Pod, Result, Strides, SymSlice};
 
 impl<I: IpcPolicy, N: NetworkPolicy> Context<I, N> {
     /// Copies `source` to the start of `pe`'s `dest`. The data need not have arrived before a quiet.
@@ -13,12 +13,10 @@ impl<I: IpcPolicy, N: NetworkPolicy> Context<I, N> {
         source: &[T],
         pe: usize,
     ) -> Result<()> {
-        self.runtime.check_pe(pe)?;
-        self.runtime.write(
-            pe,
-            self.runtime.prefix(dest, source.len())?.offset,
-            cast_slice(source),
-        )
+        let pe = self.world_pe(pe)?;
+        let to = self.runtime.prefix(dest, source.len())?;
+        self.runtime.tally(Operation::Put, pe, to.bytes);
+        self.runtime.write(pe, to.offset, cast_slice(source))
     }
 
     /// Fills `dest` from the start of `pe`'s `source`.
@@ -28,12 +26,10 @@ impl<I: IpcPolicy, N: NetworkPolicy> Context<I, N> {
         source: impl Into<SymSlice<'a, T>>,
         pe: usize,
     ) -> Result<()> {
-        self.runtime.check_pe(pe)?;
-        self.runtime.read(
-            pe,
-            self.runtime.prefix(source, dest.len())?.offset,
-            cast_slice_mut(dest),
-        )
+        let pe = self.world_pe(pe)?;
+        let from = self.runtime.prefix(source, dest.len())?;
+        self.runtime.tally(Operation::Get, pe, from.bytes);
+        self.runtime.read(pe, from.offset, cast_slice_mut(dest))
     }
 
     /// Puts one value.
@@ -55,14 +51,22 @@ impl<I: IpcPolicy, N: NetworkPolicy> Context<I, N> {
 
     /// Copies `source` to the start of this PE's own `dest`.
     pub fn write<'a, T: Pod>(&self, dest: impl Into<SymSlice<'a, T>>, source: &[T]) -> Result<()> {
-        self.put(dest, source, self.my_pe())
+        self.runtime.write(
+            self.runtime.my_pe(),
+            self.runtime.prefix(dest, source.len())?.offset,
+            cast_slice(source),
+        )
     }
 
     /// A copy of all of this PE's own `source`.
     pub fn read<'a, T: Pod>(&self, source: impl Into<SymSlice<'a, T>>) -> Result<Vec<T>> {
         let source = source.into();
         let mut values = bytemuck::zeroed_vec(source.len());
-        self.get(&mut values, source, self.my_pe())?;
+        self.runtime.read(
+            self.runtime.my_pe(),
+            self.runtime.span(source)?.offset,
+            cast_slice_mut(&mut values),
+        )?;
         Ok(values)
     }
 
@@ -74,12 +78,17 @@ impl<I: IpcPolicy, N: NetworkPolicy> Context<I, N> {
         source: impl Into<SymSlice<'a, T>>,
         pe: usize,
     ) -> Result<()> {
-        if let Some(stream) = &self.deferred {
+        let pe = self.world_pe(pe)?;
+        if let Some(stream) = self.deferred()? {
             return stream.put(dest, source, pe);
         }
         let (to, from) = self.runtime.transfer(dest.into(), source.into(), pe)?;
-        self.runtime
-            .copy((pe, to.offset), (self.my_pe(), from.offset), from.bytes)
+        self.runtime.tally(Operation::Put, pe, from.bytes);
+        self.runtime.copy(
+            (pe, to.offset),
+            (self.runtime.my_pe(), from.offset),
+            from.bytes,
+        )
     }
 
     /// Starts to get all of `pe`'s `source` to the start of `dest`, which is valid after a quiet.
@@ -89,12 +98,17 @@ impl<I: IpcPolicy, N: NetworkPolicy> Context<I, N> {
         source: impl Into<SymSlice<'a, T>>,
         pe: usize,
     ) -> Result<()> {
-        if let Some(stream) = &self.deferred {
+        let pe = self.world_pe(pe)?;
+        if let Some(stream) = self.deferred()? {
             return stream.get(dest, source, pe);
         }
         let (to, from) = self.runtime.transfer(dest.into(), source.into(), pe)?;
-        self.runtime
-            .copy((self.my_pe(), to.offset), (pe, from.offset), from.bytes)
+        self.runtime.tally(Operation::Get, pe, from.bytes);
+        self.runtime.copy(
+            (self.runtime.my_pe(), to.offset),
+            (pe, from.offset),
+            from.bytes,
+        )
     }
 
     /// A strided put.
@@ -105,7 +119,7 @@ impl<I: IpcPolicy, N: NetworkPolicy> Context<I, N> {
         strides: Strides,
         pe: usize,
     ) -> Result<()> {
-        self.runtime.check_pe(pe)?;
+        let pe = self.world_pe(pe)?;
         let extents = strides.extents()?;
         let start = self.runtime.prefix(dest, extents.0)?.offset;
         let source: &[u8] = cast_slice(
@@ -113,6 +127,7 @@ impl<I: IpcPolicy, N: NetworkPolicy> Context<I, N> {
                 .get(..extents.1)
                 .ok_or(too_short(source.len(), extents.1))?,
         );
+        self.runtime.tally(Operation::Put, pe, strides.bytes::<T>());
         for (first, batch) in batches::<T>(strides) {
             let (offset, source) = (start + first * batch.dest, &source[first * batch.source..]);
             if batch.count == 1 {
@@ -145,11 +160,12 @@ impl<I: IpcPolicy, N: NetworkPolicy> Context<I, N> {
         strides: Strides,
         pe: usize,
     ) -> Result<()> {
-        self.runtime.check_pe(pe)?;
+        let pe = self.world_pe(pe)?;
         let extents = strides.extents()?;
         let start = self.runtime.prefix(source, extents.1)?.offset;
         let error = too_short(dest.len(), extents.0);
         let dest: &mut [u8] = cast_slice_mut(dest.get_mut(..extents.0).ok_or(error)?);
+        self.runtime.tally(Operation::Get, pe, strides.bytes::<T>());
         for (first, batch) in batches::<T>(strides) {
             let (offset, dest) = (
                 start + first * batch.source,

@@ -1,8 +1,6 @@
-//! Ordering, barriers and locks.
+//! Ordering and locks.
 
 use std::sync::atomic::{Ordering, fence};
-
-use rocshmem_abi::Channel;
 
 use crate::{Context, IpcPolicy, NetworkPolicy, Result, SymSlice};
 
@@ -12,7 +10,7 @@ impl<I: IpcPolicy, N: NetworkPolicy> Context<I, N> {
         // Direct stores to a host heap are complete once no later load can pass them.
         fence(Ordering::SeqCst);
         self.deferred
-            .as_ref()
+            .get()
             .map_or_else(|| self.runtime.watch.check(), |stream| stream.synchronize())
     }
 
@@ -23,25 +21,13 @@ impl<I: IpcPolicy, N: NetworkPolicy> Context<I, N> {
 
     /// [`quiet`](Self::quiet) for the calls aimed at one PE.
     pub fn quiet_pe(&self, pe: usize) -> Result<()> {
-        self.runtime.check_pe(pe)?;
+        self.world_pe(pe)?;
         self.quiet()
     }
 
     /// [`fence`](Self::fence) for the calls aimed at one PE.
     pub fn fence_pe(&self, pe: usize) -> Result<()> {
         self.quiet_pe(pe)
-    }
-
-    /// A quiet, then [`sync_all`](Self::sync_all).
-    pub fn barrier_all(&self) -> Result<()> {
-        self.quiet()?;
-        self.sync_all()
-    }
-
-    /// Waits until the host of every PE has called it. One thread of each does, at a time.
-    pub fn sync_all(&self) -> Result<()> {
-        self.runtime
-            .call(&[], &mut [], |calls, _| calls.barrier(Channel::Host))
     }
 
     /// Waits for a lock, which is a zeroed word that hosts and kernels may share. First come,

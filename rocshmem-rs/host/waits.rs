@@ -117,11 +117,10 @@ impl<I: IpcPolicy, N: NetworkPolicy> Context<I, N> {
         cmp: Cmp,
         value: T,
     ) -> Result<T> {
-        let variable = variable.into();
         let offset = self.runtime.prefix(variable, 1)?.offset;
         let mut spin = Spin::default();
         loop {
-            let seen = self.g(variable, self.my_pe())?;
+            let seen = self.observe(offset)?;
             if holds(seen, cmp, value) {
                 return Ok(seen);
             }
@@ -168,6 +167,17 @@ impl<I: IpcPolicy, N: NetworkPolicy> Context<I, N> {
     /// The indices of the conditions that are met now.
     pub fn test_some<T: Integer>(&self, set: WaitSet<'_, T>) -> Result<Vec<usize>> {
         Ok(self.poll(set, Until::Once)?.0)
+    }
+
+    /// This PE's word at a checked offset.
+    pub(super) fn observe<T: Integer>(&self, offset: usize) -> Result<T> {
+        let mut word = T::zeroed();
+        self.runtime.read(
+            self.runtime.my_pe(),
+            offset,
+            bytemuck::bytes_of_mut(&mut word),
+        )?;
+        Ok(word)
     }
 
     /// The indices that the last poll found met, and those still unmet.

@@ -120,7 +120,7 @@ impl Runtime {
     }
 
     fn assert_in_heap(&self, offset: usize, bytes: usize) {
-        assert!(offset + bytes <= self.memory.heap_size);
+        assert!(offset + bytes <= self.memory.slots.end());
     }
 
     pub fn write(&self, pe: usize, offset: usize, bytes: &[u8]) -> Result<()> {
@@ -162,10 +162,10 @@ impl Runtime {
         self.with_lane(|lane| unsafe { lane.copy(dest, source, bytes) })
     }
 
-    /// Zeroes a range of this PE's heap or sync words.
+    /// Zeroes a range of this PE's heap.
     pub fn zero(&self, offset: usize, bytes: usize) -> Result<()> {
         let address = self.lane_address(self.my_pe(), offset);
-        // SAFETY: callers pass an allocation, or the sync words, which nobody uses yet.
+        // SAFETY: callers pass an allocation, which nobody uses yet.
         self.with_lane(|lane| unsafe {
             match lane.stream() {
                 Some(stream) => stream.zero(address, bytes).and(stream.synchronize()),

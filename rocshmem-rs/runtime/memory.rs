@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use rocshmem_abi::{Agent, Channel, Health, SERVICE_SLOTS, ServiceSlot};
+use rocshmem_abi::{Agent, Health, SERVICE_SLOTS, ServiceSlot};
 use rocshmem_bootstrap::Bootstrap;
 use rocshmem_device::{Backend, Device, HEAP_ALIGNMENT, Heaps, HostHeaps, Region};
 use rocshmem_settings::HeapKind;
 
 use super::collective::agree;
+use super::slot::Slots;
 use crate::heap::GRANULE;
 use crate::{Error, Result, Settings};
 
@@ -57,8 +58,9 @@ pub(crate) struct Memory {
     _registrations: Vec<Box<dyn Region>>,
     _mappings: [Box<dyn Heaps>; 2],
     pub my_pe: usize,
-    /// Bytes of each heap that users may allocate. The sync words follow.
+    /// Bytes of each heap that users may allocate. The slots follow.
     pub heap_size: usize,
+    pub slots: Slots,
     pub is_host_heap: bool,
     /// By PE.
     pub heaps: Vec<Place>,
@@ -76,7 +78,8 @@ impl Memory {
         let (my_pe, n_pes) = (bootstrap.pe(), bootstrap.n_pes());
         let is_host_heap = is_host_heap(device, settings);
         let heap_size = (settings.heap_size.min(1 << 48) as usize).next_multiple_of(GRANULE);
-        let heap_bytes = (heap_size + sync_bytes(n_pes)).next_multiple_of(HEAP_ALIGNMENT);
+        let slots = Slots::new(heap_size, n_pes, settings);
+        let heap_bytes = slots.end().next_multiple_of(HEAP_ALIGNMENT);
         let rows = if agent == Agent::Service { n_pes } else { 0 };
         let control_bytes = (ROWS_OFFSET + rows * ROW_BYTES).next_multiple_of(LARGEST_BASE_PAGE);
 
@@ -140,6 +143,7 @@ impl Memory {
             _mappings: mappings,
             my_pe,
             heap_size,
+            slots,
             is_host_heap,
             heaps,
             controls,
@@ -163,8 +167,4 @@ impl Memory {
 
 pub(super) fn is_host_heap(device: &dyn Device, settings: &Settings) -> bool {
     device.info().backend == Backend::Cpu || settings.heap_kind == HeapKind::Host
-}
-
-pub(super) fn sync_bytes(n_pes: usize) -> usize {
-    Channel::ALL.len() * n_pes * size_of::<u64>()
 }

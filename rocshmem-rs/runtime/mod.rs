@@ -2,16 +2,20 @@
 
 pub(crate) mod builtin;
 mod collective;
+pub(crate) mod exit;
 mod lane;
-mod memory;
+pub(crate) mod memory;
 mod report;
 mod service;
 pub(crate) mod share;
+pub(crate) mod slot;
 pub(crate) mod start;
-mod view;
+pub(crate) mod statistics;
+pub(crate) mod view;
 mod watch;
 
-use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use rocshmem_abi::Agent;
@@ -23,6 +27,7 @@ pub(crate) use self::watch::Spin;
 use crate::heap::{FreeList, Retired, Span};
 use crate::policy::Policies;
 use crate::stream::Queue;
+use crate::team::{TeamPool, TeamState};
 use crate::{Error, Pod, Result, Settings, SymSlice};
 
 /// Fields drop in order: first what runs, then what it runs on.
@@ -38,11 +43,16 @@ pub(crate) struct Runtime {
     pub kernel_view: view::View,
     /// The job as the built-in kernels see it when the host calls them directly, which it does
     /// on a host heap.
-    host_view: Option<view::View>,
+    pub host_view: Option<view::View>,
     pub watch: Arc<watch::Watch>,
     pub memory: Arc<memory::Memory>,
     pub free_list: Mutex<FreeList>,
     pub retired: Retired,
+    pub teams: TeamPool,
+    /// The world and the shared team, by slot.
+    predefined: OnceLock<[Arc<TeamState>; 2]>,
+    host_contexts: AtomicU32,
+    tallies: statistics::HostTallies,
     pub device: Arc<dyn Device>,
     pub share: share::Share,
     pub agent: Agent,
@@ -54,6 +64,21 @@ pub(crate) struct Runtime {
 impl Runtime {
     pub fn my_pe(&self) -> usize {
         self.memory.my_pe
+    }
+
+    pub fn world_team(&self) -> &Arc<TeamState> {
+        &self.predefined.get().expect("set by init")[slot::WORLD_SLOT]
+    }
+
+    pub fn shared_team(&self) -> &Arc<TeamState> {
+        &self.predefined.get().expect("set by init")[slot::SHARED_SLOT]
+    }
+
+    /// Host contexts are numbered after the pool's. Two may share a number, and so their queues.
+    pub fn next_context_id(&self) -> u32 {
+        self.settings.max_num_contexts as u32
+            + 1
+            + self.host_contexts.fetch_add(1, Ordering::Relaxed) % (1 << 30)
     }
 
     pub fn check_pe(&self, pe: usize) -> Result<()> {
@@ -118,7 +143,7 @@ impl Runtime {
         self.queues.lock().clone()
     }
 
-    /// Whether queued work may still touch the allocation at that offset.
+    /// Whether queued work may still touch the allocation or slot at that offset.
     pub fn is_in_use(&self, block: usize) -> bool {
         self.live_queues().iter().any(|queue| queue.may_use(block))
     }

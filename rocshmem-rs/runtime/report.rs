@@ -9,7 +9,6 @@ pub(super) const ZERO_SEQUENCE: &str =
 pub(super) struct Scene {
     pub heap: u64,
     pub heap_size: u64,
-    pub n_pes: usize,
 }
 
 impl Scene {
@@ -36,22 +35,37 @@ impl Scene {
         let call = format!("a kernel's {}", format!("{operation:?}").to_lowercase());
         let place = self.place(address);
         match Problem::from_code(report.problem).unwrap_or(Problem::None) {
+            Problem::BadPe => {
+                format!("{call} names PE {pe}, which is out of range: there are {expected} PEs")
+            }
             Problem::Refused => {
                 let (alignment, size) = (expected >> 32, expected & u64::from(u32::MAX));
-                if !usize::try_from(pe).is_ok_and(|pe| pe < self.n_pes) {
-                    format!(
-                        "{call} names PE {pe}, which is out of range: there are {} PEs",
-                        self.n_pes
-                    )
-                } else if !address.is_multiple_of(alignment) {
-                    format!("{call} at {place} is misaligned: it must be a multiple of {alignment}")
-                } else {
+                if address.is_multiple_of(alignment) {
                     let bytes = u128::from(observed) * u128::from(size);
                     format!(
                         "{call} of {bytes} bytes at {place} on PE {pe} is outside symmetric memory"
                     )
+                } else {
+                    format!("{call} at {place} is misaligned: it must be a multiple of {alignment}")
                 }
             }
+            Problem::Overlap => format!(
+                "in {call} to {place}, source and destination overlap in a way that is not in place"
+            ),
+            Problem::CountMismatch => format!(
+                "in an alltoallv, PE {pe} expects {expected} elements, but is sent {observed}"
+            ),
+            Problem::BadPortion => {
+                format!("in an alltoallv, the portion for member {pe} is outside its buffer")
+            }
+            Problem::ContextNotHeld => {
+                "a kernel destroyed a context that it had not taken from the pool, or did so twice"
+                    .into()
+            }
+            Problem::Exit => format!(
+                "a kernel asked for a global exit with status {}",
+                expected as i32
+            ),
             Problem::BadStride => format!(
                 "{call} has a stride of {}, smaller than its block of {expected}",
                 observed as i64
@@ -62,6 +76,15 @@ impl Scene {
             }
             Problem::None | Problem::Stalled | Problem::TimedOut => match operation {
                 Operation::Barrier => format!("PE {pe} to enter a barrier"),
+                Operation::Broadcast
+                | Operation::Collect
+                | Operation::Alltoall
+                | Operation::Reduce => {
+                    format!(
+                        "PE {pe} to take part in {}",
+                        format!("the {operation:?}").to_lowercase()
+                    )
+                }
                 Operation::Atomic => format!("the service thread of PE {pe} to do an atomic"),
                 Operation::Lock => format!(
                     "the lock at {place}, with ticket {expected}; ticket {observed} holds it"

@@ -1,6 +1,7 @@
 //! Init. Each step ends with the PEs agreeing on its outcome, so that all fail together.
 
-use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use rocshmem_abi::Agent;
@@ -8,6 +9,7 @@ use rocshmem_bootstrap::Bootstrap;
 use rocshmem_device::{Backend, Choice, Device, HostMemory, Region};
 use rocshmem_ipc::Host;
 use rocshmem_settings::{AtomicsChoice, SettingError};
+use rocshmem_teams::Members;
 use serde::{Deserialize, Serialize};
 
 use super::Runtime;
@@ -17,10 +19,13 @@ use super::lane::Lane;
 use super::memory::{self, Memory, Side};
 use super::service::Service;
 use super::share::Share;
+use super::slot::{SHARED_SLOT, WORLD_SLOT};
+use super::statistics::HostTallies;
 use super::view::View;
 use super::watch::Watch;
 use crate::heap::FreeList;
 use crate::policy::Policies;
+use crate::team::TeamPool;
 use crate::{Error, Result, Settings, probe};
 
 /// What the program asked for, captured on its thread.
@@ -67,6 +72,10 @@ pub(crate) fn start(bootstrap: Box<dyn Bootstrap>, request: Request) -> Result<A
         host_view: local.host_view,
         watch: local.watch,
         free_list: Mutex::new(FreeList::new(memory.heap_size)),
+        teams: TeamPool::new(&memory.slots),
+        predefined: OnceLock::new(),
+        host_contexts: AtomicU32::new(0),
+        tallies: HostTallies::new(memory.heaps.len(), request.settings.stats),
         memory,
         retired: Arc::default(),
         device,
@@ -76,11 +85,15 @@ pub(crate) fn start(bootstrap: Box<dyn Bootstrap>, request: Request) -> Result<A
         settings: request.settings,
         bootstrap,
     };
-    let memory = &runtime.memory;
-    runtime.agree(
-        "init",
-        runtime.zero(memory.heap_size, memory::sync_bytes(memory.heaps.len())),
-    )?;
+    // Every peer is mapped, so the shared team has them all.
+    let all = Members::world(runtime.memory.heaps.len());
+    let install = || {
+        Ok([
+            runtime.install_team(all.clone(), WORLD_SLOT)?,
+            runtime.install_team(all.clone(), SHARED_SLOT)?,
+        ])
+    };
+    let _ = runtime.predefined.set(runtime.agree("init", install())?);
     Ok(Arc::new(runtime))
 }
 
@@ -106,7 +119,12 @@ impl Parts {
             hello(request, selection.backend),
         )?;
         for term in 0..hellos[0].terms.len() {
-            check_equal(hellos.iter().map(|hello| &hello.terms[term]))?;
+            check_equal(
+                hellos
+                    .iter()
+                    .map(|hello| hello.terms[term].clone())
+                    .enumerate(),
+            )?;
         }
         check_reachable(&hellos, request)?;
         if let (0, Some(reason)) = (my_pe, &selection.passed_over) {
@@ -144,7 +162,7 @@ impl Parts {
             Agent::Caller
         };
         let memory = Memory::connect(bootstrap, &*device, settings, agent)?;
-        let local = Local::prepare(bootstrap, &*device, &memory, settings, agent);
+        let local = Local::prepare(bootstrap, &device, &memory, settings, agent);
         let local = agree(bootstrap, "loading kernels", local)?;
         Ok(Self {
             local,
@@ -172,6 +190,7 @@ fn hello(request: &Request, backend: Backend) -> Result<Hello> {
         format!("the {backend} back end (ROCSHMEM_DEVICE)"),
         format!("ROCSHMEM_HEAP_SIZE={}", settings.heap_size),
         format!("ROCSHMEM_HEAP_KIND={}", settings.heap_kind),
+        format!("ROCSHMEM_MAX_NUM_TEAMS={}", settings.max_num_teams),
         format!("ROCSHMEM_ATOMICS={}", settings.atomics),
         format!("ROCSHMEM_DISABLE_IPC={}", settings.disable_ipc),
     ];
@@ -262,12 +281,13 @@ struct Local {
 impl Local {
     fn prepare(
         bootstrap: &dyn Bootstrap,
-        device: &dyn Device,
+        shared_device: &Arc<dyn Device>,
         memory: &Arc<Memory>,
         settings: &Settings,
         agent: Agent,
     ) -> Result<Self> {
-        let bytes = View::storage_bytes(memory.heaps.len());
+        let device = &**shared_device;
+        let bytes = View::storage_bytes(memory.heaps.len(), settings);
         let view = |side, storage: Box<dyn Region>, agent, clock_hz, lane: &Lane| -> Result<View> {
             let address = storage.address();
             let (view, contents) = View::new(side, memory, storage, agent, clock_hz, settings);
@@ -297,7 +317,12 @@ impl Local {
             )?);
         }
         let builtins = Builtins::load(device, memory.is_host_heap)?;
-        let watch = Watch::new(memory.clone(), bootstrap.liveness().clone(), settings);
+        let watch = Watch::new(
+            memory.clone(),
+            bootstrap.liveness().clone(),
+            shared_device,
+            settings,
+        );
         let service = Service::start(memory.clone(), watch.clone(), device, agent)?;
         Ok(Self {
             service,

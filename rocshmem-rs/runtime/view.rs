@@ -1,22 +1,60 @@
-//! Builds the context, the state and the tables that kernels read.
+//! Builds the contexts, the state and the tables that kernels read.
 
 use std::time::Duration;
 
 use rocshmem_abi::{Agent, ContextData, State, TICKS_PER_BEAT_LOG2};
 use rocshmem_device::Region;
+use rocshmem_teams::Members;
 
 use super::memory::{Memory, Side};
+use super::slot::{Channel, WORLD_SLOT};
+use super::statistics;
 use crate::Settings;
 
+/// The generation of the teams that exist from init on. No slot ever has generation 0.
+pub(crate) const FIRST_GENERATION: u32 = 1;
+
+/// The job, as one side sees it.
 pub(crate) struct View {
+    /// The world's default context.
     pub context: ContextData,
+    /// Its statistics, or 0.
+    pub tallies: u64,
+    side: Side,
     _storage: Box<dyn Region>,
+}
+
+/// Where the parts of a view's storage start, after the state.
+struct Storage {
+    rows: usize,
+    tallies: usize,
+    pool: usize,
+    end: usize,
+}
+
+impl Storage {
+    fn new(n_pes: usize, settings: &Settings) -> Self {
+        let rows = size_of::<State>();
+        let tallies = rows + n_pes * size_of::<u64>();
+        let pool = tallies
+            + if settings.stats {
+                statistics::table_bytes(n_pes)
+            } else {
+                0
+            };
+        Self {
+            rows,
+            tallies,
+            pool,
+            end: pool + settings.max_num_contexts * size_of::<u32>(),
+        }
+    }
 }
 
 impl View {
     /// The bytes that [`View::new`] needs.
-    pub fn storage_bytes(n_pes: usize) -> usize {
-        size_of::<State>() + 2 * n_pes * size_of::<u64>()
+    pub fn storage_bytes(n_pes: usize, settings: &Settings) -> usize {
+        Storage::new(n_pes, settings).end
     }
 
     /// The view, and the bytes that must be copied to `storage`.
@@ -29,11 +67,28 @@ impl View {
         settings: &Settings,
     ) -> (Self, Vec<u8>) {
         let (my_pe, n_pes) = (memory.my_pe, memory.heaps.len());
-        let heaps: Vec<_> = memory.heaps.iter().map(|&heap| side.of(heap)).collect();
-        let rows: Vec<_> = (0..n_pes)
-            .map(|owner| side.of(memory.service_row(owner, my_pe)))
-            .collect();
-        let peer_heaps = storage.address() + size_of::<State>() as u64;
+        let (parts, start) = (Storage::new(n_pes, settings), storage.address());
+        let context = ContextData {
+            heap: side.of(memory.heaps[my_pe]),
+            heap_size: memory.heap_size as u64,
+            state: start,
+            agent: agent as u32,
+            ..ContextData::default()
+        };
+        let tallies = if settings.stats {
+            start + parts.tallies as u64
+        } else {
+            0
+        };
+        let mut view = Self {
+            context,
+            tallies,
+            side,
+            _storage: storage,
+        };
+        view.context =
+            view.team_context(memory, &Members::world(n_pes), WORLD_SLOT, FIRST_GENERATION);
+
         let beats = |time: Duration| {
             // A float saturates, and no wait outlasts the largest count.
             (time.as_secs_f64() * clock_hz as f64 / f64::from(1 << TICKS_PER_BEAT_LOG2)).ceil()
@@ -44,43 +99,61 @@ impl View {
             abort: side.of(memory.abort_flag()),
             stall_beats: beats(settings.stall_report),
             timeout_beats: beats(settings.timeout.unwrap_or(Duration::MAX)),
-            service_rows: peer_heaps + size_of_val(&*heaps) as u64,
+            service_rows: start + parts.rows as u64,
+            world: view.context,
+            tallies,
+            pool: start + parts.pool as u64,
+            pool_size: settings.max_num_contexts as u32,
             ..State::default()
         };
+        let rows: Vec<_> = (0..n_pes)
+            .map(|owner| side.of(memory.service_row(owner, my_pe)))
+            .collect();
+        let mut bytes = [bytemuck::bytes_of(&state), bytemuck::cast_slice(&rows)].concat();
+        bytes.resize(parts.end, 0);
+        (view, bytes)
+    }
+
+    /// The default context of a team that has this PE, on the kernels' channel.
+    pub fn team_context(
+        &self,
+        memory: &Memory,
+        members: &Members,
+        slot: usize,
+        generation: u32,
+    ) -> ContextData {
+        let heaps = heap_table(memory, members, self.side);
         let (window_stride, window_count) = window(&heaps);
-        let context = ContextData {
-            heap: heaps[my_pe],
-            heap_size: memory.heap_size as u64,
+        let slots = &memory.slots;
+        ContextData {
             window: heaps[0],
             window_stride,
-            peer_heaps,
-            state: storage.address(),
-            my_pe: my_pe as i32,
-            n_pes: n_pes as i32,
+            peer_heaps: self.local(slots.heap_table(slot, self.side)),
+            sync: self.local(slots.channel(slot, Channel::Kernel)),
+            members: if slot == WORLD_SLOT {
+                0
+            } else {
+                self.local(slots.member_table(slot))
+            },
+            my_pe: members.member(memory.my_pe).expect("a member") as i32,
+            n_pes: members.len() as i32,
             window_first: 0,
             window_count,
-            agent: agent as u32,
-            reserved: 0,
-        };
-        let bytes = [
-            bytemuck::bytes_of(&state),
-            bytemuck::cast_slice(&heaps),
-            bytemuck::cast_slice(&rows),
-        ]
-        .concat();
-        (
-            Self {
-                context,
-                _storage: storage,
-            },
-            bytes,
-        )
+            generation,
+            all_mapped: 1,
+            ..self.context
+        }
     }
 
     /// The address of a heap offset on this PE.
     pub fn local(&self, offset: usize) -> u64 {
         self.context.heap + offset as u64
     }
+}
+
+/// Each member's heap.
+pub(crate) fn heap_table(memory: &Memory, members: &Members, side: Side) -> Vec<u64> {
+    members.iter().map(|pe| side.of(memory.heaps[pe])).collect()
 }
 
 /// The distance between the first two heaps, and how many heaps keep to it.

@@ -5,13 +5,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use rocshmem_abi::{Health, Problem, Report};
+use rocshmem_abi::{Health, Outcome, Problem, Report};
 use rocshmem_bootstrap::Liveness;
+use rocshmem_device::Device;
 use rocshmem_device::cpu::back_off;
 
+use super::exit;
 use super::memory::{Memory, Side};
 use super::report::{Scene, awaited_word};
-use crate::{Error, Result, Settings};
+use crate::{Error, Failure, Result, Settings};
 
 /// How long the cause may take to follow a raised abort flag.
 const CAUSE_DELAY: Duration = Duration::from_secs(5);
@@ -19,6 +21,7 @@ const CAUSE_DELAY: Duration = Duration::from_secs(5);
 pub(crate) struct Watch {
     memory: Arc<Memory>,
     liveness: Liveness,
+    device: Arc<dyn Device>,
     stall_report: Duration,
     timeout: Option<Duration>,
     stall_reported: AtomicBool,
@@ -26,22 +29,64 @@ pub(crate) struct Watch {
 }
 
 impl Watch {
-    pub fn new(memory: Arc<Memory>, liveness: Liveness, settings: &Settings) -> Arc<Self> {
+    pub fn new(
+        memory: Arc<Memory>,
+        liveness: Liveness,
+        device: &Arc<dyn Device>,
+        settings: &Settings,
+    ) -> Arc<Self> {
         let watch = Arc::new(Self {
             memory,
             liveness,
+            device: device.clone(),
             stall_report: settings.stall_report,
             timeout: settings.timeout,
             stall_reported: AtomicBool::new(false),
             closed: AtomicBool::new(false),
         });
         let weak = Arc::downgrade(&watch);
-        watch.liveness.on_failure(move |_| {
+        watch.liveness.on_failure(move |failure| {
             if let Some(watch) = weak.upgrade() {
-                watch.abort_flag().store(1, Ordering::SeqCst);
+                watch.react(failure);
             }
         });
         watch
+    }
+
+    fn react(&self, failure: &Failure) {
+        self.abort_flag().store(1, Ordering::SeqCst);
+        if let Failure::Exit { status, .. } = *failure {
+            exit::begin(Some(self.device.clone()), status);
+        }
+    }
+
+    /// Ends every PE with `status`, unless the job has failed already.
+    pub fn global_exit(&self, status: i32) -> ! {
+        self.liveness.request_exit(status);
+        self.react(&Failure::Exit {
+            pe: self.memory.my_pe,
+            status,
+        });
+        exit::join(status)
+    }
+
+    /// The error of a kernel's call that did nothing and let the job go on. It is given once.
+    pub fn take_declined(&self) -> Result<()> {
+        let place = self
+            .memory
+            .health(Side::Kernel)
+            .plus(std::mem::offset_of!(Health, declined));
+        // SAFETY: as for the abort flag.
+        let declined =
+            unsafe { AtomicU64::from_ptr(place.host as *mut u64) }.swap(0, Ordering::Relaxed);
+        match Outcome::from_code((declined >> 32) as u32) {
+            Some(Outcome::InvalidTeam) => Err(Error::InvalidTeam),
+            Some(Outcome::BadRoot) => Err(Error::BadRoot {
+                root: (declined as i32).into(),
+            }),
+            Some(Outcome::NoRoom) => Err(Error::NoRoom),
+            _ => Ok(()),
+        }
     }
 
     fn abort_flag(&self) -> &AtomicU64 {
@@ -68,7 +113,8 @@ impl Watch {
         loop {
             self.forward_reports();
             if let Some(failure) = self.liveness.failure() {
-                return Error::Job(failure);
+                self.react(&failure);
+                return failure.into();
             }
             if started.elapsed() > CAUSE_DELAY {
                 self.liveness
@@ -112,13 +158,15 @@ impl Watch {
             let scene = Scene {
                 heap: side.of(self.memory.heaps[self.memory.my_pe]),
                 heap_size: self.memory.heap_size as u64,
-                n_pes: self.memory.heaps.len(),
             };
             if let Some(stall) = stall {
                 self.report_stall(|| scene.describe(&stall));
             }
             match fault {
                 Some(_) if self.liveness.failure().is_some() => {}
+                Some(exit) if exit.problem == Problem::Exit as u32 => {
+                    self.liveness.request_exit(exit.expected as i32)
+                }
                 Some(fault) if fault.problem == Problem::TimedOut as u32 => {
                     self.liveness.fail(&self.timed_out(&scene.describe(&fault)))
                 }

@@ -20,7 +20,7 @@ use crate::runtime::builtin::Calls;
 pub struct Stream {
     queue: Arc<Queue>,
     is_adopted: bool,
-    runtime: Arc<Runtime>,
+    pub(crate) runtime: Arc<Runtime>,
 }
 
 /// A device stream, with the allocations that its work may still touch.
@@ -90,10 +90,12 @@ impl Stream {
     /// Waits for all work on the stream.
     ///
     /// # Errors
-    /// [`Error::Job`](crate::Error::Job) if any PE has failed. Results then mean nothing.
+    /// [`Error::Job`](crate::Error::Job) if any PE has failed. Results then mean nothing. Or,
+    /// once, the error of a collective that a kernel of this PE was refused; the job can then go on.
     pub fn synchronize(&self) -> Result<()> {
         self.runtime.watch.fail_on_error(self.queue.synchronize())?;
-        self.runtime.watch.check()
+        self.runtime.watch.check()?;
+        self.runtime.watch.take_declined()
     }
 
     /// The `cudaStream_t` or `hipStream_t`, for the program's own calls. Null on the CPU.
@@ -118,7 +120,7 @@ impl Stream {
         Ok(result?)
     }
 
-    fn call(
+    pub(crate) fn call(
         &self,
         spans: &[Span],
         calls: impl FnOnce(Calls<'_>) -> rocshmem_device::Result<()>,

@@ -1,12 +1,10 @@
 //! Communication in stream order. Both sides of a transfer are symmetric, because the call returns
 //! before it uses them.
 
-use rocshmem_abi::Channel;
-
 use crate::atomic::to_bits;
 use crate::{
-    Atomic, AtomicElement, Cmp, Element, Error, Integer, Packet, Pod, Result, SignalOp, Stream,
-    Strides, SymSlice,
+    Atomic, AtomicElement, Cmp, Element, Error, Integer, Operation, Packet, Pod, Result, SignalOp,
+    Stream, Strides, SymSlice,
 };
 
 /// Each call has the meaning and the errors of the [`Context`](crate::Context) call of that name.
@@ -19,6 +17,7 @@ impl Stream {
         pe: usize,
     ) -> Result<()> {
         let (to, from) = self.runtime.transfer(dest.into(), source.into(), pe)?;
+        self.runtime.tally(Operation::Put, pe, from.bytes);
         self.call(&[to, from], |calls| {
             calls.put(to.offset, calls.local(from.offset), from.bytes, pe)
         })
@@ -32,6 +31,7 @@ impl Stream {
         pe: usize,
     ) -> Result<()> {
         let (to, from) = self.runtime.transfer(dest.into(), source.into(), pe)?;
+        self.runtime.tally(Operation::Get, pe, from.bytes);
         self.call(&[to, from], |calls| {
             calls.get(calls.local(to.offset), from.offset, from.bytes, pe)
         })
@@ -45,6 +45,7 @@ impl Stream {
         pe: usize,
     ) -> Result<()> {
         let to = self.runtime.word(dest, pe)?;
+        self.runtime.tally(Operation::Put, pe, to.bytes);
         self.call(&[to], |calls| {
             calls.put_value(to.offset, to_bits(value), to.bytes, pe)
         })
@@ -89,6 +90,15 @@ impl Stream {
         if to.bytes == 0 {
             return Ok(());
         }
+        self.runtime.tally(
+            if is_put {
+                Operation::Put
+            } else {
+                Operation::Get
+            },
+            pe,
+            strides.bytes::<T>(),
+        );
         self.call(&[to, from], |calls| {
             calls.strided(
                 calls.local(to.offset),
@@ -112,6 +122,8 @@ impl Stream {
     ) -> Result<()> {
         let (to, from) = self.runtime.transfer(dest.into(), source.into(), pe)?;
         let signal = self.runtime.word(signal, pe)?;
+        self.runtime.tally(Operation::Put, pe, from.bytes);
+        self.runtime.tally(Operation::Signal, pe, signal.bytes);
         self.call(&[to, from, signal], |calls| {
             calls.put_signal(
                 to.offset,
@@ -151,6 +163,7 @@ impl Stream {
         pe: usize,
     ) -> Result<()> {
         let word = self.runtime.word(dest, pe)?;
+        self.runtime.tally(atomic.operation, pe, word.bytes);
         self.call(&[word], |calls| {
             calls.atomic(word.offset, atomic.raw, 0, pe)
         })
@@ -168,6 +181,7 @@ impl Stream {
             self.runtime.prefix(fetched, 1)?,
             self.runtime.word(dest, pe)?,
         );
+        self.runtime.tally(atomic.operation, pe, word.bytes);
         self.call(&[fetched, word], |calls| {
             calls.atomic(word.offset, atomic.raw, calls.local(fetched.offset), pe)
         })
@@ -208,17 +222,6 @@ impl Stream {
         self.call(&[], |calls| calls.quiet())
     }
 
-    /// Completes the stream's earlier operations, and holds later work until a stream of every PE
-    /// has done so. A PE has one of these under way at a time, on all its streams together.
-    pub fn barrier_all(&self) -> Result<()> {
-        self.call(&[], |calls| calls.barrier(Channel::Stream))
-    }
-
-    /// The same, but it promises to complete local stores only.
-    pub fn sync_all(&self) -> Result<()> {
-        self.barrier_all()
-    }
-
     /// Holds later work until this PE has the lock.
     pub fn set_lock<'a>(&self, lock: impl Into<SymSlice<'a, u64>>) -> Result<()> {
         let lock = self.runtime.prefix(lock, 1)?;
@@ -244,6 +247,7 @@ impl Stream {
         let mailbox = self
             .runtime
             .mailbox::<u8>(mailbox.into(), from.bytes, sequence)?;
+        self.runtime.tally(Operation::Message, pe, from.bytes);
         self.call(&[mailbox, from], |calls| {
             calls.send(
                 mailbox.offset,

@@ -71,6 +71,9 @@ plain_form!(Index: usize, "a whole number", |text: &str| text.parse().ok());
 plain_form!(Count: usize, "a whole number above 0", |text: &str| {
     text.parse().ok().filter(|&count| count > 0)
 });
+plain_form!(PoolSize: usize, "a whole number from 0 to 65535", |text: &str| {
+    text.parse::<u16>().ok().map(usize::from)
+});
 plain_form!(WaveSize: u32, "32 or 64", |text: &str| {
     text.parse().ok().filter(|size| matches!(size, 32 | 64))
 });

@@ -3,8 +3,8 @@
 use std::{ffi::OsStr, time::Duration};
 
 use crate::forms::{
-    Address, Byte, Count, Flag, Form, Index, Optional, PartitionKey, Seconds, ServiceLevel, Size,
-    Text, WaveSize,
+    Address, Byte, Count, Flag, Form, Index, Optional, PartitionKey, PoolSize, Seconds,
+    ServiceLevel, Size, Text, WaveSize,
 };
 use crate::{AtomicsChoice, DeviceChoice, HeapKind, NetChoice, Row, Secret, SettingError};
 
@@ -86,6 +86,12 @@ settings! {
     TIMEOUT => timeout: Option<Duration> as Optional<Seconds> = None;
     /// A wait that lasts this long prints what it waits for, and goes on.
     STALL_REPORT => stall_report: Duration as Seconds = Duration::from_secs(30);
+    /// The teams that a PE can be in at once, besides the world and the shared team.
+    MAX_NUM_TEAMS => max_num_teams: usize as PoolSize = 40;
+    /// The contexts that a PE's kernels can hold at once.
+    MAX_NUM_CONTEXTS => max_num_contexts: usize as PoolSize = 1024;
+    /// Count operations and bytes, by kind and by peer.
+    STATS => stats: bool as Flag = false;
     /// The threads in a wave on the CPU back end: 32 or 64.
     CPU_WAVE_SIZE => cpu_wave_size: u32 as WaveSize = 64;
     /// The NIC that this PE uses, as NAME or NAME:PORT, in place of the nearest.

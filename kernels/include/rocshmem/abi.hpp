@@ -7,11 +7,14 @@
 
 namespace rocshmem::abi {
 
-inline constexpr uint64_t HASH = 0xe42e9802650da9dfULL;
+inline constexpr uint64_t HASH = 0x561b881d1af5b51cULL;
 inline constexpr uint32_t PROTOCOL_VERSION = 1;
 inline constexpr uint32_t HEAP_GRANULE = 128;
 inline constexpr uint32_t TICKS_PER_BEAT_LOG2 = 16;
 inline constexpr uint32_t SERVICE_SLOTS = 32;
+inline constexpr uint32_t SMALL_TEAM = 16;
+inline constexpr uint32_t ROUND_PACKETS = 1024;
+inline constexpr uint32_t STAGING_BYTES = 65536;
 inline constexpr uint32_t PACKET_PAYLOAD = 8;
 
 enum class Cmp : uint32_t {
@@ -53,10 +56,37 @@ enum class Agent : uint32_t {
   Service,
 };
 
-enum class Channel : uint32_t {
-  Kernel,
-  Stream,
-  Host,
+enum class ReduceOp : uint32_t {
+  Sum,
+  Product,
+  Min,
+  Max,
+  And,
+  Or,
+  Xor,
+};
+
+enum class Reduction : uint32_t {
+  All,
+  Scatter,
+  InclusiveScan,
+  ExclusiveScan,
+};
+
+enum class Phase : uint32_t {
+  Whole,
+  Publish,
+  Move,
+  Tidy,
+};
+
+enum class Outcome : uint32_t {
+  Ok,
+  JobFailed,
+  InvalidTeam,
+  BadRoot,
+  NoRoom,
+  NoContext,
 };
 
 enum class Operation : uint32_t {
@@ -69,14 +99,24 @@ enum class Operation : uint32_t {
   Lock,
   Message,
   Barrier,
+  Broadcast,
+  Collect,
+  Alltoall,
+  Reduce,
 };
 
 enum class Problem : uint32_t {
   None,
+  BadPe,
   Refused,
   BadStride,
   ZeroSequence,
   LockNotHeld,
+  Overlap,
+  CountMismatch,
+  BadPortion,
+  ContextNotHeld,
+  Exit,
   Stalled,
   TimedOut,
 };
@@ -96,6 +136,8 @@ enum class ElementType : uint32_t {
   U16,
   U32,
   U64,
+  F16,
+  BF16,
   F32,
   F64,
 };
@@ -107,26 +149,74 @@ struct alignas(8) ContextData {
   uint64_t window_stride;
   uint64_t peer_heaps;
   uint64_t state;
+  uint64_t sync;
+  uint64_t members;
   int32_t my_pe;
   int32_t n_pes;
   int32_t window_first;
   uint32_t window_count;
   uint32_t agent;
-  uint32_t reserved;
+  uint32_t generation;
+  uint32_t all_mapped;
+  uint32_t id;
 };
-static_assert(sizeof(ContextData) == 72);
+static_assert(sizeof(ContextData) == 96);
 static_assert(offsetof(ContextData, heap) == 0);
 static_assert(offsetof(ContextData, heap_size) == 8);
 static_assert(offsetof(ContextData, window) == 16);
 static_assert(offsetof(ContextData, window_stride) == 24);
 static_assert(offsetof(ContextData, peer_heaps) == 32);
 static_assert(offsetof(ContextData, state) == 40);
-static_assert(offsetof(ContextData, my_pe) == 48);
-static_assert(offsetof(ContextData, n_pes) == 52);
-static_assert(offsetof(ContextData, window_first) == 56);
-static_assert(offsetof(ContextData, window_count) == 60);
-static_assert(offsetof(ContextData, agent) == 64);
-static_assert(offsetof(ContextData, reserved) == 68);
+static_assert(offsetof(ContextData, sync) == 48);
+static_assert(offsetof(ContextData, members) == 56);
+static_assert(offsetof(ContextData, my_pe) == 64);
+static_assert(offsetof(ContextData, n_pes) == 68);
+static_assert(offsetof(ContextData, window_first) == 72);
+static_assert(offsetof(ContextData, window_count) == 76);
+static_assert(offsetof(ContextData, agent) == 80);
+static_assert(offsetof(ContextData, generation) == 84);
+static_assert(offsetof(ContextData, all_mapped) == 88);
+static_assert(offsetof(ContextData, id) == 92);
+
+struct alignas(128) SyncWords {
+  uint64_t barriers;
+  uint32_t rounds;
+  uint32_t generation;
+  uint64_t published;
+  uint64_t reserved[13];
+  uint64_t arrivals[32];
+  uint64_t partials[31];
+  uint64_t parent;
+};
+static_assert(sizeof(SyncWords) == 640);
+static_assert(offsetof(SyncWords, barriers) == 0);
+static_assert(offsetof(SyncWords, rounds) == 8);
+static_assert(offsetof(SyncWords, generation) == 12);
+static_assert(offsetof(SyncWords, published) == 16);
+static_assert(offsetof(SyncWords, reserved) == 24);
+static_assert(offsetof(SyncWords, arrivals) == 128);
+static_assert(offsetof(SyncWords, partials) == 384);
+static_assert(offsetof(SyncWords, parent) == 632);
+
+struct alignas(8) Portion {
+  uint64_t dest_offset;
+  uint64_t dest_count;
+  uint64_t source_offset;
+  uint64_t source_count;
+};
+static_assert(sizeof(Portion) == 32);
+static_assert(offsetof(Portion, dest_offset) == 0);
+static_assert(offsetof(Portion, dest_count) == 8);
+static_assert(offsetof(Portion, source_offset) == 16);
+static_assert(offsetof(Portion, source_count) == 24);
+
+struct alignas(8) Tally {
+  uint64_t calls;
+  uint64_t bytes;
+};
+static_assert(sizeof(Tally) == 16);
+static_assert(offsetof(Tally, calls) == 0);
+static_assert(offsetof(Tally, bytes) == 8);
 
 struct alignas(8) Report {
   uint32_t problem;
@@ -150,11 +240,13 @@ struct alignas(8) Health {
   uint64_t abort;
   Report fault;
   Report stall;
+  uint64_t declined;
 };
-static_assert(sizeof(Health) == 88);
+static_assert(sizeof(Health) == 96);
 static_assert(offsetof(Health, abort) == 0);
 static_assert(offsetof(Health, fault) == 8);
 static_assert(offsetof(Health, stall) == 48);
+static_assert(offsetof(Health, declined) == 88);
 
 struct alignas(8) State {
   uint64_t health;
@@ -168,8 +260,13 @@ struct alignas(8) State {
   uint32_t timeout_beats;
   uint64_t service_rows;
   uint32_t service_busy[32];
+  ContextData world;
+  uint64_t tallies;
+  uint64_t pool;
+  uint32_t pool_size;
+  uint32_t pool_claims;
 };
-static_assert(sizeof(State) == 184);
+static_assert(sizeof(State) == 304);
 static_assert(offsetof(State, health) == 0);
 static_assert(offsetof(State, abort) == 8);
 static_assert(offsetof(State, sink) == 16);
@@ -181,6 +278,11 @@ static_assert(offsetof(State, stall_beats) == 40);
 static_assert(offsetof(State, timeout_beats) == 44);
 static_assert(offsetof(State, service_rows) == 48);
 static_assert(offsetof(State, service_busy) == 56);
+static_assert(offsetof(State, world) == 184);
+static_assert(offsetof(State, tallies) == 280);
+static_assert(offsetof(State, pool) == 288);
+static_assert(offsetof(State, pool_size) == 296);
+static_assert(offsetof(State, pool_claims) == 300);
 
 struct alignas(64) ServiceSlot {
   uint32_t pending;
@@ -334,6 +436,14 @@ static_assert(offsetof(Errand, offset) == 16);
 static_assert(offsetof(Errand, operand) == 24);
 static_assert(offsetof(Errand, compare) == 32);
 
+struct alignas(8) SmallWrite {
+  uint64_t offset_size;
+  uint64_t value;
+};
+static_assert(sizeof(SmallWrite) == 16);
+static_assert(offsetof(SmallWrite, offset_size) == 0);
+static_assert(offsetof(SmallWrite, value) == 8);
+
 struct alignas(8) RegionKey {
   uint64_t base;
   uint32_t key;
@@ -389,7 +499,6 @@ struct alignas(8) Network {
   uint64_t regions[3];
   uint64_t region_bytes[3];
   uint64_t bounce_offset;
-  uint64_t flush_register;
   uint32_t host_flushes;
   uint32_t n_pes;
   uint32_t my_pe;
@@ -397,20 +506,19 @@ struct alignas(8) Network {
   uint32_t has_errand_lane;
   uint32_t nic_atomics;
 };
-static_assert(sizeof(Network) == 112);
+static_assert(sizeof(Network) == 104);
 static_assert(offsetof(Network, queues) == 0);
 static_assert(offsetof(Network, tallies) == 8);
 static_assert(offsetof(Network, bounce_busy) == 16);
 static_assert(offsetof(Network, regions) == 24);
 static_assert(offsetof(Network, region_bytes) == 48);
 static_assert(offsetof(Network, bounce_offset) == 72);
-static_assert(offsetof(Network, flush_register) == 80);
-static_assert(offsetof(Network, host_flushes) == 88);
-static_assert(offsetof(Network, n_pes) == 92);
-static_assert(offsetof(Network, my_pe) == 96);
-static_assert(offsetof(Network, lanes) == 100);
-static_assert(offsetof(Network, has_errand_lane) == 104);
-static_assert(offsetof(Network, nic_atomics) == 108);
+static_assert(offsetof(Network, host_flushes) == 80);
+static_assert(offsetof(Network, n_pes) == 84);
+static_assert(offsetof(Network, my_pe) == 88);
+static_assert(offsetof(Network, lanes) == 92);
+static_assert(offsetof(Network, has_errand_lane) == 96);
+static_assert(offsetof(Network, nic_atomics) == 100);
 
 #define ROCSHMEM_INTEGER_TYPES(X) \
   X(I8, int8_t) \
@@ -423,6 +531,8 @@ static_assert(offsetof(Network, nic_atomics) == 108);
   X(U64, uint64_t)
 
 #define ROCSHMEM_FLOAT_TYPES(X) \
+  X(F16, rocshmem::Half) \
+  X(BF16, rocshmem::BFloat16) \
   X(F32, float) \
   X(F64, double)
 

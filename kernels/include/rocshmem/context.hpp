@@ -31,7 +31,8 @@ struct NetworkOff {
 using ModuleIpc = std::conditional_t<ROCSHMEM_IPC != 0, IpcOn, IpcOff>;
 using ModuleNetwork = NetworkOff;
 
-// Kernels take it by value. It has no constructor, so it may be __shared__.
+// Kernels take it by value. It has no constructor, so it may be __shared__. Every context belongs
+// to a team, whose numbering it uses and over which its collectives run.
 template <class Ipc = ModuleIpc, class Network = ModuleNetwork>
 struct Context {
   // The loader checks the module's policies against the job's, so every kernel must use them.
@@ -39,11 +40,26 @@ struct Context {
                 "this Context's policies differ from those that the module is compiled with");
 
   static constexpr bool has_ipc = Ipc::enabled;
+  static constexpr bool has_network = Network::enabled;
 
+  // False for the invalid team and for a context that the pool could not supply.
+  ROCSHMEM_INLINE bool is_valid() const { return data.n_pes > 0; }
   ROCSHMEM_INLINE int my_pe() const { return data.my_pe; }
   ROCSHMEM_INLINE int n_pes() const { return data.n_pes; }
 
   abi::ContextData data;
+};
+
+// A team is named by its default context.
+template <class Ipc = ModuleIpc, class Network = ModuleNetwork>
+using Team = Context<Ipc, Network>;
+
+using abi::Outcome;
+
+// How a collective ended. It is the same for every thread of the group.
+struct Status {
+  Outcome outcome;
+  ROCSHMEM_INLINE explicit operator bool() const { return outcome == Outcome::Ok; }
 };
 
 // What a wait returns besides success. After a failure the value is harmless but means nothing.

@@ -2,8 +2,10 @@
 #pragma once
 
 #include "atomics.hpp"
-#include "barrier.hpp"
+#include "collectives.hpp"
 #include "context.hpp"
+#include "context_pool.hpp"
+#include "exit.hpp"
 #include "groups.hpp"
 #include "locks.hpp"
 #include "messages.hpp"
@@ -11,4 +13,5 @@
 #include "ordering.hpp"
 #include "rma.hpp"
 #include "signals.hpp"
+#include "teams.hpp"
 #include "waits.hpp"

@@ -1,5 +1,6 @@
-// Ticket locks, so first come is first served. A lock is a zeroed symmetric 64-bit word. PE 0's
-// copy holds the next ticket in its high half and the ticket being served in its low half.
+// Ticket locks, so first come is first served. A lock is a zeroed symmetric 64-bit word. The copy
+// of the world's PE 0 holds the next ticket in its high half and the ticket being served in its low
+// half.
 //
 // A group form takes one ticket for the whole group. On AMD GPUs the lanes of a wave run in
 // lockstep, so only one of them may wait for a lock at a time.
@@ -8,6 +9,7 @@
 #include "context.hpp"
 #include "detail/agent.hpp"
 #include "ordering.hpp"
+#include "teams.hpp"
 
 namespace rocshmem {
 namespace detail {
@@ -21,7 +23,7 @@ ROCSHMEM_INLINE uint32_t now_serving(uint64_t lock) { return static_cast<uint32_
 template <AtomicOp op, class Ctx>
 ROCSHMEM_INLINE uint64_t on_lock(const Ctx& ctx, uint64_t* lock, Order order, uint64_t operand = 0,
                                  uint64_t compare = 0) {
-  return apply<op>(ctx, true, lock, operand, compare, LOCK_HOME, order);
+  return apply<op>(team_world(ctx), true, lock, operand, compare, LOCK_HOME, order);
 }
 
 template <class Ctx>

@@ -3,20 +3,12 @@
 #pragma once
 
 #include "context.hpp"
-#include "detail/copy.hpp"
-#include "detail/route.hpp"
+#include "detail/peer.hpp"
+#include "detail/tally.hpp"
 #include "groups.hpp"
 
 namespace rocshmem {
 namespace detail {
-
-inline constexpr int COPY_DEPTH = 8;
-
-// Elements from the start of the first block to the end of the last; SIZE_MAX on overflow.
-ROCSHMEM_INLINE size_t strided_extent(size_t stride, size_t block, size_t blocks) {
-  if (blocks - 1 > (SIZE_MAX - block) / stride) return SIZE_MAX;
-  return (blocks - 1) * stride + block;
-}
 
 template <class Group, class Way, class Ctx, class T>
 ROCSHMEM_INLINE void copy_strided(const Ctx& ctx, T* dest, const T* source, ptrdiff_t dest_stride,
@@ -25,30 +17,13 @@ ROCSHMEM_INLINE void copy_strided(const Ctx& ctx, T* dest, const T* source, ptrd
   constexpr Operation operation = is_put ? Operation::Put : Operation::Get;
   const T* remote = is_put ? dest : source;
   const bool empty = block == 0 || blocks == 0;
-  const ptrdiff_t least = smaller(dest_stride, source_stride);
-  if (!empty && (least < 1 || static_cast<size_t>(least) < block)) {
-    report(state_of(ctx.data), Problem::BadStride, operation, pe, remote, block, least);
+  if (!empty && !admit_strides(ctx.data, operation, remote, dest_stride, source_stride, block, pe))
     return;
-  }
   const size_t extent =
       empty ? 0 : strided_extent(is_put ? dest_stride : source_stride, block, blocks);
   if (!admit(ctx.data, operation, remote, extent, pe) || empty) return;
-  if constexpr (is_put) {
-    dest = on_peer(ctx, dest, pe);
-  } else {
-    source = on_peer(ctx, source, pe);
-  }
-
-  constexpr int DEPTH = 4;
-  if (block >= Group::size()) {
-    for (size_t i = 0; i < blocks; ++i) {
-      copy<Group, Way, DEPTH>(dest + i * dest_stride, source + i * source_stride, block);
-    }
-  } else {
-    for (size_t i = Group::rank(); i < blocks; i += Group::size()) {
-      copy<Thread, Way, DEPTH>(dest + i * dest_stride, source + i * source_stride, block);
-    }
-  }
+  tally<Group>(ctx, operation, block * blocks * sizeof(T), pe);
+  move_strided<Group, Way>(ctx, dest, source, dest_stride, source_stride, block, blocks, pe);
 }
 
 }  // namespace detail
@@ -60,8 +35,8 @@ ROCSHMEM_INLINE void put(const Ctx& ctx, T* dest, const detail::Like<T>* source,
   Group::sync();
   auto* to = static_cast<detail::Element<T>*>(dest);
   if (!detail::admit(ctx.data, abi::Operation::Put, to, count, pe)) return;
-  detail::copy<Group, detail::Outbound, detail::COPY_DEPTH>(
-      detail::on_peer(ctx, to, pe), static_cast<const detail::Element<T>*>(source), count);
+  detail::tally<Group>(ctx, abi::Operation::Put, count * sizeof *to, pe);
+  detail::put_part<Group>(ctx, to, static_cast<const detail::Element<T>*>(source), count, pe);
   Group::sync();
 }
 
@@ -72,8 +47,8 @@ ROCSHMEM_INLINE void get(const Ctx& ctx, T* dest, const detail::Like<T>* source,
   Group::sync();
   const auto* from = static_cast<const detail::Element<T>*>(source);
   if (!detail::admit(ctx.data, abi::Operation::Get, from, count, pe)) return;
-  detail::copy<Group, detail::Inbound, detail::COPY_DEPTH>(static_cast<detail::Element<T>*>(dest),
-                                                           detail::on_peer(ctx, from, pe), count);
+  detail::tally<Group>(ctx, abi::Operation::Get, count * sizeof *from, pe);
+  detail::get_part<Group>(ctx, static_cast<detail::Element<T>*>(dest), from, count, pe);
   Group::sync();
 }
 
@@ -97,7 +72,8 @@ ROCSHMEM_INLINE void p(const Ctx& ctx, T* dest, detail::Like<T> value, int pe) {
   if constexpr (detail::is_word<T>) {
     T* target = detail::aim(ctx, dest, pe, detail::is_valid(ctx.data, dest, 1, pe));
     vendor::store(detail::as_word(target), detail::bit_cast<detail::Word<T>>(value));
-    detail::admit(ctx.data, abi::Operation::Put, dest, 1, pe);
+    if (!detail::admit(ctx.data, abi::Operation::Put, dest, 1, pe)) return;
+    detail::tally<Thread>(ctx, abi::Operation::Put, sizeof(T), pe);
   } else {
     put(ctx, dest, &value, 1, pe);
   }
@@ -109,7 +85,9 @@ ROCSHMEM_INLINE T g(const Ctx& ctx, const T* source, int pe) {
   if constexpr (detail::is_word<T>) {
     const T* target = detail::aim(ctx, source, pe, detail::is_valid(ctx.data, source, 1, pe));
     const T value = detail::bit_cast<T>(vendor::load(detail::as_word(target)));
-    detail::admit(ctx.data, abi::Operation::Get, source, 1, pe);
+    if (detail::admit(ctx.data, abi::Operation::Get, source, 1, pe)) {
+      detail::tally<Thread>(ctx, abi::Operation::Get, sizeof(T), pe);
+    }
     return value;
   } else {
     T value{};

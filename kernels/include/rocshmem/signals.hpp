@@ -21,6 +21,7 @@ ROCSHMEM_INLINE void raise(const Ctx& ctx, bool valid, uint64_t* signal, uint64_
   } else {
     apply<AtomicOp::Add>(ctx, valid, signal, value, uint64_t{0}, pe, Order::Release);
   }
+  if (valid) tally<Thread>(ctx, Operation::Signal, sizeof value, pe);
 }
 
 template <class Ctx>
@@ -52,14 +53,14 @@ ROCSHMEM_INLINE void put_signal(const Ctx& ctx, T* dest, const detail::Like<T>* 
       detail::Outbound::move(detail::as_word(detail::aim(ctx, to, pe, valid)),
                              detail::as_word(from));
       detail::raise(ctx, valid, signal, value, op, pe);
-      if (!valid) admit();
+      if (valid || admit()) detail::tally<Thread>(ctx, abi::Operation::Put, sizeof(Element), pe);
       return;
     }
   }
   Group::sync();
   if (!admit()) return;
-  detail::copy<Group, detail::Outbound, detail::SIGNALLED_COPY_DEPTH<Group>>(
-      detail::on_peer(ctx, to, pe), from, count);
+  detail::tally<Group>(ctx, abi::Operation::Put, count * sizeof(Element), pe);
+  detail::put_part<Group, detail::SIGNALLED_COPY_DEPTH<Group>>(ctx, to, from, count, pe);
   Group::sync();  // Orders every thread's stores before the first thread's release.
   if (Group::rank() == 0) detail::raise(ctx, true, signal, value, op, pe);
   Group::sync();

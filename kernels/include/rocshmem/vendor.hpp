@@ -7,7 +7,9 @@
 //   load_acquire, store_release, fence_acq_rel, fence_seq_cst
 //   load_constant_if    a word that no kernel changes, or else a given value
 //   load_remote, store_remote, finish_remote_stores         16 bytes that no cache keeps
-//   clock_ticks, jitter, relax, dynamic_shared_memory, and the macro ROCSHMEM_NO_UNROLL
+//   half_to_float, float_to_half                            rounding to nearest even
+//   leading_zeros, clock_ticks, jitter, relax, dynamic_shared_memory, and the macro
+//   ROCSHMEM_NO_UNROLL
 //
 // Every atomic and fence is at system scope.
 #pragma once
@@ -19,6 +21,7 @@
 #include "abi.hpp"
 
 #define ROCSHMEM_INLINE __device__ inline __attribute__((always_inline))
+#define ROCSHMEM_OUT_OF_LINE __device__ inline __attribute__((noinline))
 
 namespace rocshmem::vendor {
 

@@ -4,6 +4,7 @@
 
 #include "../groups.hpp"
 #include "route.hpp"
+#include "tally.hpp"
 
 namespace rocshmem::detail {
 
@@ -85,8 +86,8 @@ ROCSHMEM_INLINE W apply(const Ctx& ctx, bool valid, W* word, W operand, W compar
   const W earlier = execute<op>(aim(ctx, word, pe, direct), operand, compare, order);
   if (op == AtomicOp::Fetch || __builtin_expect(either(direct, !valid), 1)) return earlier;
   const uint64_t offset = address_of(word) - ctx.data.heap;
-  return static_cast<W>(
-      ask_service(state_of(ctx.data), op, sizeof(W), offset, operand, compare, pe));
+  return static_cast<W>(ask_service(state_of(ctx.data), op, sizeof(W), offset, operand, compare,
+                                    world_pe(ctx.data, pe)));
 }
 
 // The same with the check.
@@ -95,7 +96,7 @@ ROCSHMEM_INLINE W admit_and_apply(const Ctx& ctx, Operation operation, W* word, 
                                   W compare, int pe, Order order) {
   const W earlier =
       apply<op>(ctx, is_valid(ctx.data, word, 1, pe), word, operand, compare, pe, order);
-  admit(ctx.data, operation, word, 1, pe);
+  if (admit(ctx.data, operation, word, 1, pe)) tally<Thread>(ctx, operation, sizeof(W), pe);
   return earlier;
 }
 

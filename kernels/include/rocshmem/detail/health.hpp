@@ -46,6 +46,13 @@ ROCSHMEM_INLINE void report(abi::State* state, Problem problem, Operation operat
   vendor::store_release(&record->problem, static_cast<uint32_t>(problem));
 }
 
+// Tells the host's next synchronization of a call that did nothing. The job goes on.
+ROCSHMEM_INLINE void decline(abi::State* state, abi::Outcome outcome, int detail) {
+  auto* health = reinterpret_cast<abi::Health*>(vendor::load(&state->health));
+  vendor::store(&health->declined,
+                uint64_t{static_cast<uint32_t>(outcome)} << 32 | static_cast<uint32_t>(detail));
+}
+
 // The abort flag is across the bus, so all threads together read it about once a beat.
 ROCSHMEM_INLINE bool has_failed(abi::State* state, uint32_t now) {
   if (vendor::load(&state->failed) != 0) return true;

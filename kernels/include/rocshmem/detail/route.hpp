@@ -16,6 +16,12 @@ ROCSHMEM_INLINE bool exists(const abi::ContextData& data, int pe) {
   return static_cast<unsigned>(pe) < static_cast<unsigned>(data.n_pes);
 }
 
+// A member's number in the world.
+ROCSHMEM_INLINE int world_pe(const abi::ContextData& data, int pe) {
+  if (data.members == 0) return pe;
+  return static_cast<int>(vendor::load(reinterpret_cast<const uint32_t*>(data.members) + pe));
+}
+
 // Whether `pe` exists and `count` elements at `address` are symmetric and aligned. An empty range
 // may be anywhere.
 template <class T>
@@ -37,8 +43,9 @@ template <class T>
 ROCSHMEM_INLINE bool admit(const abi::ContextData& data, Operation operation, const T* address,
                            size_t count, int pe) {
   if (__builtin_expect(is_valid(data, address, count, pe), 1)) return true;
-  report(state_of(data), Problem::Refused, operation, pe, address,
-         uint64_t{alignof(T)} << 32 | sizeof(T), count);
+  const bool is_pe = exists(data, pe);
+  report(state_of(data), is_pe ? Problem::Refused : Problem::BadPe, operation, pe, address,
+         is_pe ? uint64_t{alignof(T)} << 32 | sizeof(T) : data.n_pes, count);
   return false;
 }
 

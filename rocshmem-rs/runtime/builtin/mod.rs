@@ -1,8 +1,10 @@
 //! The built-in kernels, with a typed call for each. The same call queues the kernel on a stream
 //! or, on a host heap, runs its CPU build on the calling thread.
 
+mod collectives;
+
 use bytemuck::bytes_of;
-use rocshmem_abi::{Channel, ElementType};
+use rocshmem_abi::ElementType;
 use rocshmem_device::cpu::{CpuKernel, CpuModule};
 use rocshmem_device::{Backend, Device, Kernel, Result, Shape, Stream};
 
@@ -31,6 +33,13 @@ kernels! {
     WaitAll = "wait_all",
     Quiet = "quiet",
     Barrier = "barrier",
+    Broadcast = "broadcast",
+    Fcollect = "fcollect",
+    Collect = "collect",
+    Alltoall = "alltoall",
+    Alltoalls = "alltoalls",
+    Alltoallv = "alltoallv",
+    Reduce = "reduce",
     SetLock = "set_lock",
     TryLock = "try_lock",
     ClearLock = "clear_lock",
@@ -120,9 +129,10 @@ impl Calls<'_> {
                 .copied()
                 .eq(arguments.iter().map(|bytes| bytes.len()))
         }));
-        // Fibers would only take turns.
-        let shape = if self.runtime.device.info().backend == Backend::Cpu {
-            ONE_THREAD
+        // Fibers would only take turns, but blocks are threads.
+        let is_cpu = self.runtime.device.info().backend == Backend::Cpu;
+        let shape = if is_cpu {
+            Shape::new(shape.blocks.x.min(2), 1)
         } else {
             shape
         };
@@ -295,11 +305,6 @@ impl Calls<'_> {
 
     pub fn quiet(&self) -> Result<()> {
         run!(self, Quiet, ONE_THREAD)
-    }
-
-    pub fn barrier(&self, channel: Channel) -> Result<()> {
-        let threads = (self.view.context.n_pes as u32).min(THREADS);
-        run!(self, Barrier, Shape::new(1, threads), channel as u32)
     }
 
     pub fn set_lock(&self, lock: usize) -> Result<()> {

@@ -1,0 +1,95 @@
+// The kernels behind the host's collectives. Sizes are in bytes. A large one runs as a barrier, a
+// Move in many blocks and another barrier, so that no launch needs to be co-resident.
+#pragma once
+
+#include <rocshmem/device.hpp>
+
+#include "any_arithmetic.hpp"
+
+namespace rocshmem::detail {
+
+template <class P>
+ROCSHMEM_INLINE void run_phase(abi::Phase phase, const P& plan) {
+  if (phase == abi::Phase::Whole) {
+    run<Block>(plan);
+    return;
+  }
+  // A captured graph may outlive its team. The barriers on both sides have said so.
+  if (vendor::load(&sync_words(plan.team)->generation) != plan.team.data.generation) return;
+  switch (phase) {
+    case abi::Phase::Publish: return plan.template publish<Grid>();
+    case abi::Phase::Move: return plan.template move<Grid>();
+    default: return plan.template tidy<Grid>();
+  }
+}
+
+}  // namespace rocshmem::detail
+
+// NOLINTBEGIN(misc-definitions-in-headers): builtin.hip alone includes this.
+using namespace rocshmem;
+
+extern "C" {
+
+__global__ void rocshmem_barrier(Team<> team) { barrier<Block>(team); }
+
+#define COLLECTIVE(name, ...)            \
+  __global__ void __launch_bounds__(512) \
+      rocshmem_##name(Team<> team, abi::Phase phase, char* dest, const char* source, __VA_ARGS__)
+
+COLLECTIVE(broadcast, size_t bytes, int root) {
+  detail::run_phase(phase, detail::Broadcast<Team<>, char>{{}, team, dest, source, bytes, root});
+}
+
+COLLECTIVE(fcollect, size_t bytes) {
+  detail::run_phase(phase, detail::Exchange<Team<>, char, false>{{}, team, dest, source, bytes});
+}
+
+COLLECTIVE(collect, size_t bytes, size_t capacity, uint64_t* total) {
+  uint64_t sum = 0;
+  detail::run_phase(phase,
+                    detail::Collect<Team<>, char>{{}, team, dest, capacity, source, bytes, &sum});
+  if (sum == 0) return;  // Only the first thread has it, and only in one phase.
+  if (total != nullptr) {
+    *total = sum;
+  } else if (sum > capacity) {
+    detail::decline(detail::state_of(team.data), Outcome::NoRoom, 0);
+  }
+}
+
+COLLECTIVE(alltoall, size_t bytes) {
+  detail::run_phase(phase, detail::Exchange<Team<>, char, true>{{}, team, dest, source, bytes});
+}
+
+COLLECTIVE(alltoalls, ptrdiff_t dest_stride, ptrdiff_t source_stride, size_t block, size_t count) {
+  detail::run_phase(phase, detail::StridedAlltoall<Team<>, char>{
+                               {}, team, dest, source, dest_stride, source_stride, block, count});
+}
+
+COLLECTIVE(alltoallv, const Portion* portions, size_t scale, size_t dest_count,
+           size_t source_count) {
+  // The portions may have been written by a kernel, so only here can they be checked.
+  for (int pe = 0; pe < team.n_pes(); ++pe) {
+    const Portion portion = portions[pe];
+    const auto fits = [](uint64_t offset, uint64_t count, size_t limit) {
+      return count == 0 || (count <= limit && offset <= limit - count);
+    };
+    if (!fits(portion.dest_offset, portion.dest_count, dest_count) ||
+        !fits(portion.source_offset, portion.source_count, source_count)) {
+      detail::report(detail::state_of(team.data), abi::Problem::BadPortion,
+                     abi::Operation::Alltoall, pe, dest, 0, 0);
+      return;
+    }
+  }
+  detail::run_phase(phase,
+                    detail::Alltoallv<Team<>, char>{{}, team, dest, source, portions, scale});
+}
+
+COLLECTIVE(reduce, size_t bytes, abi::ElementType type, abi::ReduceOp op, abi::Reduction kind) {
+  detail::run_phase(phase, detail::Reduce<Team<>, char, detail::AnyArithmetic>{
+                               {}, team, dest, source, bytes, {type, op}, kind});
+}
+
+#undef COLLECTIVE
+
+}  // extern "C"
+// NOLINTEND(misc-definitions-in-headers)

@@ -1,0 +1,135 @@
+// Collectives over a context's team. One group on each member calls them, in the same order and one
+// call at a time for each team; members may use groups of different kinds. Buffers are symmetric,
+// and counts are in elements, or in bytes for void pointers.
+//
+// None touches a member's buffers before that member has arrived, and on return the destination is
+// complete and the source is free. An invalid or destroyed team, or a root outside the team, gives
+// every member that Status and its host an error, and the job goes on.
+#pragma once
+
+#include "collectives/reductions.hpp"
+#include "collectives/transfers.hpp"
+#include "teams.hpp"
+
+namespace rocshmem {
+
+using abi::Portion;
+
+// Completes the context's operations, and waits for all members.
+template <class Group = Thread, class Ctx>
+ROCSHMEM_INLINE Status barrier(const Ctx& team) {
+  detail::Session<Group, Ctx> session(team, abi::Operation::Barrier);
+  session.meet();
+  if (session.is_live()) detail::tally<Group>(team, abi::Operation::Barrier, 0, team.my_pe());
+  return session.finish();
+}
+
+// Waits for all members. It promises to complete the group's local stores only.
+template <class Group = Thread, class Ctx>
+ROCSHMEM_INLINE Status sync(const Ctx& team) {
+  return barrier<Group>(team);
+}
+
+// The same for all PEs and the default context. False if the job has failed.
+template <class Group = Thread, class Ctx>
+ROCSHMEM_INLINE bool barrier_all(const Ctx& ctx) {
+  return static_cast<bool>(barrier<Group>(team_world(ctx)));
+}
+
+template <class Group = Thread, class Ctx>
+ROCSHMEM_INLINE bool sync_all(const Ctx& ctx) {
+  return static_cast<bool>(sync<Group>(team_world(ctx)));
+}
+
+// The buffers as elements.
+#define ROCSHMEM_BUFFERS \
+  static_cast<detail::Element<T>*>(dest), static_cast<const detail::Element<T>*>(source)
+
+// Copies the root's source to every member's destination, the root's too. They may be the same.
+template <class Group = Thread, class Ctx, class T>
+ROCSHMEM_INLINE Status broadcast(const Ctx& team, T* dest, const detail::Like<T>* source,
+                                 size_t count, int root) {
+  if (!detail::exists(team.data, root)) {
+    const detail::Session<Group, Ctx> session(team, abi::Operation::Broadcast);
+    return session.decline(session.is_live() ? Outcome::BadRoot : Outcome::InvalidTeam, root);
+  }
+  return detail::run<Group>(
+      detail::Broadcast<Ctx, detail::Element<T>>{{}, team, ROCSHMEM_BUFFERS, count, root});
+}
+
+// Joins the members' `count` elements, in their order. The source may be the caller's own piece.
+template <class Group = Thread, class Ctx, class T>
+ROCSHMEM_INLINE Status fcollect(const Ctx& team, T* dest, const detail::Like<T>* source,
+                                size_t count) {
+  return detail::run<Group>(
+      detail::Exchange<Ctx, detail::Element<T>, false>{{}, team, ROCSHMEM_BUFFERS, count});
+}
+
+// The same with a count for each member. If they exceed `capacity`, which is the same on all
+// members, nothing is written and the outcome is NoRoom. `*total` receives their sum.
+template <class Group = Thread, class Ctx, class T>
+ROCSHMEM_INLINE Status collect(const Ctx& team, T* dest, const detail::Like<T>* source,
+                               size_t count, size_t capacity = SIZE_MAX, size_t* total = nullptr) {
+  using Element = detail::Element<T>;
+  uint64_t sum = 0;
+  const Status status =
+      detail::run<Group>(detail::Collect<Ctx, Element>{{},
+                                                       team,
+                                                       static_cast<Element*>(dest),
+                                                       capacity,
+                                                       static_cast<const Element*>(source),
+                                                       count,
+                                                       &sum});
+  sum = Group::first(sum);
+  if (total != nullptr) *total = sum;
+  if (!status || sum <= capacity) return status;
+  if (Group::rank() == 0) detail::decline(detail::state_of(team.data), Outcome::NoRoom, 0);
+  return {Outcome::NoRoom};
+}
+
+// Member i's j-th piece of `count` elements becomes member j's i-th.
+template <class Group = Thread, class Ctx, class T>
+ROCSHMEM_INLINE Status alltoall(const Ctx& team, T* dest, const detail::Like<T>* source,
+                                size_t count) {
+  return detail::run<Group>(
+      detail::Exchange<Ctx, detail::Element<T>, true>{{}, team, ROCSHMEM_BUFFERS, count});
+}
+
+// The same with elements that are a stride apart.
+template <class Group = Thread, class Ctx, class T>
+ROCSHMEM_INLINE Status alltoalls(const Ctx& team, T* dest, const detail::Like<T>* source,
+                                 ptrdiff_t dest_stride, ptrdiff_t source_stride, size_t count) {
+  return detail::run<Group>(detail::StridedAlltoall<Ctx, detail::Element<T>>{
+      {}, team, ROCSHMEM_BUFFERS, dest_stride, source_stride, 1, count});
+}
+
+// The same with a Portion for each member, in any memory. Counts that disagree fail the job.
+template <class Group = Thread, class Ctx, class T>
+ROCSHMEM_INLINE Status alltoallv(const Ctx& team, T* dest, const detail::Like<T>* source,
+                                 const Portion* portions) {
+  return detail::run<Group>(
+      detail::Alltoallv<Ctx, detail::Element<T>>{{}, team, ROCSHMEM_BUFFERS, portions, 1});
+}
+
+#undef ROCSHMEM_BUFFERS
+
+// Each defines `name<Group>(team, dest, source, count, Sum{})`, where `dest` has `count` elements
+// and may be `source`.
+#define ROCSHMEM_REDUCTION(name, kind)                                                       \
+  template <class Group = Thread, class Ctx, class T, class Op>                              \
+  ROCSHMEM_INLINE Status name(const Ctx& team, T* dest, const detail::Like<T>* source,       \
+                              size_t count, Op op) {                                         \
+    return detail::run<Group>(detail::Reduce<Ctx, T, detail::Arithmetic<T>>{                 \
+        {}, team, dest, source, count, detail::arithmetic_of<T>(op), abi::Reduction::kind}); \
+  }
+// Combines all members' elements.
+ROCSHMEM_REDUCTION(reduce, All)
+// The source has `count` elements for each member, which gets the result for its own.
+ROCSHMEM_REDUCTION(reduce_scatter, Scatter)
+// Combines the elements of the members up to the caller.
+ROCSHMEM_REDUCTION(inclusive_scan, InclusiveScan)
+// Combines those of the members before it. The first gets the operator's identity.
+ROCSHMEM_REDUCTION(exclusive_scan, ExclusiveScan)
+#undef ROCSHMEM_REDUCTION
+
+}  // namespace rocshmem

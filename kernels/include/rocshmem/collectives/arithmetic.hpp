@@ -1,0 +1,150 @@
+// The operators of reductions, applied to all the elements in 16 bytes at once.
+#pragma once
+
+#include "../detail/bits.hpp"
+
+namespace rocshmem {
+
+// The 16-bit floating-point types, with the bits of the vendors' own. Reductions accumulate them in
+// float, and round once.
+struct Half {
+  uint16_t bits;
+
+  static ROCSHMEM_INLINE Half from(float value) { return {vendor::float_to_half(value)}; }
+  ROCSHMEM_INLINE explicit operator float() const { return vendor::half_to_float(bits); }
+};
+
+struct BFloat16 {
+  uint16_t bits;
+
+  static ROCSHMEM_INLINE BFloat16 from(float value) {
+    const auto wide = detail::bit_cast<uint32_t>(value);
+    // To nearest even. A NaN must not round to infinity.
+    const uint32_t rounded = value != value ? wide | 0x400000U : wide + 0x7fffU + (wide >> 16 & 1U);
+    return {static_cast<uint16_t>(rounded >> 16)};
+  }
+  ROCSHMEM_INLINE explicit operator float() const {
+    return detail::bit_cast<float>(uint32_t{bits} << 16);
+  }
+};
+
+template <abi::ReduceOp>
+struct Operator {};
+using Sum = Operator<abi::ReduceOp::Sum>;
+using Product = Operator<abi::ReduceOp::Product>;
+using Min = Operator<abi::ReduceOp::Min>;
+using Max = Operator<abi::ReduceOp::Max>;
+using And = Operator<abi::ReduceOp::And>;
+using Or = Operator<abi::ReduceOp::Or>;
+using Xor = Operator<abi::ReduceOp::Xor>;
+
+namespace detail {
+
+using abi::ReduceOp;
+using vendor::Chunk;
+
+ROCSHMEM_INLINE Chunk low_half(uint64_t word) {
+  return {{static_cast<uint32_t>(word), static_cast<uint32_t>(word >> 32), 0, 0}};
+}
+ROCSHMEM_INLINE uint64_t low_word(const Chunk& chunk) {
+  return uint64_t{chunk.words[1]} << 32 | chunk.words[0];
+}
+
+template <class T>
+ROCSHMEM_INLINE T combine(ReduceOp op, T left, T right) {
+  if (op == ReduceOp::Min) return right < left || right != right ? right : left;
+  if (op == ReduceOp::Max) return right > left || right != right ? right : left;
+  if constexpr (std::is_floating_point_v<T>) {
+    return op == ReduceOp::Sum ? left + right : left * right;
+  } else {
+    // Unsigned, and too wide to be promoted, so that it wraps.
+    using Wrapping = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>;
+    const auto a = static_cast<Wrapping>(static_cast<Word<T>>(left));
+    const auto b = static_cast<Wrapping>(static_cast<Word<T>>(right));
+    switch (op) {
+      case ReduceOp::Sum: return static_cast<T>(a + b);
+      case ReduceOp::Product: return static_cast<T>(a * b);
+      case ReduceOp::And: return static_cast<T>(a & b);
+      case ReduceOp::Or: return static_cast<T>(a | b);
+      default: return static_cast<T>(a ^ b);
+    }
+  }
+}
+
+// The value that changes no other, bit for bit.
+template <class T>
+ROCSHMEM_INLINE T neutral(ReduceOp op) {
+  if (op == ReduceOp::Product) return 1;
+  if constexpr (std::is_floating_point_v<T>) {
+    const T infinity = __builtin_huge_valf();
+    return op == ReduceOp::Sum ? T{-0.0} : op == ReduceOp::Min ? infinity : -infinity;
+  } else {
+    const auto ones = static_cast<Word<T>>(~Word<T>{0});
+    const auto greatest = static_cast<T>(std::is_signed_v<T> ? ones >> 1 : ones);
+    if (op == ReduceOp::Min) return greatest;
+    if (op == ReduceOp::Max) return static_cast<T>(~greatest);
+    return op == ReduceOp::And ? static_cast<T>(ones) : T{0};
+  }
+}
+
+// What the algorithms need to know of a type and an operator.
+template <class T>
+struct Arithmetic {
+  static constexpr bool is_narrow_float = std::is_same_v<T, Half> || std::is_same_v<T, BFloat16>;
+  static_assert((std::is_arithmetic_v<T> && !std::is_same_v<T, bool> && sizeof(T) <= 8) ||
+                    is_narrow_float,
+                "reductions take integers, float, double, Half and BFloat16");
+  static constexpr int LANES = sizeof(Chunk) / sizeof(T);
+  using Lane = std::conditional_t<is_narrow_float, float, T>;
+  struct Elements {
+    T lanes[LANES];
+  };
+  struct Sums {
+    Lane lanes[LANES];
+  };
+
+  ReduceOp op;
+
+  ROCSHMEM_INLINE unsigned element_size() const { return sizeof(T); }
+
+  ROCSHMEM_INLINE Sums identity() const {
+    Sums sums;
+    for (Lane& lane : sums.lanes) lane = neutral<Lane>(op);
+    return sums;
+  }
+
+  ROCSHMEM_INLINE Sums widen(const Chunk& chunk) const {
+    const auto elements = bit_cast<Elements>(chunk);
+    Sums sums;
+    for (int i = 0; i < LANES; ++i) sums.lanes[i] = static_cast<Lane>(elements.lanes[i]);
+    return sums;
+  }
+
+  ROCSHMEM_INLINE void merge(Sums& sums, const Sums& more) const {
+    for (int i = 0; i < LANES; ++i) sums.lanes[i] = combine(op, sums.lanes[i], more.lanes[i]);
+  }
+
+  // An empty sum is +0, although only -0 is neutral.
+  ROCSHMEM_INLINE Chunk narrow(const Sums& sums, bool is_empty) const {
+    if (is_empty && op == ReduceOp::Sum) return {};
+    Elements elements;
+    for (int i = 0; i < LANES; ++i) {
+      if constexpr (is_narrow_float) {
+        elements.lanes[i] = T::from(sums.lanes[i]);
+      } else {
+        elements.lanes[i] = sums.lanes[i];
+      }
+    }
+    return bit_cast<Chunk>(elements);
+  }
+};
+
+template <class T, ReduceOp op>
+ROCSHMEM_INLINE Arithmetic<T> arithmetic_of(Operator<op> /*tag*/) {
+  static_assert(std::is_integral_v<T> || op < ReduceOp::And,
+                "bitwise reductions take integers only");
+  return {op};
+}
+
+}  // namespace detail
+}  // namespace rocshmem

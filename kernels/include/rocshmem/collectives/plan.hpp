@@ -1,0 +1,100 @@
+// How every collective runs. A plan is its arguments and its algorithms:
+//
+//   operation, bytes()   for reports and statistics
+//   admit()              the checks that fail the job
+//   try_rounds(session)  does it all, if packets or a tree suit it
+//   publish<Group>()     what peers must find after the first barrier
+//   move<Group>()        the transfers between two barriers, which any number of threads may share
+//   tidy<Group>()        what must wait until no peer reads the source
+//
+// The choice of algorithm depends on sizes and the team alone, so members may use different groups.
+#pragma once
+
+#include "../detail/tally.hpp"
+#include "round.hpp"
+
+namespace rocshmem::detail {
+
+// Every thread of a launch. It cannot synchronize, so it serves only teams that are all mapped.
+struct Grid {
+  static ROCSHMEM_INLINE unsigned size() { return gridDim.x * blockDim.x; }
+  static ROCSHMEM_INLINE unsigned rank() { return blockIdx.x * blockDim.x + threadIdx.x; }
+};
+
+// The defaults.
+struct Plan {
+  template <class Session>
+  ROCSHMEM_INLINE bool try_rounds(Session& /*session*/) const {
+    return false;
+  }
+  template <class Group>
+  ROCSHMEM_INLINE void publish() const {}
+  template <class Group>
+  ROCSHMEM_INLINE void tidy() const {}
+};
+
+template <class Group, class P>
+ROCSHMEM_INLINE Status run(const P& plan) {
+  Session<Group, std::decay_t<decltype(plan.team)>> session(plan.team, P::operation);
+  if (!session.is_live()) return session.finish();
+  if (!plan.admit()) return {Outcome::JobFailed};
+  tally<Group>(plan.team, P::operation, plan.bytes(), plan.team.my_pe());
+  if (!plan.try_rounds(session)) {
+    plan.template publish<Group>();
+    // The first barrier says that all buffers are ready, and the second that all are done with.
+    // A loop, so that the barrier's code is there once.
+    ROCSHMEM_NO_UNROLL
+    for (bool moved = false; session.meet() && !moved; moved = true) plan.template move<Group>();
+    plan.template tidy<Group>();
+  }
+  return session.finish();
+}
+
+// `count` for each member; SIZE_MAX, which no heap holds, on overflow.
+template <class Ctx>
+ROCSHMEM_INLINE size_t for_all(const Ctx& team, size_t count) {
+  return count > team.data.heap_size ? SIZE_MAX : count * team.n_pes();
+}
+
+// Both buffers are symmetric, and apart unless the call is `in_place`.
+template <class Ctx, class T>
+ROCSHMEM_INLINE bool admit_buffers(const Ctx& team, Operation operation, const T* dest,
+                                   size_t dest_count, const T* source, size_t source_count,
+                                   bool in_place) {
+  const int me = team.my_pe();
+  const bool is_apart = dest_count == 0 || source_count == 0 || dest + dest_count <= source ||
+                        source + source_count <= dest;
+  const bool is_dest_valid = is_valid(team.data, dest, dest_count, me);
+  if (__builtin_expect(each(is_dest_valid, is_valid(team.data, source, source_count, me),
+                            either(is_apart, in_place)),
+                       1))
+    return true;
+  if (admit(team.data, operation, is_dest_valid ? source : dest,
+            is_dest_valid ? source_count : dest_count, me)) {
+    report(state_of(team.data), Problem::Overlap, operation, me, dest, 0, 0);
+  }
+  return false;
+}
+
+// Starts with the next member, so that no link carries everyone's traffic at once.
+template <class Ctx, class Visit>
+ROCSHMEM_INLINE void for_each_member(const Ctx& team, Visit visit) {
+  int pe = team.my_pe();
+  ROCSHMEM_NO_UNROLL
+  do {
+    pe = pe + 1 == team.n_pes() ? 0 : pe + 1;
+    visit(pe);
+  } while (pe != team.my_pe());
+}
+
+// A member's word, for every thread of the group.
+template <class Group, class Ctx>
+ROCSHMEM_INLINE uint64_t fetch_for_group(const Ctx& team, const uint64_t* word, int pe) {
+  if constexpr (std::is_same_v<Group, Grid>) {
+    return get_word(team, word, pe);
+  } else {
+    return Group::first(Group::rank() == 0 ? get_word(team, word, pe) : 0);
+  }
+}
+
+}  // namespace rocshmem::detail

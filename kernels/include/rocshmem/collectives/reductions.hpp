@@ -1,0 +1,208 @@
+// The plan of reductions and scans. Each element is combined in an order that depends on the sizes
+// and the team alone, so every member and every run gets the same bits.
+#pragma once
+
+#include "arithmetic.hpp"
+#include "plan.hpp"
+#include "tree.hpp"
+
+namespace rocshmem::detail {
+
+using abi::Reduction;
+
+// The unit in which a thread reads members' data: a chunk, or one element in a chunk's low end.
+struct WholeChunk {
+  ROCSHMEM_INLINE unsigned size() const { return sizeof(Chunk); }
+  ROCSHMEM_INLINE Chunk load(const char* from) const {
+    return peek(reinterpret_cast<const Packet*>(from));
+  }
+  ROCSHMEM_INLINE void store(char* to, const Chunk& chunk) const {
+    vendor::store_remote(reinterpret_cast<Chunk*>(to), chunk);
+  }
+};
+
+struct OneElement {
+  unsigned bytes;
+
+  ROCSHMEM_INLINE unsigned size() const { return bytes; }
+  template <class Visit>
+  ROCSHMEM_INLINE void as_word(Visit visit) const {
+    switch (bytes) {
+      case 1: return visit(uint8_t{});
+      case 2: return visit(uint16_t{});
+      case 4: return visit(uint32_t{});
+      default: return visit(uint64_t{});
+    }
+  }
+  ROCSHMEM_INLINE Chunk load(const char* from) const {
+    uint64_t bits = 0;
+    as_word([&](auto word) { bits = vendor::load(reinterpret_cast<const decltype(word)*>(from)); });
+    return low_half(bits);
+  }
+  ROCSHMEM_INLINE void store(char* to, const Chunk& chunk) const {
+    as_word([&](auto word) {
+      vendor::store(reinterpret_cast<decltype(word)*>(to),
+                    static_cast<decltype(word)>(low_word(chunk)));
+    });
+  }
+};
+
+// `count` is the length of each member's result. T need only have the elements' alignment.
+template <class Ctx, class T, class Arithmetic>
+struct Reduce : Plan {
+  static constexpr Operation operation = Operation::Reduce;
+  const Ctx& team;
+  T* dest;
+  const T* source;
+  size_t count;
+  Arithmetic arithmetic;
+  Reduction kind;
+
+  ROCSHMEM_INLINE bool scatters() const { return kind == Reduction::Scatter; }
+  ROCSHMEM_INLINE size_t source_count() const { return scatters() ? for_all(team, count) : count; }
+  ROCSHMEM_INLINE const T* own_part() const { return source + team.my_pe() * count; }
+  ROCSHMEM_INLINE size_t bytes() const { return source_count() * sizeof(T); }
+  ROCSHMEM_INLINE bool admit() const {
+    return admit_buffers(team, operation, dest, count, source, source_count(),
+                         dest == source || (scatters() && dest == own_part()));
+  }
+
+  template <class Group>
+  ROCSHMEM_INLINE bool try_rounds(Session<Group, Ctx>& session) const {
+    if (count == 0) return true;
+    const int me = team.my_pe();
+    const size_t bytes = count * sizeof(T);
+    if (!is_small(team)) {
+      if (kind != Reduction::All || bytes > TREE_BYTES) return false;
+      tree_reduce(session, dest, source, count, arithmetic);
+      tree_broadcast(session, dest, dest, count, 0);
+      return true;
+    }
+
+    // Past this many packets, two rounds that each carry one member's part are faster than one.
+    constexpr size_t ONE_ROUND = 256;
+    const bool in_parts = kind == Reduction::All && !fits_round(team, bytes, ONE_ROUND);
+    size_t part = count;
+    if (in_parts) {
+      if (bytes > size_t{abi::ROUND_PACKETS} * abi::PACKET_PAYLOAD) return false;
+      const unsigned packets = (static_cast<unsigned>(packets_for(bytes)) - 1) / team.n_pes() + 1;
+      part = packets * (abi::PACKET_PAYLOAD / sizeof(T));
+    }
+    if (!fits_round(team, part * sizeof(T))) return false;
+
+    const Pieces<T> results = in_parts ? divided(dest, part, count) : whole(dest, count);
+    const int members = kind == Reduction::InclusiveScan   ? me + 1
+                        : kind == Reduction::ExclusiveScan ? me
+                                                           : team.n_pes();
+    Round(session,
+          in_parts || scatters() ? divided(source, part, source_count()) : whole(source, count))
+        .fold(results.piece(me), results.length(me), arithmetic, members);
+    if (in_parts) {
+      Group::sync();  // Other threads send what this one has combined.
+      const unsigned length = results.length(me);
+      Round(session, Pieces<const T>{results.piece(me), results.count, 0, length}).gather(results);
+    }
+    return true;
+  }
+
+  // Each member combines one slice, straight from all members' sources into all their
+  // destinations. No other member touches that slice, so it works in place.
+  template <class Group>
+  ROCSHMEM_INLINE void move() const {
+    const size_t bytes = count * sizeof(T);
+    const char* from = reinterpret_cast<const char*>(own_part());
+    // In place, the first part of the source is still being read.
+    char* to = reinterpret_cast<char*>(dest == source ? const_cast<T*>(own_part()) : dest);
+    size_t length = bytes;
+    if (!scatters()) {
+      constexpr size_t GRAIN = 128;
+      const size_t slice = ((bytes - 1) / GRAIN / team.n_pes() + 1) * GRAIN;
+      const size_t start = smaller(slice * team.my_pe(), bytes);
+      from = reinterpret_cast<const char*>(source) + start;
+      to = reinterpret_cast<char*>(dest) + start;
+      length = smaller(slice, bytes - start);
+    }
+    if constexpr (Ctx::has_network && !std::is_same_v<Group, Grid>) {
+      if (!is_mapped(team)) return fold_staged<Group>(to, from, length);
+    }
+    fold<Group>(
+        length, (address_of(to) | address_of(from)) % sizeof(Chunk) == 0,
+        [&](int pe) { return on_peer(team, from, pe); },
+        [&](int pe) { return on_peer(team, to, pe); });
+  }
+
+  template <class Group>
+  ROCSHMEM_INLINE void tidy() const {
+    constexpr int DEPTH = 1;
+    if (scatters() && dest == source && team.my_pe() != 0)
+      copy<Group, Inbound, DEPTH>(dest, own_part(), count);
+  }
+
+  // The same through the staging bytes, a row for each member.
+  template <class Group>
+  ROCSHMEM_INLINE void fold_staged(char* to, const char* from, size_t length) const {
+    const size_t chunks = abi::STAGING_BYTES / sizeof(Chunk) / team.n_pes();
+    const size_t row_bytes = (chunks == 0 ? 1 : chunks) * sizeof(Chunk);
+    const auto row = [&](int pe) { return staging(team) + pe * row_bytes; };
+    constexpr int DEPTH = 1;
+    for (size_t start = 0; start < length; start += row_bytes) {
+      const size_t bytes = smaller(row_bytes, length - start);
+      for_each_member(
+          team, [&](int pe) { get_part<Group, DEPTH>(team, row(pe), from + start, bytes, pe); });
+      complete<Group>(team);
+      pool_stores<Group>();
+      fold<Group>(bytes, true, row, row);
+      pool_stores<Group>();
+      for_each_member(team, [&](int pe) {
+        if (!scatters() || pe == team.my_pe())
+          put_part<Group, DEPTH>(team, to + start, row(pe), bytes, pe);
+      });
+      complete<Group>(team);
+      Group::sync();  // The rows are free again.
+    }
+  }
+
+  // `in(pe)` and `out(pe)` are where a member's `length` bytes are read and written.
+  template <class Group, class In, class Out>
+  ROCSHMEM_INLINE void fold(size_t length, bool is_aligned, In in, Out out) const {
+    constexpr int BATCH = 4;
+    const size_t in_chunks = is_aligned ? length / sizeof(Chunk) * sizeof(Chunk) : 0;
+    fold_units<Group, BATCH>(WholeChunk{}, 0, in_chunks, in, out);
+    fold_units<Group, 1>(OneElement{arithmetic.element_size()}, in_chunks, length, in, out);
+    vendor::finish_remote_stores();
+  }
+
+  // `batch` members' loads are in flight together.
+  template <class Group, int batch, class Unit, class In, class Out>
+  ROCSHMEM_INLINE void fold_units(Unit unit, size_t begin, size_t end, In in, Out out) const {
+    const int n_pes = team.n_pes();
+    const bool is_scan = kind == Reduction::InclusiveScan || kind == Reduction::ExclusiveScan;
+    ROCSHMEM_NO_UNROLL
+    for (size_t at = begin + size_t{Group::rank()} * unit.size(); at < end;
+         at += size_t{Group::size()} * unit.size()) {
+      auto sums = arithmetic.identity();
+      ROCSHMEM_NO_UNROLL
+      for (int first = 0; first < n_pes; first += batch) {
+        Chunk chunks[batch];
+        for (int i = 0; i < batch; ++i)
+          chunks[i] = first + i < n_pes ? unit.load(in(first + i) + at) : Chunk{};
+        for (int i = 0; i < batch; ++i) {
+          if (first + i >= n_pes) continue;
+          const auto before = sums;
+          arithmetic.merge(sums, arithmetic.widen(chunks[i]));
+          if (!is_scan) continue;
+          const bool is_exclusive = kind == Reduction::ExclusiveScan;
+          unit.store(out(first + i) + at, arithmetic.narrow(is_exclusive ? before : sums,
+                                                            is_exclusive && first + i == 0));
+        }
+      }
+      if (is_scan) continue;
+      const Chunk result = arithmetic.narrow(sums, false);
+      const int last = scatters() ? team.my_pe() + 1 : n_pes;
+      for (int pe = scatters() ? team.my_pe() : 0; pe < last; ++pe)
+        unit.store(out(pe) + at, result);
+    }
+  }
+};
+
+}  // namespace rocshmem::detail

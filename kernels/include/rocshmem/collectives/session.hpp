@@ -1,0 +1,140 @@
+// One group's part in one collective: the team's counters, and the barrier.
+#pragma once
+
+#include "../detail/peer.hpp"
+#include "../ordering.hpp"
+
+namespace rocshmem::detail {
+
+template <class Ctx>
+ROCSHMEM_INLINE abi::SyncWords* sync_words(const Ctx& team) {
+  return reinterpret_cast<abi::SyncWords*>(team.data.sync);
+}
+
+// Room for one of two alternating rounds.
+template <class Ctx>
+ROCSHMEM_INLINE Packet* round_packets(const Ctx& team, uint32_t sequence) {
+  return reinterpret_cast<Packet*>(sync_words(team) + 1) +
+         size_t{sequence % 2} * abi::ROUND_PACKETS;
+}
+
+// Free for any use between a collective's start and its last barrier.
+template <class Ctx>
+ROCSHMEM_INLINE char* staging(const Ctx& team) {
+  return reinterpret_cast<char*>(round_packets(team, 1) + abi::ROUND_PACKETS);
+}
+
+template <class Ctx>
+ROCSHMEM_INLINE bool is_small(const Ctx& team) {
+  return team.n_pes() <= static_cast<int>(abi::SMALL_TEAM);
+}
+
+template <class Ctx>
+ROCSHMEM_INLINE bool is_mapped(const Ctx& team) {
+  return !Ctx::has_network || team.data.all_mapped != 0;
+}
+
+template <class Group, class Ctx>
+class Session {
+ public:
+  // The first barrier lets the group's earlier calls and stores finish.
+  ROCSHMEM_INLINE Session(const Ctx& team, Operation operation) : team(team), operation(operation) {
+    Group::sync();
+    const Chunk counters = peek(reinterpret_cast<const Packet*>(sync_words(team)));
+    barriers_ = uint64_t{counters.words[1]} << 32 | counters.words[0];
+    rounds_ = counters.words[2];
+    is_live_ = each(counters.words[3] == team.data.generation, team.is_valid());
+  }
+
+  ROCSHMEM_INLINE bool is_live() const { return is_live_; }
+  ROCSHMEM_INLINE uint64_t next_barrier() const { return barriers_ + 1; }
+
+  // Waits for all members, and then sees all that they wrote before. False if the job has failed.
+  ROCSHMEM_INLINE bool meet() {
+    complete<Group>(team);
+    pool_stores<Group>();
+    const int first = static_cast<int>(Group::rank());
+    // Release for the flags below. It comes before any use of the counters, to hide their load.
+    if (first < (is_small(team) ? team.n_pes() : 1)) vendor::fence_acq_rel();
+    if (!is_live_) return false;
+    ++barriers_;
+    uint64_t* arrivals = sync_words(team)->arrivals;
+    if (is_small(team)) {
+      // One round of direct stores. A peer is at most one barrier ahead.
+      const int step = static_cast<int>(Group::size());
+      ROCSHMEM_NO_UNROLL
+      for (int pe = first; pe < team.n_pes(); pe += step)
+        put_word(team, arrivals + team.my_pe(), barriers_, pe);
+      ROCSHMEM_NO_UNROLL
+      for (int pe = first; pe < team.n_pes(); pe += step) await_flag(arrivals + pe, barriers_, pe);
+    } else if (first == 0) {
+      // Dissemination: each round doubles the members that this one has heard from.
+      for (int distance = 1; distance < team.n_pes(); distance *= 2, ++arrivals) {
+        put_word(team, arrivals, barriers_, (team.my_pe() + distance) % team.n_pes());
+        await_flag(arrivals, barriers_, (team.my_pe() + team.n_pes() - distance) % team.n_pes());
+        vendor::fence_acq_rel();  // Passes on, with the next flag, what this one has acquired.
+      }
+    }
+    return !Group::any(failed_);
+  }
+
+  // Acquire: pairs with the fence before `pe` stored the flag.
+  ROCSHMEM_INLINE void await_flag(const uint64_t* flag, uint64_t count, int pe) {
+    await([&] { return vendor::load_acquire(flag) >= count; }, [&] { return pe; });
+  }
+
+  // One thread polls until `done()`. `missing()` is a member that it waits for.
+  template <class Done, class Missing>
+  ROCSHMEM_INLINE void await(Done done, Missing missing) {
+    if (failed_) return;
+    failed_ = !spin_until(state_of(team.data), done, [&] {
+      return Awaited{operation, world_pe(team.data, missing()), nullptr, 0, 0};
+    });
+  }
+
+  // The sequence number for a round in which every member sends to every other. A member that
+  // starts a round has heard from all in the last, so none still reads the one before.
+  ROCSHMEM_INLINE uint32_t next_round() {
+    if (__builtin_expect(rounds_ == LAST_ROUND, 0)) {
+      // Packets may lie untouched for any time, so they are wiped before a number is used again.
+      ROCSHMEM_NO_UNROLL
+      for (bool wiped = false; meet() && !wiped; wiped = true) {
+        auto* packets = reinterpret_cast<Chunk*>(round_packets(team, 0));
+        for (unsigned i = Group::rank(); i < 2 * abi::ROUND_PACKETS; i += Group::size()) {
+          vendor::store_remote(packets + i, Chunk{});
+        }
+      }
+      rounds_ = 0;
+    }
+    return ++rounds_;
+  }
+
+  // Ends the call. The group has synchronized since it began, or has changed no counter.
+  ROCSHMEM_INLINE Status finish() {
+    if (!is_live_) return decline(Outcome::InvalidTeam, 0);
+    if (Group::rank() == 0) {
+      vendor::store(&sync_words(team)->barriers, barriers_);
+      vendor::store(&sync_words(team)->rounds, rounds_);
+    }
+    return {Group::any(failed_) ? Outcome::JobFailed : Outcome::Ok};
+  }
+
+  // Ends a call that every member refuses.
+  ROCSHMEM_INLINE Status decline(Outcome outcome, int detail) const {
+    if (Group::rank() == 0) detail::decline(state_of(team.data), outcome, detail);
+    Group::sync();
+    return {outcome};
+  }
+
+  const Ctx& team;
+  const Operation operation;
+
+ private:
+  static constexpr uint32_t LAST_ROUND = 1 << 16;
+  uint64_t barriers_;
+  uint32_t rounds_;
+  bool is_live_;
+  bool failed_ = false;  // This thread's.
+};
+
+}  // namespace rocshmem::detail

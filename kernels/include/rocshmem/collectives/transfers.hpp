@@ -1,0 +1,203 @@
+// The plans of the collectives that only move data.
+#pragma once
+
+#include "plan.hpp"
+#include "tree.hpp"
+
+namespace rocshmem::detail {
+
+template <class Ctx, class T>
+struct Broadcast : Plan {
+  static constexpr Operation operation = Operation::Broadcast;
+  const Ctx& team;
+  T* dest;
+  const T* source;
+  size_t count;
+  int root;
+
+  ROCSHMEM_INLINE size_t bytes() const { return count * sizeof(T); }
+  ROCSHMEM_INLINE bool admit() const {
+    return admit_buffers(team, operation, dest, count, source, count, dest == source);
+  }
+
+  template <class Group>
+  ROCSHMEM_INLINE bool try_rounds(Session<Group, Ctx>& session) const {
+    if (count == 0) return true;
+    if (fits_round(team, bytes())) {
+      Round(session, whole(source, count), root).gather(whole(dest, count));
+      return true;
+    }
+    if (!is_small(team)) tree_broadcast(session, dest, source, count, root);
+    return !is_small(team);
+  }
+
+  // Every member pulls, so that all their threads work.
+  template <class Group>
+  ROCSHMEM_INLINE void move() const {
+    if (team.my_pe() != root || dest != source)
+      get_part<Group, MODEST_COPY_DEPTH>(team, dest, source, count, root);
+  }
+};
+
+// An fcollect sends every member the same piece, and an alltoall sends each its own.
+template <class Ctx, class T, bool is_alltoall>
+struct Exchange : Plan {
+  static constexpr Operation operation = is_alltoall ? Operation::Alltoall : Operation::Collect;
+  const Ctx& team;
+  T* dest;
+  const T* source;
+  size_t count;
+
+  ROCSHMEM_INLINE T* own_piece() const { return dest + team.my_pe() * count; }
+  ROCSHMEM_INLINE size_t source_count() const { return is_alltoall ? for_all(team, count) : count; }
+  ROCSHMEM_INLINE size_t bytes() const { return source_count() * sizeof(T); }
+  ROCSHMEM_INLINE bool admit() const {
+    return admit_buffers(team, operation, dest, for_all(team, count), source, source_count(),
+                         !is_alltoall && source == own_piece());
+  }
+
+  template <class Group>
+  ROCSHMEM_INLINE bool try_rounds(Session<Group, Ctx>& session) const {
+    if (count == 0) return true;
+    if (!fits_round(team, count * sizeof(T))) return false;
+    const size_t total = count * team.n_pes();
+    Round(session, is_alltoall ? divided(source, count, total) : whole(source, count))
+        .gather(divided(dest, count, total));
+    return true;
+  }
+
+  template <class Group>
+  ROCSHMEM_INLINE void move() const {
+    for_each_member(team, [&](int pe) {
+      if (pe == team.my_pe() && source == own_piece()) return;
+      put_part<Group, MODEST_COPY_DEPTH>(team, own_piece(), source + (is_alltoall ? pe * count : 0),
+                                         count, pe);
+    });
+  }
+};
+
+// Blocks of `block` elements, `count` for each member, whose starts are a stride apart.
+template <class Ctx, class T>
+struct StridedAlltoall : Plan {
+  static constexpr Operation operation = Operation::Alltoall;
+  const Ctx& team;
+  T* dest;
+  const T* source;
+  ptrdiff_t dest_stride;
+  ptrdiff_t source_stride;
+  size_t block;
+  size_t count;
+
+  ROCSHMEM_INLINE size_t bytes() const { return for_all(team, count) * block * sizeof(T); }
+  ROCSHMEM_INLINE bool admit() const {
+    if (count == 0) return true;
+    if (!admit_strides(team.data, operation, dest, dest_stride, source_stride, block, team.my_pe()))
+      return false;
+    // Strided buffers may interleave.
+    const size_t blocks = for_all(team, count);
+    return admit_buffers(team, operation, dest, strided_extent(dest_stride, block, blocks), source,
+                         strided_extent(source_stride, block, blocks), dest != source);
+  }
+
+  template <class Group>
+  ROCSHMEM_INLINE void move() const {
+    for_each_member(team, [&](int pe) {
+      move_strided<Group, Outbound>(team, dest + team.my_pe() * count * dest_stride,
+                                    source + pe * count * source_stride, dest_stride, source_stride,
+                                    block, count, pe);
+    });
+  }
+};
+
+// Members contribute different counts. `*total` receives their sum, for the group's first thread.
+template <class Ctx, class T>
+struct Collect : Plan {
+  static constexpr Operation operation = Operation::Collect;
+  const Ctx& team;
+  T* dest;
+  size_t capacity;
+  const T* source;
+  size_t count;
+  uint64_t* total;
+
+  ROCSHMEM_INLINE size_t bytes() const { return count * sizeof(T); }
+  ROCSHMEM_INLINE bool admit() const {
+    return detail::admit(team.data, operation, source, count, team.my_pe());
+  }
+
+  template <class Group>
+  ROCSHMEM_INLINE void publish() const {
+    if (Group::rank() == 0) vendor::store(&sync_words(team)->published, uint64_t{count});
+  }
+
+  template <class Group>
+  ROCSHMEM_INLINE void move() const {
+    uint64_t offset = 0;
+    uint64_t sum = 0;
+    for (int pe = 0; pe < team.n_pes(); ++pe) {
+      if (pe == team.my_pe()) offset = sum;
+      sum += fetch_for_group<Group>(team, &sync_words(team)->published, pe);
+    }
+    if (Group::rank() == 0) *total = sum;
+    if (sum <= capacity && admit_buffers(team, operation, dest, sum, source, count, false)) {
+      for_each_member(team, [&](int pe) {
+        put_part<Group, MODEST_COPY_DEPTH>(team, dest + offset, source, count, pe);
+      });
+    }
+  }
+};
+
+// Each member publishes where it wants each other's data, and how much. Portions count in units of
+// `scale` elements.
+template <class Ctx, class T>
+struct Alltoallv : Plan {
+  static constexpr Operation operation = Operation::Alltoall;
+  const Ctx& team;
+  T* dest;
+  const T* source;
+  const abi::Portion* portions;
+  size_t scale;
+
+  ROCSHMEM_INLINE size_t bytes() const {
+    size_t sum = 0;
+    for (int pe = 0; pe < team.n_pes(); ++pe) sum += portions[pe].source_count;
+    return sum * scale * sizeof(T);
+  }
+  ROCSHMEM_INLINE bool admit() const { return true; }
+
+  ROCSHMEM_INLINE uint64_t* request(int pe) const {
+    return reinterpret_cast<uint64_t*>(staging(team)) + size_t{2} * pe;
+  }
+
+  template <class Group>
+  ROCSHMEM_INLINE void publish() const {
+    for (unsigned pe = Group::rank(); pe < static_cast<unsigned>(team.n_pes());
+         pe += Group::size()) {
+      vendor::store(request(pe), portions[pe].dest_offset);
+      vendor::store(request(pe) + 1, portions[pe].dest_count);
+    }
+  }
+
+  // SIZE_MAX / 2 is outside every heap, and does not wrap an address back into one.
+  ROCSHMEM_INLINE size_t scaled(uint64_t units) const {
+    return units > team.data.heap_size ? SIZE_MAX / 2 / sizeof(T) : units * scale;
+  }
+
+  template <class Group>
+  ROCSHMEM_INLINE void move() const {
+    for_each_member(team, [&](int pe) {
+      T* to = dest + scaled(fetch_for_group<Group>(team, request(team.my_pe()), pe));
+      const uint64_t expected = fetch_for_group<Group>(team, request(team.my_pe()) + 1, pe);
+      const T* from = source + scaled(portions[pe].source_offset);
+      const size_t count = scaled(expected);
+      if (expected != portions[pe].source_count) {
+        report(state_of(team.data), Problem::CountMismatch, operation, world_pe(team.data, pe), to,
+               expected, portions[pe].source_count);
+      } else if (admit_buffers(team, operation, to, count, from, count, dest != source)) {
+        put_part<Group, MODEST_COPY_DEPTH>(team, to, from, count, pe);
+      }
+    });
+  }
+};
+
+}  // namespace rocshmem::detail

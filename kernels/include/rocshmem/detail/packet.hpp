@@ -1,0 +1,65 @@
+// The format of flag-in-data packets, which messages and small collectives share.
+#pragma once
+
+#include "../context.hpp"
+#include "route.hpp"
+
+namespace rocshmem {
+
+__host__ __device__ constexpr size_t packets_for(size_t bytes) {
+  return bytes / abi::PACKET_PAYLOAD + (bytes % abi::PACKET_PAYLOAD != 0 ? 1 : 0);
+}
+
+namespace detail {
+
+ROCSHMEM_INLINE vendor::Chunk seal(uint64_t payload, uint32_t sequence) {
+  return {
+      {static_cast<uint32_t>(payload), sequence, static_cast<uint32_t>(payload >> 32), sequence}};
+}
+ROCSHMEM_INLINE bool is_sealed(const vendor::Chunk& packet, uint32_t sequence) {
+  return each(packet.words[1] == sequence, packet.words[3] == sequence);
+}
+ROCSHMEM_INLINE uint64_t unseal(const vendor::Chunk& packet) {
+  return uint64_t{packet.words[2]} << 32 | packet.words[0];
+}
+
+ROCSHMEM_INLINE vendor::Chunk peek(const Packet* packet) {
+  vendor::Chunk seen[1];
+  vendor::load_remote(seen, reinterpret_cast<const vendor::Chunk*>(packet), 0);
+  return seen[0];
+}
+
+// The `index`th eight bytes of `count` elements, moved in units that suit T's alignment.
+template <class T>
+struct Payload {
+  static constexpr size_t UNIT =
+      alignof(T) < abi::PACKET_PAYLOAD ? alignof(T) : abi::PACKET_PAYLOAD;
+  static constexpr size_t UNITS = abi::PACKET_PAYLOAD / UNIT;
+  using Unit __attribute__((may_alias)) = WordOfSize<UNIT>;
+
+  static ROCSHMEM_INLINE uint64_t read(const T* elements, size_t count, size_t index) {
+    uint64_t payload = 0;
+    for (size_t i = 0; i < UNITS; ++i) {
+      const size_t unit = index * UNITS + i;
+      if (unit * UNIT < count * sizeof(T))
+        payload |= uint64_t{reinterpret_cast<const Unit*>(elements)[unit]} << (i * UNIT * 8);
+    }
+    return payload;
+  }
+
+  static ROCSHMEM_INLINE void write(T* elements, size_t count, size_t index, uint64_t payload) {
+    for (size_t i = 0; i < UNITS; ++i) {
+      const size_t unit = index * UNITS + i;
+      if (unit * UNIT < count * sizeof(T))
+        reinterpret_cast<Unit*>(elements)[unit] = static_cast<Unit>(payload >> (i * UNIT * 8));
+    }
+  }
+};
+
+template <class T>
+ROCSHMEM_INLINE size_t packets_of(size_t count) {
+  return count > SIZE_MAX / sizeof(T) ? SIZE_MAX : packets_for(count * sizeof(T));
+}
+
+}  // namespace detail
+}  // namespace rocshmem

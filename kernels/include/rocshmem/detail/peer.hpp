@@ -1,0 +1,85 @@
+// What every operation on a peer is made of. These check nothing and do not synchronize the group,
+// and their local buffers are busy until `complete`.
+#pragma once
+
+#include "copy.hpp"
+#include "packet.hpp"
+#include "route.hpp"
+
+namespace rocshmem::detail {
+
+inline constexpr int COPY_DEPTH = 8;
+// For code that has much else to keep in registers.
+inline constexpr int MODEST_COPY_DEPTH = 4;
+
+template <class Group, int depth = COPY_DEPTH, class Ctx, class T>
+ROCSHMEM_INLINE void put_part(const Ctx& ctx, T* dest, const T* source, size_t count, int pe) {
+  copy<Group, Outbound, depth>(on_peer(ctx, dest, pe), source, count);
+}
+
+template <class Group, int depth = COPY_DEPTH, class Ctx, class T>
+ROCSHMEM_INLINE void get_part(const Ctx& ctx, T* dest, const T* source, size_t count, int pe) {
+  copy<Group, Inbound, depth>(dest, on_peer(ctx, source, pe), count);
+}
+
+// Completes what the group has sent to, or asked of, peers that are not mapped. A release fence
+// completes the rest.
+template <class Group, class Ctx>
+ROCSHMEM_INLINE void complete(const Ctx& /*ctx*/) {}
+
+// One thread's store, which arrives whole and without further calls.
+template <class Ctx>
+ROCSHMEM_INLINE void put_word(const Ctx& ctx, uint64_t* dest, uint64_t value, int pe) {
+  vendor::store(on_peer(ctx, dest, pe), value);
+}
+
+// One thread's load.
+template <class Ctx>
+ROCSHMEM_INLINE uint64_t get_word(const Ctx& ctx, const uint64_t* source, int pe) {
+  return vendor::load(on_peer(ctx, source, pe));
+}
+
+// As put_word, for both words of a packet.
+template <class Ctx>
+ROCSHMEM_INLINE void post_packet(const Ctx& ctx, Packet* dest, uint64_t payload, uint32_t sequence,
+                                 int pe) {
+  vendor::store_remote(reinterpret_cast<Chunk*>(on_peer(ctx, dest, pe)), seal(payload, sequence));
+}
+
+ROCSHMEM_INLINE bool admit_strides(const abi::ContextData& data, Operation operation,
+                                   const void* address, ptrdiff_t dest_stride,
+                                   ptrdiff_t source_stride, size_t block, int pe) {
+  const ptrdiff_t least = smaller(dest_stride, source_stride);
+  if (least >= 1 && static_cast<size_t>(least) >= block) return true;
+  report(state_of(data), Problem::BadStride, operation, pe, address, block, least);
+  return false;
+}
+
+// Elements from the start of the first block to the end of the last; SIZE_MAX on overflow.
+ROCSHMEM_INLINE size_t strided_extent(size_t stride, size_t block, size_t blocks) {
+  if (blocks - 1 > (SIZE_MAX - block) / stride) return SIZE_MAX;
+  return (blocks - 1) * stride + block;
+}
+
+// The group shares each long block, and deals out short ones.
+template <class Group, class Way, class Ctx, class T>
+ROCSHMEM_INLINE void move_strided(const Ctx& ctx, T* dest, const T* source, size_t dest_stride,
+                                  size_t source_stride, size_t block, size_t blocks, int pe) {
+  const auto move = [&](auto group, size_t i) {
+    using Movers = decltype(group);
+    if constexpr (std::is_same_v<Way, Outbound>) {
+      put_part<Movers, MODEST_COPY_DEPTH>(ctx, dest + i * dest_stride, source + i * source_stride,
+                                          block, pe);
+    } else {
+      get_part<Movers, MODEST_COPY_DEPTH>(ctx, dest + i * dest_stride, source + i * source_stride,
+                                          block, pe);
+    }
+  };
+  if (std::is_same_v<Group, Thread> || block < Group::size()) {
+    for (size_t i = Group::rank(); i < blocks; i += Group::size()) move(Thread{}, i);
+  } else {
+    for (size_t i = 0; i < blocks; ++i) move(Group{}, i);
+  }
+}
+
+}  // namespace rocshmem::detail
