@@ -1,0 +1,105 @@
+// What the other parts share, and the calls by which a test steers and inspects the double.
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "double.hpp"
+
+namespace verbs_double {
+namespace {
+
+int live_objects = 0;
+int creations_left = -1;
+
+}  // namespace
+
+void violation(const char* rule) {
+  std::fprintf(stderr, "verbs double: this does not hold: %s\n", rule);
+  std::abort();
+}
+
+// It is never destroyed, because the NIC's thread runs until the process ends.
+std::mutex& library_lock() {
+  static auto* lock = new std::mutex;
+  return *lock;
+}
+
+Object::Object() { ++live_objects; }
+
+Object::~Object() {
+  require(users_ == 0, "an object ends after all that were made from it");
+  for (Object* other : used_) --other->users_;
+  --live_objects;
+}
+
+void Object::depend_on(Object* other) {
+  ++other->users_;
+  used_.push_back(other);
+}
+
+bool is_refused() {
+  errno = ENOMEM;
+  if (creations_left < 0) return false;
+  return creations_left-- == 0;
+}
+
+int Fabric::descriptor() {
+  static const int file = [] {
+    const char* path = std::getenv("VERBS_DOUBLE_FABRIC");
+    require(path != nullptr, "VERBS_DOUBLE_FABRIC is set");
+    const int opened = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    require(opened >= 0 && ftruncate(opened, sizeof(Fabric)) == 0, "the fabric's file opens");
+    return opened;
+  }();
+  return file;
+}
+
+Fabric& Fabric::get() {
+  static void* const start = [] {
+    // Under Yama, this lets the launcher's other children reach this process's memory.
+    prctl(PR_SET_PTRACER, getppid());
+    return mmap(nullptr, sizeof(Fabric), PROT_READ | PROT_WRITE, MAP_SHARED, descriptor(), 0);
+  }();
+  require(start != MAP_FAILED, "the fabric's file can be mapped");
+  return *static_cast<Fabric*>(start);
+}
+
+uint64_t Fabric::resolve(const ibv_sge& range, uint32_t key_kind, uint32_t domain,
+                         uint32_t access) {
+  const SharedRegion& region = regions[(range.lkey >> 8) % SLOTS];
+  if ((range.lkey & 0xff) != key_kind || region.domain != domain) return 0;
+  const uint64_t offset = range.addr - region.iova;
+  const bool fits = offset < region.bytes && range.length <= region.bytes - offset;
+  return fits && (region.access & access) == access ? region.address + offset : 0;
+}
+
+extern "C" {
+
+// After `count` more objects, the next one cannot be created.
+void verbs_double_refuse_after(int count) {
+  const Guard guard(library_lock());
+  creations_left = count;
+}
+
+int verbs_double_live_objects() {
+  const Guard guard(library_lock());
+  return live_objects;
+}
+
+// All that has been set on the newest queue pair.
+void verbs_double_newest_pair(ibv_qp_attr* attributes) {
+  const Guard guard(library_lock());
+  const Pair* newest = nullptr;
+  for (const Pair* pair : served_pairs()) {
+    if (newest == nullptr || pair->qp_num > newest->qp_num) newest = pair;
+  }
+  require(newest != nullptr, "there is a queue pair to inspect");
+  *attributes = newest->shared->attributes;
+}
+
+}  // extern "C"
+}  // namespace verbs_double

@@ -1,0 +1,192 @@
+// Compares the entries that the device library writes with those that mlx5dv.h's own structs and
+// setters make, byte for byte, and reads completions that were made the same way.
+#include <infiniband/mlx5dv.h>
+
+#include <array>
+#include <cstdio>
+#include <cstring>
+#include <numeric>
+#include <rocshmem/net/work.hpp>
+
+namespace {
+
+namespace net = rocshmem::net;
+namespace shared = rocshmem::abi;
+using net::Verb;
+
+static_assert(sizeof(shared::WorkEntry) == MLX5_SEND_WQE_BB);
+static_assert(sizeof(shared::Completion) == sizeof(mlx5_cqe64));
+static_assert(shared::COMPLETION_OK == MLX5_CQE_REQ);
+static_assert(shared::COMPLETION_ERROR == MLX5_CQE_REQ_ERR);
+static_assert(shared::COMPLETION_INVALID == MLX5_CQE_INVALID);
+static_assert(shared::SYNDROME_LOCAL_OPERATION == MLX5_CQE_SYNDROME_LOCAL_QP_OP_ERR);
+static_assert(shared::SYNDROME_FLUSHED == MLX5_CQE_SYNDROME_WR_FLUSH_ERR);
+static_assert(shared::SYNDROME_RETRIES_EXCEEDED == MLX5_CQE_SYNDROME_TRANSPORT_RETRY_EXC_ERR);
+
+// No two values, and no two bytes of one, are equal.
+constexpr uint32_t DEPTH = 8;
+constexpr uint32_t NUMBER = 0xa1b2c3;
+constexpr uint64_t OFFSET = 0x1'2345'6788;
+constexpr uint64_t OPERAND = 0x0102'0304'0506'0708;
+constexpr uint64_t COMPARE = 0xf1e2'd3c4'b5a6'9788;
+constexpr std::array<uint64_t, 3> KERNEL_BASES{0x1000'0000'0000, 0x2000'0000'0000,
+                                               0x3000'0000'0000};
+constexpr std::array<shared::RegionKey, 3> LOCAL{{{0x7f11'2233'4400, 0x11121314, 0},
+                                                  {0x7e55'6677'8800, 0x21222324, 0},
+                                                  {0x7d99'aabb'cc00, 0x31323334, 0}}};
+constexpr std::array<shared::RegionKey, 2> REMOTE{
+    {{0x6c12'3456'7800, 0x41424344, 0}, {0x6b9a'bcde'f000, 0x51525354, 0}}};
+
+int compared = 0;
+int failures = 0;
+
+void check(bool holds, const char* what) {
+  ++compared;
+  if (!holds && failures++ < 10) std::printf("wrong: %s\n", what);
+}
+
+// An entry as libmlx5 would build it.
+class Expected {
+ public:
+  explicit Expected(uint8_t opcode) : opcode_(opcode) {}
+
+  Expected& remote(uint32_t region) {
+    return append(
+        mlx5_wqe_raddr_seg{htobe64(REMOTE[region].base + OFFSET), htobe32(REMOTE[region].key), 0});
+  }
+  Expected& data(uint32_t region, uint64_t offset, uint32_t bytes) {
+    mlx5_wqe_data_seg segment{};
+    mlx5dv_set_data_seg(&segment, bytes, LOCAL[region].key, LOCAL[region].base + offset);
+    return append(segment);
+  }
+  Expected& atomic(uint64_t swap_or_add, uint64_t compare) {
+    return append(mlx5_wqe_atomic_seg{htobe64(swap_or_add), htobe64(compare)});
+  }
+  Expected& inline_data(const void* payload, uint32_t bytes) {
+    append(mlx5_wqe_inl_data_seg{htobe32(bytes | MLX5_INLINE_SEG)});
+    std::memcpy(bytes_.data() + size_, payload, bytes);
+    size_ += bytes;
+    return *this;
+  }
+
+  // The padding after inline data is not compared: the NIC ignores it.
+  bool matches(const void* entry, uint32_t index, uint8_t flags) const {
+    mlx5_wqe_ctrl_seg control{};
+    mlx5dv_set_ctrl_seg(&control, index, opcode_, 0, NUMBER, flags, (size_ + 15) / 16, 0, 0);
+    auto whole = bytes_;
+    std::memcpy(whole.data(), &control, sizeof control);
+    return std::memcmp(whole.data(), entry, size_) == 0;
+  }
+
+ private:
+  template <class Segment>
+  Expected& append(const Segment& segment) {
+    std::memcpy(bytes_.data() + size_, &segment, sizeof segment);
+    size_ += sizeof segment;
+    return *this;
+  }
+
+  uint8_t opcode_;
+  std::array<char, MLX5_SEND_WQE_BB> bytes_{};
+  size_t size_ = sizeof(mlx5_wqe_ctrl_seg);
+};
+
+// Has the library write `work` at indices around each wrap, with each pair of flags.
+void compare(const char* what, Verb verb, net::Work work, const Expected& expected) {
+  std::array<shared::WorkEntry, DEPTH> ring{};
+  shared::Network network{};
+  shared::Queue queue{};
+  queue.entries = reinterpret_cast<uint64_t>(ring.data());
+  queue.depth = DEPTH;
+  queue.number = NUMBER;
+  for (uint32_t region = 0; region < LOCAL.size(); ++region) {
+    network.regions[region] = KERNEL_BASES[region];
+    network.region_bytes[region] = 4 * OFFSET;
+    queue.local[region] = LOCAL[region];
+    if (region < REMOTE.size()) queue.remote[region] = REMOTE[region];
+  }
+  for (const uint32_t index : {0U, 7U, 8U, 0x1234U, 0xffffU, 0x10000U, 0xffffffffU}) {
+    for (const bool fenced : {false, true}) {
+      for (const bool signalled : {false, true}) {
+        std::memset(static_cast<void*>(ring.data()), 0xee, sizeof ring);
+        work.code = net::code_of(verb, fenced);
+        net::write_entry(&network, &queue, index, work, signalled);
+        const int flags =
+            (fenced ? MLX5_WQE_CTRL_FENCE : 0) | (signalled ? MLX5_WQE_CTRL_CQ_UPDATE : 0);
+        check(expected.matches(&ring[index % DEPTH], index, flags), what);
+      }
+    }
+  }
+}
+
+void compare_entries_for(uint32_t region) {
+  const uint64_t remote = KERNEL_BASES[region] + OFFSET;
+  const auto write = [&] { return Expected(MLX5_OPCODE_RDMA_WRITE).remote(region); };
+  std::array<uint8_t, shared::INLINE_BYTES> payload{};
+  std::iota(payload.begin(), payload.end(), 0x81);
+  const std::array<uint64_t, 2> value{OPERAND, COMPARE};
+  for (uint32_t bytes = 1; bytes <= payload.size(); ++bytes) {
+    compare("an inline write", Verb::WriteInline,
+            {0, bytes, remote, reinterpret_cast<uint64_t>(payload.data()), 0},
+            write().inline_data(payload.data(), bytes));
+    if (bytes > sizeof value) continue;
+    compare("a write of a value", Verb::WriteValue, {0, bytes, remote, OPERAND, COMPARE},
+            write().inline_data(value.data(), bytes));
+  }
+  for (uint32_t local = 0; local < LOCAL.size(); ++local) {
+    for (const uint32_t bytes : {1U, 0x1020304U, uint32_t{shared::LARGEST_TRANSFER}}) {
+      const net::Work work{0, bytes, remote, KERNEL_BASES[local] + 2 * OFFSET, 0};
+      compare("a write", Verb::Write, work, write().data(local, 2 * OFFSET, bytes));
+      compare("a read", Verb::Read, work,
+              Expected(MLX5_OPCODE_RDMA_READ).remote(region).data(local, 2 * OFFSET, bytes));
+    }
+  }
+  constexpr uint32_t RESULT = 0x12340;
+  const auto atomic = [&](uint8_t opcode, uint64_t compared_with) {
+    return Expected(opcode)
+        .remote(region)
+        .atomic(OPERAND, compared_with)
+        .data(shared::REGION_BOUNCE, RESULT, 8);
+  };
+  compare("a fetch-and-add", Verb::FetchAdd, {0, RESULT, remote, OPERAND, 0},
+          atomic(MLX5_OPCODE_ATOMIC_FA, 0));
+  compare("a compare-and-swap", Verb::CompareSwap, {0, RESULT, remote, OPERAND, COMPARE},
+          atomic(MLX5_OPCODE_ATOMIC_CS, COMPARE));
+}
+
+void read_completion(uint8_t opcode, uint8_t owner, uint16_t index) {
+  mlx5_err_cqe written;
+  std::memset(&written, 0xee, sizeof written);
+  written.syndrome = MLX5_CQE_SYNDROME_REMOTE_ACCESS_ERR;
+  written.wqe_counter = htobe16(index);
+  written.op_own = opcode << 4 | owner;
+  shared::Completion completion{};
+  std::memcpy(&completion, &written, sizeof completion);
+
+  const net::mlx5::Outcome outcome{completion.index_opcode_owner};
+  check(outcome.opcode() == opcode, "a completion's opcode");
+  check((net::mlx5::swapped(completion.syndrome) & 0xff) == written.syndrome, "a syndrome");
+  check(outcome.entries_after(0x30000U + index - 4) == 5, "the entries that are complete");
+  for (uint32_t consumed = 0; consumed < 4 * DEPTH; ++consumed) {
+    const bool is_new = opcode != MLX5_CQE_INVALID && owner == consumed / DEPTH % 2;
+    check(outcome.is_new(consumed, DEPTH) == is_new, "a completion's owner");
+  }
+}
+
+}  // namespace
+
+int main() {
+  compare("a no-op", Verb::Nop, {}, Expected(MLX5_OPCODE_NOP));
+  compare_entries_for(shared::REGION_HEAP);
+  compare_entries_for(shared::REGION_STATICS);
+  for (const uint8_t opcode : {MLX5_CQE_REQ, MLX5_CQE_REQ_ERR, MLX5_CQE_INVALID}) {
+    for (const uint16_t index : {0, 3, 0x1234, 0xffff}) {
+      read_completion(opcode, 0, index);
+      read_completion(opcode, 1, index);
+    }
+  }
+  check(net::mlx5::doorbell_record(0x12345678) == htobe32(0x5678), "a doorbell record");
+  check(net::mlx5::completion_record(0x12345678) == htobe32(0x345678), "a completion record");
+  std::printf("%d comparisons, %d wrong\n", compared, failures);
+  return failures == 0 ? 0 : 1;
+}

@@ -1,0 +1,152 @@
+//! The queues that the direct engine hands to kernels. The suite runs real kernels on them.
+
+use std::path::Path;
+use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
+
+use rdma_mummy_sys::{MLX5_CQE_SYNDROME_LOCAL_PROT_ERR, MLX5_CQE_SYNDROME_REMOTE_ACCESS_ERR};
+use rocshmem_abi::{COMPLETION_INVALID, Completion, ENTRY_SIGNALLED, OPCODE_WRITE};
+use rocshmem_abi::{Queue, RegionKey, SYNDROME_FLUSHED};
+
+use crate::assert_says;
+use crate::double::{on_double, output_of};
+use crate::gpu::Gpu;
+use crate::job::{Job, Options, Pe, heap, put};
+
+fn direct(gpu: &Arc<Gpu>, lanes: usize, depth: usize) -> Options {
+    Options {
+        open: rocshmem_ib::open_mlx5,
+        device: gpu.clone(),
+        lanes,
+        depth,
+        ..Options::default()
+    }
+}
+
+/// Posts a new queue's first entry, which copies a word. Returns the completion's syndrome.
+fn write_word(job: &mut Job, queue: &Queue, from: RegionKey, to: RegionKey, offset: u64) -> u32 {
+    let halves = |address: u64| [(address >> 32) as u32, address as u32];
+    let ([to_high, to_low], [from_high, from_low]) = (halves(to.base + offset), halves(from.base));
+    let entry = [
+        [OPCODE_WRITE, queue.number << 8 | 3, ENTRY_SIGNALLED, 0],
+        [to_high, to_low, to.key, 0],
+        [8, from.key, from_high, from_low],
+    ];
+    let entry = entry.map(|segment| segment.map(u32::to_be));
+    // SAFETY: the queue's memory lives as long as the job. The NIC reads the entry after the ring,
+    // and writes the syndrome before the completion's last word.
+    unsafe {
+        (queue.entries as *mut [[u32; 4]; 3]).write(entry);
+        AtomicU32::from_ptr(queue.doorbell_record as *mut _).store(1_u32.to_be(), SeqCst);
+        let head = (queue.entries as *const u64).read();
+        AtomicU64::from_ptr(queue.doorbell as *mut _).store(head, SeqCst);
+        let completion = queue.completions as *mut Completion;
+        let last = AtomicU32::from_ptr(&raw mut (*completion).index_opcode_owner);
+        let is_written = || u32::from_be(last.load(SeqCst)) >> 4 & 0xf != COMPLETION_INVALID;
+        job.run_until(|_| is_written()).unwrap();
+        u32::from_be((*completion).syndrome) & 0xff
+    }
+}
+
+#[test]
+fn the_device_library_writes_what_the_vendors_header_does() {
+    let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join("mlx5-entries");
+    output_of(
+        Command::new("c++")
+            .args(["-std=c++17", "-O1", "-fno-strict-aliasing", "-I"])
+            .arg(rocshmem_kernels::include_dir())
+            .arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/entries.cpp"))
+            .arg("-o")
+            .arg(&program),
+    );
+    assert_says(output_of(&mut Command::new(program)), &[" 0 wrong"]);
+}
+
+#[test]
+fn each_lane_reaches_each_pe_through_memory_that_the_gpu_has_mapped() {
+    const PES: usize = 3;
+    on_double("mlx5_0,mlx5_1", || {
+        let gpu = Arc::default();
+        let mut job = Job::new(PES, direct(&gpu, 2, 1024));
+        for from in 0..PES {
+            let queues = job.pes[from].engine.direct_queues().unwrap();
+            assert_eq!(queues.len(), 2 * PES);
+            for (index, queue) in queues.iter().enumerate() {
+                let lies_in = |ranges: &[std::ops::Range<u64>], start: u64, bytes: u32| {
+                    let last = start + u64::from(bytes) - 1;
+                    ranges
+                        .iter()
+                        .any(|range| range.contains(&start) && range.contains(&last))
+                };
+                let mapped = gpu.mapped.lock().unwrap().clone();
+                assert!(queue.depth >= 1024 && queue.completion_depth >= queue.depth);
+                assert!(lies_in(&mapped, queue.entries, 64 * queue.depth));
+                assert!(lies_in(
+                    &mapped,
+                    queue.completions,
+                    64 * queue.completion_depth
+                ));
+                assert!(lies_in(&mapped, queue.doorbell_record, 4));
+                assert!(lies_in(&mapped, queue.completion_record, 4));
+                assert!(lies_in(&gpu.doorbells.lock().unwrap(), queue.doorbell, 8));
+
+                let stamp = (1 + from * queues.len() + index) as u64;
+                job.store(from, heap(0), stamp);
+                let (source, target) = (queue.local[0], queue.remote[0]);
+                assert_eq!(write_word(&mut job, queue, source, target, 8 * stamp), 0);
+                assert_eq!(job.load(index % PES, heap(8 * stamp)), stamp);
+            }
+        }
+        assert_eq!(gpu.doorbells.lock().unwrap().len(), PES, "one page each");
+
+        job.post(0, 2, put(heap(0), 77));
+        job.quiet().unwrap();
+        assert_eq!(job.load(2, heap(0)), 77, "the proxy has its own way");
+    });
+}
+
+#[test]
+fn a_key_of_the_wrong_kind_or_a_seal_gives_an_error_completion() {
+    on_double("mlx5_roce", || {
+        let mut job = Job::new(1, direct(&Arc::default(), 3, 4));
+        job.store(0, heap(0), 1);
+        let queues = job.pes[0].engine.direct_queues().unwrap();
+        let (local, remote) = (queues[0].local[0], queues[0].remote[0]);
+        let syndrome = write_word(&mut job, &queues[0], local, local, 8);
+        assert_eq!(syndrome, MLX5_CQE_SYNDROME_REMOTE_ACCESS_ERR);
+        let syndrome = write_word(&mut job, &queues[1], remote, remote, 8);
+        assert_eq!(syndrome, MLX5_CQE_SYNDROME_LOCAL_PROT_ERR);
+        job.pes[0].engine.seal();
+        let syndrome = write_word(&mut job, &queues[2], local, remote, 8);
+        assert_eq!((syndrome, job.load(0, heap(8))), (SYNDROME_FLUSHED, 0));
+    });
+}
+
+#[test]
+fn what_cannot_be_set_up_is_named() {
+    on_double("mlx5_0", || {
+        let refusal = |options| Pe::open(0, 1, &options).err().unwrap();
+        let too_deep = refusal(direct(&Arc::default(), 1, 32768));
+        assert_says(
+            too_deep,
+            &["32768 entries (ROCSHMEM_GDA_SQ_SIZE)", "mlx5dv_create_qp"],
+        );
+
+        let gpu = Arc::new(Gpu {
+            refuses_doorbells: true,
+            ..Gpu::default()
+        });
+        let no_doorbell = refusal(direct(&gpu, 1, 4));
+        assert_says(
+            no_doorbell,
+            &["mapping the doorbell into the GPU: not supported"],
+        );
+
+        let unlike = Job::of(&[1, 2].map(|lanes| direct(&Arc::default(), lanes, 4)));
+        assert_says(
+            unlike.err().unwrap(),
+            &["PE 1", "6 queue pairs, and this PE has 4"],
+        );
+    });
+}

@@ -1,0 +1,263 @@
+//! A job whose PEs all live in this process, with the test in the place of their proxies.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+use rocshmem_abi::{AtomicOp, REGION_BOUNCE, REGION_HEAP, REGIONS};
+use rocshmem_device::{Backend, Choice, Device, Heaps, HostHeaps};
+use rocshmem_net::{Atomic, Engine, Inline, Location, Op, RegionInfo, Request, Result};
+use rocshmem_net::{Setup, Target};
+use rocshmem_settings::Settings;
+
+/// More than Soft-RoCE's largest message.
+pub const LARGE: usize = 9 << 20;
+const SMALL: usize = 64 << 10;
+
+pub type Open = fn(&Setup) -> Result<Box<dyn Engine>>;
+/// Gives the address on the GPU of a heap that is there.
+type PlaceHeap = Arc<dyn Fn(&HostHeaps) -> u64>;
+
+/// How a PE is set up.
+#[derive(Clone)]
+pub struct Options {
+    pub open: Open,
+    pub settings: Settings,
+    pub device: Arc<dyn Device>,
+    pub heap_bytes: usize,
+    pub place_heap: Option<PlaceHeap>,
+    pub lanes: usize,
+    pub depth: usize,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        let cpu = Backend::Cpu.driver().unwrap().open(Choice::ordinal(0), 64);
+        Self {
+            open: rocshmem_ib::open_verbs,
+            settings: Settings::default(),
+            device: cpu.unwrap(),
+            heap_bytes: SMALL,
+            place_heap: None,
+            lanes: 1,
+            depth: 64,
+        }
+    }
+}
+
+impl Options {
+    pub fn with(variables: &[(&str, &str)]) -> Self {
+        let lookup = |name| variables.iter().find(|(known, _)| *known == name);
+        let (settings, errors) = Settings::read_with(|name| lookup(name).map(|(_, value)| value));
+        assert_eq!(errors, []);
+        Self {
+            settings,
+            ..Self::default()
+        }
+    }
+}
+
+pub struct Memory {
+    regions: [HostHeaps; REGIONS as usize],
+    pub abort: AtomicU64,
+}
+
+impl Memory {
+    pub fn address(&self, place: Location) -> u64 {
+        self.regions[place.region as usize].address(0) + place.offset
+    }
+
+    pub fn word(&self, place: Location) -> &AtomicU64 {
+        // SAFETY: tests name aligned words inside the regions.
+        unsafe { AtomicU64::from_ptr(self.address(place) as *mut _) }
+    }
+
+    pub fn write(&self, place: Location, bytes: &[u8]) {
+        // SAFETY: tests name ranges inside the regions, and no request is in flight.
+        unsafe { (self.address(place) as *mut u8).copy_from(bytes.as_ptr(), bytes.len()) }
+    }
+
+    pub fn read(&self, place: Location, bytes: usize) -> Vec<u8> {
+        // SAFETY: as for `write`.
+        unsafe { std::slice::from_raw_parts(self.address(place) as *const u8, bytes).into() }
+    }
+}
+
+impl Target for Memory {
+    fn atomic(&self, word: Location, atomic: Atomic) -> Result<u64> {
+        assert_eq!(atomic.width, 4, "the NIC does the wider atomics");
+        // SAFETY: as for `word`.
+        let word = unsafe { AtomicU32::from_ptr(self.address(word) as *mut _) };
+        let update = |bits: u32| Some(atomic.applied_to(bits.into()) as u32);
+        Ok(word.fetch_update(SeqCst, SeqCst, update).unwrap().into())
+    }
+
+    fn has_failed(&self) -> bool {
+        self.abort.load(SeqCst) != 0
+    }
+
+    fn abort_flag(&self) -> u64 {
+        self.abort.as_ptr() as u64
+    }
+}
+
+/// The engine ends before the memory.
+pub struct Pe {
+    pub engine: Box<dyn Engine>,
+    pub memory: Arc<Memory>,
+    /// Requests that are posted and not complete, by peer.
+    pub outstanding: Vec<usize>,
+}
+
+impl Pe {
+    pub fn open(my_pe: usize, n_pes: usize, options: &Options) -> Result<Self> {
+        let sizes = [options.heap_bytes, SMALL, SMALL];
+        let memory = Arc::new(Memory {
+            regions: sizes.map(|bytes| HostHeaps::new(bytes, 1, 0).unwrap()),
+            abort: AtomicU64::new(0),
+        });
+        let mut regions = std::array::from_fn(|region| RegionInfo {
+            address: memory.regions[region].address(0),
+            bytes: sizes[region],
+            on_device: false,
+        });
+        let heaps = &memory.regions[REGION_HEAP as usize];
+        if let Some(place_heap) = &options.place_heap {
+            let heap: &mut RegionInfo = &mut regions[REGION_HEAP as usize];
+            (heap.address, heap.on_device) = (place_heap(heaps), true);
+        }
+        let engine = (options.open)(&Setup {
+            my_pe,
+            n_pes,
+            settings: &options.settings,
+            device: &options.device,
+            heaps,
+            regions,
+            target: memory.clone(),
+            lanes: options.lanes,
+            depth: options.depth,
+        })?;
+        Ok(Self {
+            engine,
+            memory,
+            outstanding: vec![0; n_pes],
+        })
+    }
+
+    pub fn progress(&mut self) -> Result<bool> {
+        let outstanding = &mut self.outstanding;
+        self.engine.progress(&mut |pe, count| {
+            outstanding[pe] = outstanding[pe].checked_sub(count).expect("so many posted");
+        })
+    }
+}
+
+pub struct Job {
+    pub pes: Vec<Pe>,
+}
+
+impl Job {
+    pub fn new(n_pes: usize, options: Options) -> Self {
+        Self::of(&vec![options; n_pes]).unwrap()
+    }
+
+    pub fn of(options: &[Options]) -> Result<Self> {
+        let open = |(pe, own)| Pe::open(pe, options.len(), own);
+        let pes = options.iter().enumerate().map(open);
+        let mut pes = pes.collect::<Result<Vec<_>>>()?;
+        let cards = Vec::from_iter(pes.iter().map(|pe| pe.engine.card()));
+        pes.iter_mut()
+            .try_for_each(|pe| pe.engine.connect(&cards))?;
+        Ok(Self { pes })
+    }
+
+    pub fn memory(&self, pe: usize) -> &Memory {
+        &self.pes[pe].memory
+    }
+
+    pub fn load(&self, pe: usize, place: Location) -> u64 {
+        self.memory(pe).word(place).load(SeqCst)
+    }
+
+    pub fn store(&self, pe: usize, place: Location, value: u64) {
+        self.memory(pe).word(place).store(value, SeqCst);
+    }
+
+    pub fn post(&mut self, from: usize, to: usize, op: Op) {
+        self.post_fenced_if(false, from, to, op);
+    }
+
+    pub fn post_fenced_if(&mut self, fenced: bool, from: usize, to: usize, op: Op) {
+        let request = Request {
+            op,
+            fenced,
+            awaited: false,
+        };
+        let is_accepted = |job: &mut Self| job.pes[from].engine.post(to, &request).unwrap();
+        self.run_until(is_accepted).unwrap();
+        self.pes[from].outstanding[to] += 1;
+    }
+
+    /// Completes all requests.
+    pub fn quiet(&mut self) -> Result<()> {
+        let is_idle = |pe: &Pe| pe.outstanding.iter().all(|&count| count == 0);
+        self.run_until(|job| job.pes.iter().all(is_idle))
+    }
+
+    /// Gives requests that must not complete the time to do so.
+    pub fn linger(&mut self) {
+        let start = Instant::now();
+        let is_over = |_: &mut Self| start.elapsed() > Duration::from_millis(300);
+        self.run_until(is_over).unwrap();
+    }
+
+    pub fn run_until(&mut self, mut is_done: impl FnMut(&mut Self) -> bool) -> Result<()> {
+        let start = Instant::now();
+        while !is_done(self) {
+            assert!(start.elapsed().as_secs() < 60, "the job is stuck");
+            for pe in &mut self.pes {
+                pe.progress()?;
+            }
+            std::thread::yield_now();
+        }
+        Ok(())
+    }
+}
+
+pub fn heap(offset: u64) -> Location {
+    let region = REGION_HEAP;
+    Location { region, offset }
+}
+
+pub fn bounce(offset: u64) -> Location {
+    let region = REGION_BOUNCE;
+    Location { region, offset }
+}
+
+pub fn put(remote: Location, value: u64) -> Op {
+    let payload = Inline::new(&value.to_le_bytes()).unwrap();
+    Op::WriteInline { remote, payload }
+}
+
+pub fn get(remote: Location, local: Location) -> Op {
+    let bytes = 8;
+    Op::Read {
+        remote,
+        local,
+        bytes,
+    }
+}
+
+pub fn update(remote: Location, op: AtomicOp, width: usize, operand: u64, result: u64) -> Op {
+    let atomic = Atomic {
+        op,
+        width,
+        operand,
+        compare: 0,
+    };
+    Op::Atomic {
+        remote,
+        atomic,
+        result: Some(bounce(result)),
+    }
+}
