@@ -6,11 +6,11 @@
 
 namespace rocshmem {
 
-// The team of all PEs, from any context.
+// The team of all PEs, from any context, even an invalid one.
 template <class Ctx>
 ROCSHMEM_INLINE Ctx team_world(const Ctx& ctx) {
   Ctx world = ctx;
-  if (ctx.data.members != 0) world.data = detail::state_of(ctx.data)->world;
+  if (ctx.data.members != 0 || !ctx.is_valid()) world.data = detail::state_of(ctx.data)->world;
   world.data.id = 0;
   return world;
 }
