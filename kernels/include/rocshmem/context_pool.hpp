@@ -11,6 +11,9 @@ namespace detail {
 ROCSHMEM_INLINE uint32_t take_context(abi::State* state) {
   using abi::AtomicOp;
   const uint32_t size = state->pool_size;
+  // Failing claims count for a moment. If groups that retry all made them, they could keep the
+  // count up for ever, although every context is back.
+  if (vendor::load(&state->pool_claims) >= size) return 0;
   const uint32_t claims = vendor::update<AtomicOp::Add>(&state->pool_claims, 1U);
   if (claims >= size) {
     vendor::update<AtomicOp::Add>(&state->pool_claims, UINT32_MAX);
