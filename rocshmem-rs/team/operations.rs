@@ -56,7 +56,7 @@ collectives! {
     /// every run gets the same bits; `f16` and `bf16` are accumulated in `f32`.
     reduce<Element>(op: ReduceOp);
     /// The same, but each member gets only its own piece of the result. `dest` may start where the
-    /// source or that piece of it does.
+    /// source or that piece of it does; either way that piece is used up.
     reduce_scatter<Element>(op: ReduceOp);
     /// Combines the sources of the members up to and including this one.
     inclusive_scan<Element>(op: ReduceOp);

@@ -124,7 +124,8 @@ ROCSHMEM_INLINE Status alltoallv(const Ctx& team, T* dest, const detail::Like<T>
   }
 // Combines all members' elements.
 ROCSHMEM_REDUCTION(reduce, All)
-// The source has `count` elements for each member, which gets the result for its own.
+// The source has `count` elements for each member, which gets the result for its own. In place,
+// the caller's own part of the source is used up too.
 ROCSHMEM_REDUCTION(reduce_scatter, Scatter)
 // Combines the elements of the members up to the caller.
 ROCSHMEM_REDUCTION(inclusive_scan, InclusiveScan)
