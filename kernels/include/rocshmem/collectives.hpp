@@ -19,9 +19,10 @@ using abi::Portion;
 template <class Group = Thread, class Ctx>
 ROCSHMEM_INLINE Status barrier(const Ctx& team) {
   detail::Session<Group, Ctx> session(team, abi::Operation::Barrier);
-  session.meet();
-  if (session.is_live()) detail::tally<Group>(team, abi::Operation::Barrier, 0, team.my_pe());
-  return session.finish();
+  const bool met = session.meet();
+  if (!session.is_live()) return session.finish();
+  detail::tally<Group>(team, abi::Operation::Barrier, 0, team.my_pe());
+  return {met ? Outcome::Ok : Outcome::JobFailed};
 }
 
 // Waits for all members. It promises to complete the group's local stores only.

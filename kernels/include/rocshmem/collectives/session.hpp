@@ -75,6 +75,8 @@ class Session {
         vendor::fence_acq_rel();  // Passes on, with the next flag, what this one has acquired.
       }
     }
+    // The barrier above follows every thread's load of the counter.
+    if (first == 0) vendor::store(&sync_words(team)->barriers, barriers_);
     return !Group::any(failed_);
   }
 
@@ -109,13 +111,10 @@ class Session {
     return ++rounds_;
   }
 
-  // Ends the call. The group has synchronized since it began, or has changed no counter.
+  // Ends the call. The group has synchronized since it began, or has sent no round.
   ROCSHMEM_INLINE Status finish() {
     if (!is_live_) return decline(Outcome::InvalidTeam, 0);
-    if (Group::rank() == 0) {
-      vendor::store(&sync_words(team)->barriers, barriers_);
-      vendor::store(&sync_words(team)->rounds, rounds_);
-    }
+    if (Group::rank() == 0) vendor::store(&sync_words(team)->rounds, rounds_);
     return {Group::any(failed_) ? Outcome::JobFailed : Outcome::Ok};
   }
 
