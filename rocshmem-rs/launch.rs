@@ -56,5 +56,13 @@ pub fn start_pes(n_pes: usize) -> Result<Option<ExitCode>> {
     if probe::backend(&Settings::from_env()?)? != Backend::Cuda {
         job = job.nvidia_gpus(0);
     }
-    Ok(Some(ExitCode::from(job.run()?.status as u8)))
+    Ok(Some(exit_code(&job.run()?)))
+}
+
+/// A launcher's own status for a job that has ended. It says why, unless the job succeeded.
+pub fn exit_code(outcome: &Outcome) -> ExitCode {
+    if outcome.status != 0 {
+        eprintln!("rocshmem: {outcome}");
+    }
+    ExitCode::from(outcome.status as u8)
 }

@@ -48,7 +48,7 @@ fn execute(command: Command) -> Result<ExitCode> {
         } => {
             let job = rocshmem::launch::job(&program[0], pes.get())?.args(&program[1..]);
             let outcome = job.nodes(nodes.get()).handle_signals(true).run()?;
-            return Ok(ExitCode::from(outcome.status as u8));
+            return Ok(rocshmem::launch::exit_code(&outcome));
         }
         Command::Info { json } => return info::show(json),
         Command::Bench(options) => bench::run(&options)?,
