@@ -93,9 +93,14 @@ impl Stream {
     /// [`Error::Job`](crate::Error::Job) if any PE has failed. Results then mean nothing. Or,
     /// once, the error of a collective that a kernel of this PE was refused; the job can then go on.
     pub fn synchronize(&self) -> Result<()> {
-        self.runtime.watch.fail_on_error(self.queue.synchronize())?;
-        self.runtime.watch.check()?;
+        self.complete()?;
         self.runtime.watch.take_declined()
+    }
+
+    /// The same for the library's own streams, which leave a refusal to the program's.
+    pub(crate) fn complete(&self) -> Result<()> {
+        self.runtime.watch.fail_on_error(self.queue.synchronize())?;
+        self.runtime.watch.check()
     }
 
     /// The `cudaStream_t` or `hipStream_t`, for the program's own calls. Null on the CPU.
