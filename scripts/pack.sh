@@ -7,7 +7,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 # One build, so that the packages share their features and the kernels are compiled once.
 artifacts=$(cargo build --release --message-format json-render-diagnostics \
   --package rocshmem-tests --package rocshmem-cli --package rocshmem-examples \
-  --test suite --bin rocshmem --examples "$@")
+  --test suite --bin rocshmem --examples --features rocshmem-tests/nvidia-gpu "$@")
 
 mkdir -p dist
 sed -n 's/.*"executable":"\([^"]*\)".*/\1/p' <<<"$artifacts" | while read -r program; do

@@ -3,7 +3,9 @@
 use rocshmem_kernels::{Build, Error};
 
 const MODULES: &[&str] = &[
+    "arithmetic",
     "atomics",
+    "collectives",
     "copies",
     "elements",
     "faults",
@@ -12,14 +14,18 @@ const MODULES: &[&str] = &[
     "other_abi",
     "small",
     "sync",
+    "teams",
     "waits",
 ];
 
 fn main() -> Result<(), Error> {
-    let module = |name: &str| Build::new(format!("kernels/{name}.hip"));
+    let module =
+        |name: &str| Build::new(format!("kernels/{name}.hip")).without_instrumented_image();
     for name in MODULES {
         module(name).compile()?;
     }
+    Build::new("kernels/statistics.hip").compile()?;
+    module("../../codegen/kernels/full_block").compile()?;
     module("small").name("ipc_off").ipc(false).compile()?;
     module("small")
         .name("waves_of_32")

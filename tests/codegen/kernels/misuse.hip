@@ -15,5 +15,7 @@ extern "C" __global__ void misuse(Context<> ctx, int32_t* integer, float* real) 
   atomic_add(ctx, reinterpret_cast<int16_t*>(integer), 1, 0);
 #elif defined(BITWISE_FLOAT)
   atomic_or(ctx, real, 1, 0);
+#elif defined(BITWISE_FLOAT_REDUCTION)
+  reduce(ctx, real, real, 1, Xor{});
 #endif
 }

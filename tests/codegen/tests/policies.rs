@@ -13,6 +13,18 @@ fn ipc_off_leaves_no_peer_lookup(target: Target) {
     }
 }
 
+fn only_the_instrumented_image_counts(target: Target) {
+    let addition = match target {
+        Target::Cpu => "^lock x?add",
+        Target::Nvidia(_) => r"^(ATOM|RED)\S*\.ADD\.64",
+        Target::Amd(_) => "atomic_add_x2",
+    };
+    let [normal, instrumented] = [&[][..], &["-DROCSHMEM_INSTRUMENTED"]]
+        .map(|flags| target.compile("counted.hip", flags).disassemble());
+    instrumented.kernel("counted").has(addition);
+    normal.kernel("counted").lacks(addition);
+}
+
 #[track_caller]
 fn assert_refused(target: Target, flags: &[&str], message: &str) {
     let result = target.try_compile("misuse.hip", flags);
@@ -42,10 +54,17 @@ fn a_bitwise_atomic_needs_an_integer(target: Target) {
     assert_refused(target, &["-DBITWISE_FLOAT"], message);
 }
 
+fn a_bitwise_reduction_needs_integers(target: Target) {
+    let message = "bitwise reductions take integers only";
+    assert_refused(target, &["-DBITWISE_FLOAT_REDUCTION"], message);
+}
+
 test_on!([cpu, sm_90, gfx942] {
     ipc_off_leaves_no_peer_lookup,
+    only_the_instrumented_image_counts,
     a_context_needs_the_modules_policy,
     ptr_needs_ipc,
     an_atomic_needs_32_or_64_bits,
     a_bitwise_atomic_needs_an_integer,
+    a_bitwise_reduction_needs_integers,
 });

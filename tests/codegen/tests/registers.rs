@@ -1,28 +1,33 @@
-//! Put-with-signal must leave a kernel at full occupancy.
+//! Put-with-signal must leave a kernel at full occupancy, and collectives must fit a full block.
 
 use rocshmem_codegen_tests::{Target, test_on};
 
-fn fits_32_registers(target: Target, kernel: &str) {
-    let binary = target.compile("exchange.hip", &[]);
+fn fits(target: Target, source: &str, kernel: &str, most: u32) {
+    let binary = target.compile(source, &[]);
     let registers = binary.usage(kernel, "REG");
-    assert!(registers <= 32, "{kernel} uses {registers} registers");
+    assert!(registers <= most, "{kernel} uses {registers} registers");
     assert_eq!(binary.usage(kernel, "STACK"), 0, "{kernel} spills");
 }
 
 fn a_thread_exchange_fits_32_registers(target: Target) {
-    fits_32_registers(target, "exchange_thread");
+    fits(target, "exchange.hip", "exchange_thread", 32);
 }
 
 fn a_wave_exchange_fits_32_registers(target: Target) {
-    fits_32_registers(target, "exchange_wave");
+    fits(target, "exchange.hip", "exchange_wave", 32);
 }
 
 fn a_block_exchange_fits_32_registers(target: Target) {
-    fits_32_registers(target, "exchange_block");
+    fits(target, "exchange.hip", "exchange_block", 32);
+}
+
+fn barrier_reduce_and_alltoall_fit_64_registers(target: Target) {
+    fits(target, "full_block.hip", "three_collectives", 64);
 }
 
 test_on!([sm_90] {
     a_thread_exchange_fits_32_registers,
     a_wave_exchange_fits_32_registers,
     a_block_exchange_fits_32_registers,
+    barrier_reduce_and_alltoall_fit_64_registers,
 });

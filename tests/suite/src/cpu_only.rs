@@ -1,5 +1,6 @@
-//! PEs that end abruptly, which could harm the other users of a GPU. The harness runs this module
-//! on the CPU back end whatever the settings, and a run on a GPU skips it by its name.
+//! PEs that end abruptly, which could harm the other users of a GPU, and jobs too large to share
+//! one. The harness runs this module on the CPU back end whatever the settings, and a run on a GPU
+//! skips it by its name.
 
 use std::path::Path;
 use std::{fs, process, thread};
@@ -8,8 +9,10 @@ use rocshmem::Atomic;
 use rocshmem::settings::names;
 use rustix::process::{Signal, getpid, kill_process};
 
+use crate::collectives::on_a_large_team;
+use crate::collectives::stage::{callers, mixed_scopes};
 use crate::failures::{LEAVER, Scene};
-use crate::harness::{Job, Process, assert_refused};
+use crate::harness::{Caller, Job, Process, assert_refused};
 
 const LOST: &str = "PE 1 died or left the job without finalizing";
 
@@ -77,4 +80,23 @@ fn a_killed_job_leaves_no_shared_memory_file() {
         be_killed(process);
         unreachable!("the PE has been killed")
     });
+}
+
+/// Teams of 17 and of 16 are on both sides of the change to logarithmic rounds.
+#[test]
+fn collectives_of_20_pes() {
+    Job::exactly(20).run(|pe| {
+        on_a_large_team(pe, Some(pe), &callers(pe))?;
+        for size in [17, 16] {
+            let team = pe.split_strided(18, -1, size)?;
+            let callers = Vec::from_iter(team.as_deref().map(mixed_scopes));
+            on_a_large_team(pe, team.as_deref(), &callers)?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn collectives_of_64_pes() {
+    Job::exactly(64).run(|pe| on_a_large_team(pe, Some(pe), &[mixed_scopes(pe), Caller::Host]));
 }

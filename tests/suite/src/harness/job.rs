@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use parking_lot::{Condvar, Mutex};
+use rocshmem::Failure;
 use rocshmem::launch::Output;
 use rocshmem::settings::names;
 
@@ -22,6 +23,8 @@ pub struct Job {
     nodes: usize,
     uses_mpirun: bool,
     lost_pe: Option<usize>,
+    exit: Option<Failure>,
+    stdout: &'static [&'static str],
     stderr: Vec<&'static str>,
     afterwards: Option<fn(&Path)>,
 }
@@ -44,6 +47,8 @@ impl Job {
             nodes: 1,
             uses_mpirun: OPTIONS.uses_mpirun,
             lost_pe: None,
+            exit: None,
+            stdout: &[],
             stderr: Vec::new(),
             afterwards: None,
         }
@@ -77,6 +82,14 @@ impl Job {
     /// [`Process::mark_finished`] before it goes.
     pub fn losing(mut self, pe: usize) -> Self {
         self.lost_pe = Some(pe);
+        self.without_mpirun()
+    }
+
+    /// Expects `pe` to end the job with a global exit, and `stdout` to hold these phrases. PEs call
+    /// [`Process::mark_finished`] beforehand.
+    pub fn exiting(mut self, pe: usize, status: i32, stdout: &'static [&'static str]) -> Self {
+        self.exit = Some(Failure::Exit { pe, status });
+        self.stdout = stdout;
         self.without_mpirun()
     }
 
@@ -142,6 +155,7 @@ impl Job {
         let unfinished = (0..n_pes).filter(|&pe| !process::has_finished(folder.path(), pe));
         problems.extend(unfinished.map(|pe| format!("PE {pe} did not finish the test")));
         let unsaid = self.stderr.iter().filter(|&p| !output.stderr.contains(p));
+        let unsaid = unsaid.chain(self.stdout.iter().filter(|&p| !output.stdout.contains(p)));
         problems.extend(unsaid.map(|phrase| format!("no PE printed {phrase:?}")));
         assert!(
             problems.is_empty(),
@@ -167,9 +181,13 @@ impl Job {
             // PEs get the time to report and to drain: a killed one can harm a shared GPU.
             .grace(Duration::from_secs(OPTIONS.timeout_seconds as u64));
         let (outcome, output) = job.output().expect("the job starts");
-        let as_expected = match self.lost_pe {
-            None => outcome.status == 0,
-            lost => outcome.failed_pe == lost,
+        let as_expected = match (&self.exit, self.lost_pe) {
+            (Some(Failure::Exit { status, .. }), _) => {
+                let has_panicked = output.stderr.contains("panicked");
+                outcome.failure == self.exit && outcome.status == *status && !has_panicked
+            }
+            (_, None) => outcome.status == 0,
+            (_, lost) => outcome.failed_pe == lost,
         };
         (as_expected.then_some(()).ok_or(outcome.to_string()), output)
     }
