@@ -146,13 +146,17 @@ impl Job {
 
         let _seats = Seats::take(n_pes);
         let started = Instant::now();
-        let (ending, output) = if self.uses_mpirun {
+        let mut local_pes = 0..n_pes;
+        let (ending, output) = if let Some(host) = &OPTIONS.host {
+            local_pes = host.share_of(n_pes);
+            host.run(&command, env, test, n_pes)
+        } else if self.uses_mpirun {
             mpirun(&command, env, n_pes)
         } else {
             self.launch(&command, env, n_pes)
         };
         let mut problems = Vec::from_iter(ending.err());
-        let unfinished = (0..n_pes).filter(|&pe| !process::has_finished(folder.path(), pe));
+        let unfinished = local_pes.filter(|&pe| !process::has_finished(folder.path(), pe));
         problems.extend(unfinished.map(|pe| format!("PE {pe} did not finish the test")));
         let unsaid = self.stderr.iter().filter(|&p| !output.stderr.contains(p));
         let unsaid = unsaid.chain(self.stdout.iter().filter(|&p| !output.stdout.contains(p)));
@@ -194,7 +198,7 @@ impl Job {
 }
 
 /// Whether the job ended as it should, and what it printed.
-type Ending = (Result<(), String>, Output);
+pub(super) type Ending = (Result<(), String>, Output);
 
 /// Longer than a wait's own timeout, whose message says more.
 fn time_limit() -> Duration {

@@ -1,6 +1,7 @@
 //! Runs a test's body on each PE of a job, by starting this test binary again.
 
 mod data;
+mod hosts;
 mod job;
 mod options;
 mod pe;
@@ -13,6 +14,11 @@ pub use data::{GUARD, assert_same, noise, stamp, stamps};
 pub use job::Job;
 pub use pe::{Caller, Pe, Scope};
 pub use process::Process;
+
+/// Whether a PE's kernel can run beside its other kernels and copies. Under a sanitizer it cannot.
+pub fn kernels_overlap() -> bool {
+    options::OPTIONS.kernels_overlap
+}
 
 /// The result of a check. `?` adds the line that failed.
 pub type Checked<T = ()> = Result<T, Failed>;

@@ -3,11 +3,15 @@
 use std::env;
 use std::sync::LazyLock;
 
+use super::hosts::Host;
+
 pub struct Options {
     pub pe_counts: Option<Vec<usize>>,
     pub wrapper: Vec<String>,
     pub divisor: usize,
+    pub kernels_overlap: bool,
     pub uses_mpirun: bool,
+    pub host: Option<Host>,
     pub pes_at_once: usize,
     pub timeout_seconds: usize,
 }
@@ -21,6 +25,7 @@ pub static OPTIONS: LazyLock<Options> = LazyLock::new(|| Options {
         .map(|command| command.split_whitespace().map(String::from).collect())
         .unwrap_or_default(),
     divisor: number("ROCSHMEM_TEST_DIVISOR", 1),
+    kernels_overlap: text("ROCSHMEM_TEST_SERIAL_KERNELS").is_none(),
     uses_mpirun: match text("ROCSHMEM_TEST_LAUNCHER").as_deref() {
         None | Some("rocshmem") => false,
         Some("mpirun") if cfg!(feature = "mpi") => true,
@@ -28,6 +33,10 @@ pub static OPTIONS: LazyLock<Options> = LazyLock::new(|| Options {
             "ROCSHMEM_TEST_LAUNCHER={other}: expected rocshmem or, with the `mpi` feature, mpirun"
         ),
     },
+    host: text("ROCSHMEM_TEST_HOST").map(|text| {
+        Host::parse(&text)
+            .unwrap_or_else(|| panic!("ROCSHMEM_TEST_HOST={text}: expected RANK/COUNT"))
+    }),
     // Twelve PEs with eight connections each take all the hardware queues of one MPS server.
     pes_at_once: number("ROCSHMEM_TEST_PES_AT_ONCE", 12),
     timeout_seconds: number("ROCSHMEM_TEST_TIMEOUT", 60),
