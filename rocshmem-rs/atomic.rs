@@ -139,24 +139,3 @@ impl Atomic<u64> {
         }
     }
 }
-
-impl RawAtomic {
-    /// What a word becomes. Bits above its width are to be ignored.
-    pub fn applied_to(&self, word: u64) -> u64 {
-        let operand = self.operand;
-        match self.op {
-            AtomicOp::Fetch => word,
-            AtomicOp::Set | AtomicOp::Swap => operand,
-            AtomicOp::CompareSwap if word == self.compare => operand,
-            AtomicOp::CompareSwap => word,
-            AtomicOp::Add => word.wrapping_add(operand),
-            AtomicOp::FloatAdd if self.width == 4 => {
-                to_bits(from_bits::<f32>(word) + from_bits::<f32>(operand))
-            }
-            AtomicOp::FloatAdd => to_bits(from_bits::<f64>(word) + from_bits::<f64>(operand)),
-            AtomicOp::And => word & operand,
-            AtomicOp::Or => word | operand,
-            AtomicOp::Xor => word ^ operand,
-        }
-    }
-}

@@ -164,3 +164,9 @@ impl From<rocshmem_ipc::Error> for Error {
         }
     }
 }
+
+impl From<rocshmem_net::Error> for Error {
+    fn from(error: rocshmem_net::Error) -> Self {
+        Self::Unreachable(error.to_string())
+    }
+}

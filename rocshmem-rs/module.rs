@@ -29,7 +29,11 @@ pub struct Image<'a> {
 }
 
 impl<'a> Image<'a> {
-    pub(crate) fn code(&self, backend: Backend) -> std::result::Result<&'a [u8], &'a str> {
+    /// The code for one back end.
+    ///
+    /// # Errors
+    /// Why there is none.
+    pub fn code(&self, backend: Backend) -> std::result::Result<&'a [u8], &'a str> {
         match backend {
             Backend::Cpu => self.cpu,
             Backend::Cuda => self.cuda,

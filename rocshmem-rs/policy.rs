@@ -38,6 +38,11 @@ policy!(
     /// No peer's heap is mapped.
     IpcOff: IpcPolicy = false
 );
+#[cfg(any(feature = "tcp", feature = "ib"))]
+policy!(
+    /// Peers whose heaps are not mapped are reached through a network.
+    NetworkOn: NetworkPolicy = true
+);
 policy!(
     /// No peer is reached through a network.
     NetworkOff: NetworkPolicy = false
@@ -50,7 +55,11 @@ pub type DefaultIpc = IpcOn;
 #[cfg(not(feature = "ipc"))]
 pub type DefaultIpc = IpcOff;
 
-/// The network policy of [`init`](crate::init).
+/// The network policy of [`init`](crate::init): on, if the `tcp` or the `ib` feature is.
+#[cfg(any(feature = "tcp", feature = "ib"))]
+pub type DefaultNetwork = NetworkOn;
+/// The network policy of [`init`](crate::init): on, if the `tcp` or the `ib` feature is.
+#[cfg(not(any(feature = "tcp", feature = "ib")))]
 pub type DefaultNetwork = NetworkOff;
 
 /// A world's policies, for code that need not be generic.

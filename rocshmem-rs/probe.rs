@@ -1,9 +1,10 @@
 //! What this machine and this build offer, without starting a job.
 
 use rocshmem_device::Driver;
-use rocshmem_settings::DeviceChoice;
+use rocshmem_settings::{DeviceChoice, NetChoice};
 
 use crate::runtime::builtin;
+use crate::runtime::network::engines;
 use crate::{Backend, Error, Result, Settings};
 
 /// The names of a back end's devices, by ordinal.
@@ -26,6 +27,32 @@ pub fn devices(backend: Backend) -> Result<Vec<String>> {
 /// The settings name one that cannot be used.
 pub fn backend(settings: &Settings) -> Result<Backend> {
     Ok(select(settings)?.backend)
+}
+
+/// What a network engine would use on this host.
+///
+/// # Errors
+/// Why it cannot be used.
+pub fn engine(engine: NetChoice, settings: &Settings) -> Result<String> {
+    Ok(engines::describe(engine, settings)?)
+}
+
+/// The engine that a job would use if all its hosts were like this one.
+///
+/// # Errors
+/// The settings allow none that can be used.
+pub fn network(settings: &Settings) -> Result<NetChoice> {
+    let mut reasons = Vec::new();
+    for candidate in engines::candidates(settings.net) {
+        match engine(candidate, settings) {
+            Ok(_) => return Ok(candidate),
+            Err(error) => reasons.push(format!("{candidate} is unavailable: {error}")),
+        }
+    }
+    let (choice, reasons) = (settings.net, reasons.join("; "));
+    Err(Error::Unreachable(format!(
+        "ROCSHMEM_NET={choice}, but {reasons}"
+    )))
 }
 
 pub(crate) struct Selection {

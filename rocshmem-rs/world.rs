@@ -47,11 +47,16 @@ impl<I: IpcPolicy, N: NetworkPolicy> World<I, N> {
         } else {
             "device"
         };
-        let peers = if self.n_pes() > 1 { "ipc" } else { "self" };
-        let agent = if runtime.agent == Agent::Service {
-            "service-thread"
-        } else {
-            "native"
+        let peers = match (&runtime.network, runtime.memory.mapped.len()) {
+            (None, 1) => "self".into(),
+            (None, _) => "ipc".into(),
+            (Some(network), 1) => network.name.into(),
+            (Some(network), _) => format!("ipc+{}", network.name),
+        };
+        let agent = match runtime.agent {
+            Agent::Caller => "native",
+            Agent::Service => "service-thread",
+            Agent::Network => "NIC",
         };
         format!(
             "{peers} ({heap} heap, {agent} atomics), bootstrap over {}",

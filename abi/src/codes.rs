@@ -70,6 +70,8 @@ shared_enums! {
         Caller,
         /// The service thread of the PE that owns the word.
         Service,
+        /// The network's engine, for mapped peers too, because a NIC does those of 64 bits.
+        Network,
     }
 
     /// How a reduction combines elements.
@@ -158,6 +160,8 @@ shared_enums! {
         Alltoall,
         /// Any reduction or scan.
         Reduce,
+        /// A wait for the network, within any call.
+        Network,
     }
 
     /// What a [`Report`](crate::Report) says.
@@ -183,6 +187,8 @@ shared_enums! {
         BadPortion,
         /// A context was destroyed that is not taken.
         ContextNotHeld,
+        /// A request to `pe` has completed with the error syndrome `observed`.
+        ErrorCompletion,
         /// Not a fault: a kernel asks all PEs to exit, with the status `expected`.
         Exit,
         /// A wait has lasted long, and goes on.

@@ -35,7 +35,7 @@ shared_structs! {
         window: u64,
         /// That distance, wrapping.
         window_stride: u64,
-        /// A `u64` for each PE: its heap.
+        /// A `u64` for each PE: its heap, or 0 if that is not mapped.
         peer_heaps: u64,
         /// This PE's [`State`].
         state: u64,
@@ -60,6 +60,10 @@ shared_structs! {
         all_mapped: u32,
         /// 0 for a default context. The pool's are numbered from 1, and the host's follow them.
         id: u32,
+        /// Non-zero if any heap of the job is not mapped.
+        uses_network: u32,
+        /// Non-zero if a NIC's writes to the heap must be flushed before a kernel reads them.
+        needs_flush: u32,
     }
 
     /// The state of one team's collectives on one channel. Counts never reset, and live in the heap
@@ -160,6 +164,8 @@ shared_structs! {
         service_rows: u64,
         /// Non-zero while a thread uses the slot of that index, in any row.
         service_busy: [u32; SERVICE_SLOTS as usize],
+        /// The [`Network`](crate::Network), or 0.
+        network: u64,
         /// The world's default context.
         world: ContextData,
         /// A [`Tally`] for each PE of the world and each operation; 0 without statistics.

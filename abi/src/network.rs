@@ -136,6 +136,19 @@ shared_structs! {
         value: u64,
     }
 
+    /// The host's offer of [`SmallWrite`]s to a kernel that may not find room to start.
+    #[repr(align(16))]
+    struct ScatterOffer {
+        /// Set by the kernel.
+        started: u32,
+        /// Set by the host when it gives up.
+        withdrawn: u32,
+        /// Set by the kernel if it does the writes.
+        taken: u32,
+        /// Padding.
+        reserved: u32,
+    }
+
     /// How an entry names a region.
     struct RegionKey {
         /// The address that stands for its first byte.

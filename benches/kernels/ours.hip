@@ -1,6 +1,7 @@
 // The workloads on rocshmem-rs, through its public interface.
 #include <rocshmem/device.hpp>
 
+#include "collectives.hpp"
 #include "workloads.hpp"
 
 namespace shmem = rocshmem;
@@ -47,6 +48,26 @@ struct Api {
       shmem::get_nbi<shmem::Block>(ctx, dest, source, bytes, pe);
     }
   }
+
+  __device__ int n_pes() const { return ctx.n_pes(); }
+  __device__ void barrier() const { shmem::barrier_all<shmem::Block>(ctx); }
+  __device__ void sum(float* dest, const float* source, size_t count) const {
+    shmem::reduce<shmem::Block>(ctx, dest, source, count, shmem::Sum{});
+  }
+  __device__ void alltoall(uint64_t* dest, const uint64_t* source, size_t count) const {
+    shmem::alltoall<shmem::Block>(ctx, dest, source, count);
+  }
+  __device__ void broadcast(uint64_t* dest, const uint64_t* source, size_t count, int root) const {
+    shmem::broadcast<shmem::Block>(ctx, dest, source, count, root);
+  }
+  __device__ void fcollect(uint64_t* dest, const uint64_t* source, size_t count) const {
+    shmem::fcollect<shmem::Block>(ctx, dest, source, count);
+  }
 };
 
 WORKLOADS(WORKLOAD_KERNELS)
+COLLECTIVE_WORKLOADS(WORKLOAD_KERNELS)
+WORKLOAD_KERNELS(ScatteredP)
+
+// The kernel of the host-driven round trip.
+extern "C" __global__ void count_hop(uint64_t* count) { ++*count; }

@@ -103,6 +103,26 @@ struct PRate : Workload {
   }
 };
 
+// No two words of a wave are neighbours. The number of words is a power of two.
+struct ScatteredP : Workload {
+  template <class Api>
+  WORKLOAD_INLINE void run(const Api& api, const Work& work) {
+    if (api.my_pe() != 0) return;
+    constexpr uint64_t ODD_STRIDE = 40503;
+    const uint64_t threads = uint64_t{gridDim.x} * blockDim.x;
+    for (uint64_t i = blockIdx.x * blockDim.x + threadIdx.x; i < work.words * work.iterations;
+         i += threads) {
+      const uint64_t word = i * ODD_STRIDE & (work.words - 1);
+      api.p(work.dest + word, pattern(0, word), 1);
+    }
+    __syncthreads();
+    if (threadIdx.x == 0) api.quiet();
+  }
+  WORKLOAD_INLINE uint64_t expected(const Work&, int pe, int, uint64_t word) {
+    return pe == 1 ? pattern(0, word) : 0;
+  }
+};
+
 // Eight bytes go from PE 0 to PE 1 and back. `as_message` is the library's fastest way to do so.
 template <bool as_message>
 struct RoundTrip : Workload {

@@ -1,6 +1,7 @@
 // The workloads on NVSHMEM, as one PE of a job that `rocshmem bench --peer` starts.
 //
 // usage: nvshmem-peer FOLDER REPEATS (CASE WORKLOAD BLOCKS THREADS WORDS ITERATIONS)...
+// A case without blocks is the sum on a stream.
 // PE 0 leaves the unique id in FOLDER, and prints each case's name and median seconds.
 #include <nvshmem.h>
 #include <nvshmemx.h>
@@ -15,6 +16,7 @@
 #include <thread>
 #include <vector>
 
+#include "../kernels/collectives.hpp"
 #include "../kernels/workloads.hpp"
 
 struct Api {
@@ -54,9 +56,25 @@ struct Api {
       nvshmemx_getmem_nbi_block(dest, source, bytes, pe);
     }
   }
+
+  __device__ int n_pes() const { return nvshmem_n_pes(); }
+  __device__ void barrier() const { nvshmemx_barrier_all_block(); }
+  __device__ void sum(float* dest, const float* source, size_t count) const {
+    nvshmemx_float_sum_reduce_block(NVSHMEM_TEAM_WORLD, dest, source, count);
+  }
+  __device__ void alltoall(uint64_t* dest, const uint64_t* source, size_t count) const {
+    nvshmemx_uint64_alltoall_block(NVSHMEM_TEAM_WORLD, dest, source, count);
+  }
+  __device__ void broadcast(uint64_t* dest, const uint64_t* source, size_t count, int root) const {
+    nvshmemx_uint64_broadcast_block(NVSHMEM_TEAM_WORLD, dest, source, count, root);
+  }
+  __device__ void fcollect(uint64_t* dest, const uint64_t* source, size_t count) const {
+    nvshmemx_uint64_fcollect_block(NVSHMEM_TEAM_WORLD, dest, source, count);
+  }
 };
 
 WORKLOADS(WORKLOAD_KERNELS)
+COLLECTIVE_WORKLOADS(WORKLOAD_KERNELS)
 
 namespace {
 
@@ -67,7 +85,7 @@ struct Kernels {
 };
 
 #define ENTRY(W) {#W, {prepare_##W, run_##W, check_##W}},
-const std::map<std::string, Kernels> KERNELS = {WORKLOADS(ENTRY)};
+const std::map<std::string, Kernels> KERNELS = {WORKLOADS(ENTRY) COLLECTIVE_WORKLOADS(ENTRY)};
 
 void require(bool holds, const std::string& what) {
   if (holds) return;
@@ -107,6 +125,15 @@ uint64_t* allocate(uint64_t words) {
   return memory;
 }
 
+void sum_on_stream(const Work& work) {
+  for (uint64_t i = 0; i < work.iterations; ++i) {
+    const int status = nvshmemx_float_sum_reduce_on_stream(
+        NVSHMEM_TEAM_WORLD, reinterpret_cast<float*>(work.dest),
+        reinterpret_cast<float*>(work.source), 2 * work.words, nullptr);
+    require(status == 0, "the reduction failed");
+  }
+}
+
 // The median seconds of a case, after one run that warms up.
 double measure(char** fields, int repeats) {
   const std::string name = fields[0];
@@ -125,7 +152,11 @@ double measure(char** fields, int repeats) {
     finish(name);
     nvshmem_barrier_all();
     const auto start = std::chrono::steady_clock::now();
-    kernels.run<<<blocks, threads>>>(Api{pe}, work);
+    if (blocks > 0) {
+      kernels.run<<<blocks, threads>>>(Api{pe}, work);
+    } else {
+      sum_on_stream(work);
+    }
     finish(name);
     const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
     if (repeat > 0) times.push_back(time.count());

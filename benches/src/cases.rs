@@ -2,6 +2,8 @@
 
 use rocshmem::Backend;
 
+use crate::sockets::Baseline;
+
 const MIB: u64 = 1 << 20;
 /// The bytes of the slots that latency workloads go round: `FLAG_WORDS` in `workloads.hpp`.
 pub(crate) const SLOT_BYTES: u64 = 64 * 528 * 8;
@@ -31,8 +33,12 @@ pub struct Case {
 pub(crate) enum Method {
     /// The workload's kernel, beside the peer's.
     Kernel,
+    /// The workload's sum as a call on a stream, beside the peer's.
+    StreamSum,
     /// A put on a stream with the whole GPU, beside the driver's copy.
     StreamPut,
+    /// The workload's kernel over TCP with IPC off, beside a plain socket.
+    Network(Baseline),
     /// Init, once each PE has its GPU context.
     Init,
 }
@@ -43,6 +49,7 @@ pub(crate) enum Unit {
     Microseconds,
     GigabytesPerSecond,
     GigawordsPerSecond,
+    MegawordsPerSecond,
 }
 
 const LATENCY: Case = Case {
@@ -67,6 +74,14 @@ const BANDWIDTH: Case = Case {
     ..LATENCY
 };
 
+const COLLECTIVE: Case = Case {
+    group: "coll",
+    pes: 8,
+    threads: 256,
+    iterations: 4096,
+    ..LATENCY
+};
+
 /// Every case.
 #[rustfmt::skip]
 pub const CASES: &[Case] = &[
@@ -85,6 +100,21 @@ pub const CASES: &[Case] = &[
     Case { name: "put_misaligned", what: "1 block of 1024 puts 16 MiB, source off by 1 byte", workload: "SkewedPut",
            bytes: 16 * MIB, iterations: 8, ..BANDWIDTH },
     Case { name: "put_grid", what: "the whole GPU puts 1 GiB", method: Method::StreamPut, bytes: 1024 * MIB, iterations: 8, ..BANDWIDTH },
+    Case { name: "barrier", what: "8 PEs, block of 256", workload: "Barrier", bytes: 8, ..COLLECTIVE },
+    Case { name: "reduce_4B", what: "8 PEs, block of 256, float sum", workload: "SumOne", bytes: 8, ..COLLECTIVE },
+    Case { name: "reduce_4KiB", what: "8 PEs, block of 256, float sum", workload: "SumMany", bytes: 4 << 10, ..COLLECTIVE },
+    Case { name: "reduce_1MiB", what: "8 PEs, block of 256, float sum", workload: "SumMany", bytes: MIB, iterations: 32, ..COLLECTIVE },
+    Case { name: "alltoall_1KiB", what: "8 PEs, block of 256, 1 KiB a pair", workload: "Alltoall", bytes: 8 << 10, ..COLLECTIVE },
+    Case { name: "broadcast_64KiB", what: "8 PEs, block of 256", workload: "Broadcast", bytes: 64 << 10, iterations: 1024, ..COLLECTIVE },
+    Case { name: "fcollect_1KiB", what: "8 PEs, block of 256, 1 KiB each", workload: "Fcollect", bytes: 8 << 10, ..COLLECTIVE },
+    Case { name: "reduce_stream_64MiB", what: "8 PEs, on a stream, float sum", workload: "SumMany", method: Method::StreamSum,
+           blocks: 0, bytes: 64 * MIB, iterations: 2, ..COLLECTIVE },
+    Case { name: "net_rtt", group: "net", what: "TCP loopback, 8-byte put with signal, round trip", workload: "SignalRoundTrip",
+           method: Method::Network(Baseline::HostDriven), iterations: 1024, ..LATENCY },
+    Case { name: "net_p_rate", group: "net", what: "TCP loopback, scattered 8-byte p from 16 blocks, until quiet", workload: "ScatteredP",
+           method: Method::Network(Baseline::SendEach), blocks: 16, bytes: 4 * MIB, iterations: 1, unit: Unit::MegawordsPerSecond, ..BANDWIDTH },
+    Case { name: "net_put_64MiB", group: "net", what: "TCP loopback, 64 MiB from heap to heap",
+           method: Method::Network(Baseline::Stream), threads: 256, iterations: 2, ..BANDWIDTH },
     Case { name: "init", group: "setup", what: "init of 8 PEs, GPU context creation aside", pes: 8, method: Method::Init,
            iterations: 1, ..LATENCY },
 ];
@@ -94,6 +124,9 @@ impl Case {
     pub(crate) fn sized_for(mut self, backend: Backend) -> Self {
         if backend == Backend::Cpu {
             self.blocks = self.blocks.min(2);
+            if self.group == "coll" {
+                self.iterations = self.iterations.div_ceil(64);
+            }
             self.bytes = self.bytes.min(4 * MIB);
             self.iterations = self.iterations.min(if self.unit == Unit::Microseconds {
                 1024
@@ -111,6 +144,7 @@ impl Case {
             Unit::Microseconds => seconds * 1e6,
             Unit::GigabytesPerSecond => self.bytes as f64 / seconds / 1e9,
             Unit::GigawordsPerSecond => (self.bytes / 8) as f64 / seconds / 1e9,
+            Unit::MegawordsPerSecond => (self.bytes / 8) as f64 / seconds / 1e6,
         }
     }
 }
@@ -121,6 +155,7 @@ impl Unit {
             Self::Microseconds => "us",
             Self::GigabytesPerSecond => "GB/s",
             Self::GigawordsPerSecond => "G/s",
+            Self::MegawordsPerSecond => "M/s",
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod cases;
 mod pe;
+mod sockets;
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -91,13 +92,14 @@ pub fn run(
             .args([pe_command.1])
             .args(batch.iter().map(|case| case.name));
         job = match method {
-            Method::Kernel => with_equal_share(job, pes),
+            Method::Kernel | Method::StreamSum => with_equal_share(job, pes),
             Method::StreamPut => job.env(names::HEAP_SIZE, (3 * bytes).to_string()),
+            Method::Network(_) => job.env(names::DISABLE_IPC, "1").env(names::NET, "tcp"),
             Method::Init => job,
         };
         let ours = seconds_of(job)?;
         let theirs = match peer {
-            Some(peer) if method == Method::Kernel => {
+            Some(peer) if matches!(method, Method::Kernel | Method::StreamSum) => {
                 run_peer(peer, batch).context("the peer failed")?
             }
             _ => HashMap::new(),
@@ -155,7 +157,8 @@ fn run_peer(peer: &Path, batch: &[Case]) -> Result<HashMap<String, f64>> {
     }
     seconds_of(
         job.env("NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME", "lo")
-            .env("NVSHMEM_REMOTE_TRANSPORT", "none"),
+            .env("NVSHMEM_REMOTE_TRANSPORT", "none")
+            .env("NVSHMEM_DISABLE_NCCL", "1"),
     )
 }
 

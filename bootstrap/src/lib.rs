@@ -42,7 +42,7 @@ pub use mpi;
 #[cfg(feature = "mpi")]
 pub use over_mpi::MpiMeeting;
 pub use supervisor::Supervisor;
-pub use unique_id::UniqueId;
+pub use unique_id::{UniqueId, host_id};
 
 /// One PE's connection to its job.
 ///

@@ -35,7 +35,7 @@ struct Contents {
 pub(crate) type HostId = [u8; 16];
 
 /// Equal for processes that share a loopback interface.
-pub(crate) fn host_id() -> HostId {
+pub fn host_id() -> HostId {
     let boot = std::fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default();
     let namespace = std::fs::read_link("/proc/self/ns/net").unwrap_or_default();
     let digest =

@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
+use rocshmem::settings::NetChoice;
 use rocshmem::{Backend, Settings, probe};
 use serde::Serialize;
 
@@ -12,6 +13,8 @@ struct Info {
     version: &'static str,
     /// The back end that a job would use.
     selected: Option<String>,
+    /// The engine that it would use between hosts.
+    network: Option<String>,
     devices: Vec<Offer>,
     transports: Vec<Offer>,
     bootstraps: Vec<Offer>,
@@ -51,6 +54,18 @@ fn gather() -> Info {
     let (settings, errors) = Settings::read();
     let mut errors: Vec<_> = errors.iter().map(ToString::to_string).collect();
     let selected = probe::backend(&settings).map_err(|error| errors.push(error.to_string()));
+    let network = probe::network(&settings).map_err(|error| errors.push(error.to_string()));
+    let engine = |engine| {
+        let mut offer = Offer::new(engine, probe::engine(engine, &settings));
+        if let (true, Ok(chosen)) = (offer.available, network) {
+            offer.detail += &match (settings.net, engine) {
+                _ if engine == chosen => String::new(),
+                (NetChoice::Auto, NetChoice::Mlx5) => "; only ROCSHMEM_NET=mlx5 chooses it".into(),
+                (choice, _) => format!("; ROCSHMEM_NET={choice} prefers {chosen}"),
+            };
+        }
+        offer
+    };
     let device = |backend| {
         Offer::new(
             backend,
@@ -71,13 +86,13 @@ fn gather() -> Info {
     Info {
         version: env!("CARGO_PKG_VERSION"),
         selected: selected.ok().map(|backend| backend.to_string()),
+        network: network.ok().map(|engine| engine.to_string()),
         devices: Backend::ALL.map(device).into(),
         transports: vec![
             Offer::new("ipc", ipc),
-            Offer::new(
-                "network",
-                Err::<&str, _>("this version has no network transport"),
-            ),
+            engine(NetChoice::Verbs),
+            engine(NetChoice::Mlx5),
+            engine(NetChoice::Tcp),
         ],
         bootstraps: vec![
             Offer::new(
@@ -106,10 +121,10 @@ pub fn show(json: bool) -> Result<ExitCode> {
         writeln!(out, "{}", serde_json::to_string(&info)?)?;
     } else {
         writeln!(out, "rocshmem {}", info.version)?;
-        for (title, offers) in [
-            ("Devices", &info.devices),
-            ("Transports", &info.transports),
-            ("Bootstrap", &info.bootstraps),
+        for (title, offers, selected) in [
+            ("Devices", &info.devices, &info.selected),
+            ("Transports", &info.transports, &info.network),
+            ("Bootstrap", &info.bootstraps, &None),
         ] {
             writeln!(out, "\n{title}")?;
             for Offer {
@@ -119,7 +134,7 @@ pub fn show(json: bool) -> Result<ExitCode> {
             } in offers
             {
                 let state = match available {
-                    true if info.selected.as_ref() == Some(name) => "selected",
+                    true if selected.as_ref() == Some(name) => "selected",
                     true => "available",
                     false => "unavailable",
                 };

@@ -1,7 +1,9 @@
 // The kernels behind the host's blocking and on-stream calls. The host has checked the arguments.
+// Each completes what it sends over the network, so that stream order holds there too.
 #include <rocshmem/device.hpp>
 
 #include "collectives.hpp"
+#include "scatter.hpp"
 
 using namespace rocshmem;
 using abi::AtomicOp;
@@ -27,10 +29,10 @@ ROCSHMEM_INLINE void run_atomic(const Context<>& ctx, AtomicOp op, void* dest, u
                                 uint64_t compare, void* fetched, Order order, int pe) {
   W earlier = 0;
   switch (op) {
-#define CASE(name)                                                                          \
-  case AtomicOp::name:                                                                      \
-    earlier = detail::apply<AtomicOp::name, Context<>, W>(ctx, true, static_cast<W*>(dest), \
-                                                          operand, compare, pe, order);     \
+#define CASE(name)                                                                 \
+  case AtomicOp::name:                                                             \
+    earlier = detail::apply<AtomicOp::name, detail::Purpose::Fetch, Context<>, W>( \
+        ctx, true, static_cast<W*>(dest), operand, compare, pe, order);            \
     break;
     CASE(Fetch)
     CASE(Set) CASE(Swap) CASE(CompareSwap) CASE(Add) CASE(FloatAdd) CASE(And) CASE(Or) CASE(Xor)
@@ -45,7 +47,8 @@ extern "C" {
 
 __global__ void rocshmem_put(Context<> ctx, char* dest, const char* source, size_t bytes, int pe) {
   const Share share = block_share(bytes, COPY_GRAIN);
-  put<Block>(ctx, dest + share.first, source + share.first, share.count, pe);
+  put_nbi<Block>(ctx, dest + share.first, source + share.first, share.count, pe);
+  detail::complete<Block>(ctx);
 }
 
 __global__ void rocshmem_get(Context<> ctx, char* dest, const char* source, size_t bytes, int pe) {
@@ -56,7 +59,8 @@ __global__ void rocshmem_get(Context<> ctx, char* dest, const char* source, size
 // One block. A large payload goes ahead in rocshmem_put.
 __global__ void rocshmem_put_signal(Context<> ctx, char* dest, const char* source, size_t bytes,
                                     uint64_t* signal, uint64_t value, SignalOp op, int pe) {
-  put_signal<Block>(ctx, dest, source, bytes, signal, value, op, pe);
+  put_signal_nbi<Block>(ctx, dest, source, bytes, signal, value, op, pe);
+  detail::complete<Block>(ctx);
 }
 
 // Strides and blocks are in bytes.
@@ -68,6 +72,7 @@ __global__ void rocshmem_strided(Context<> ctx, char* dest, const char* source,
   source += share.first * source_stride;
   if (is_put != 0) {
     ibput<Block>(ctx, dest, source, dest_stride, source_stride, block, share.count, pe);
+    detail::complete<Block>(ctx);
   } else {
     ibget<Block>(ctx, dest, source, dest_stride, source_stride, block, share.count, pe);
   }
@@ -77,11 +82,12 @@ __global__ void rocshmem_strided(Context<> ctx, char* dest, const char* source,
 __global__ void rocshmem_put_value(Context<> ctx, void* dest, uint64_t value, uint32_t bytes,
                                    int pe) {
   switch (bytes) {
-    case 1: return p(ctx, static_cast<uint8_t*>(dest), value, pe);
-    case 2: return p(ctx, static_cast<uint16_t*>(dest), value, pe);
-    case 4: return p(ctx, static_cast<uint32_t*>(dest), value, pe);
-    default: return p(ctx, static_cast<uint64_t*>(dest), value, pe);
+    case 1: p(ctx, static_cast<uint8_t*>(dest), value, pe); break;
+    case 2: p(ctx, static_cast<uint16_t*>(dest), value, pe); break;
+    case 4: p(ctx, static_cast<uint32_t*>(dest), value, pe); break;
+    default: p(ctx, static_cast<uint64_t*>(dest), value, pe);
   }
+  detail::complete<Thread>(ctx);
 }
 
 __global__ void rocshmem_atomic(Context<> ctx, AtomicOp op, size_t width, void* dest,
@@ -108,7 +114,11 @@ __global__ void rocshmem_wait_all(Context<> ctx, abi::ElementType type, const vo
   }
 }
 
-__global__ void rocshmem_quiet(Context<> ctx) { quiet(ctx); }
+// Earlier kernels on the stream may have used any context.
+__global__ void rocshmem_quiet(Context<> ctx) {
+  if (detail::uses_network(ctx)) net::complete_everything(detail::state_of(ctx.data));
+  quiet(ctx);
+}
 
 __global__ void rocshmem_set_lock(Context<> ctx, uint64_t* lock) { set_lock(ctx, lock); }
 
@@ -121,6 +131,7 @@ __global__ void rocshmem_clear_lock(Context<> ctx, uint64_t* lock) { clear_lock(
 __global__ void rocshmem_send(Context<> ctx, Packet* mailbox, const char* source, size_t bytes,
                               uint32_t sequence, int pe) {
   send<Block>(ctx, mailbox, source, bytes, sequence, pe);
+  detail::complete<Block>(ctx);
 }
 
 __global__ void rocshmem_receive(Context<> ctx, char* dest, const Packet* mailbox, size_t bytes,

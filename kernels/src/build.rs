@@ -67,6 +67,11 @@ impl Build {
         self.define("ROCSHMEM_IPC", u8::from(on))
     }
 
+    /// Chooses `NetworkOn`, the default, or `NetworkOff`. It must match the world too.
+    pub fn network(self, on: bool) -> Self {
+        self.define("ROCSHMEM_NETWORK", u8::from(on))
+    }
+
     /// Declares that the kernels need waves of this width, so that other devices refuse them.
     pub fn wave_size(self, threads: u32) -> Self {
         self.define("ROCSHMEM_WAVE_SIZE", threads)

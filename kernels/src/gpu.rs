@@ -27,6 +27,9 @@ pub(crate) fn compile_cuda(job: Job<'_>) -> Result<Code, Error> {
     let archs = list("ROCSHMEM_CUDA_ARCHS").unwrap_or(CUDA_ARCHS.map(String::from).into());
     let mut command = Command::new(nvcc);
     command.args(["-x", "cu", "-O3", "-fatbin", "--threads", "0"]);
+    // As in HIP, a kernel without launch bounds fits the largest block. Without this, the network's
+    // cold code would take registers as if they were free.
+    command.args(["-Xptxas", "-maxntid=1024"]);
     for (index, arch) in archs.iter().enumerate() {
         let number = arch.trim_start_matches("sm_").replace('.', "");
         command.arg(format!("-gencode=arch=compute_{number},code=sm_{number}"));

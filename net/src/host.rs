@@ -155,6 +155,11 @@ impl Proxy {
         }
     }
 
+    /// Ends a nap, because requests are likely soon.
+    pub fn wake(&self) {
+        self.alarm.ring();
+    }
+
     /// Starts to write `bytes`, which are free again on return.
     pub fn write(
         &self,

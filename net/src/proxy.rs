@@ -118,7 +118,11 @@ impl Worker {
             }
             match last_work.elapsed() {
                 idle if idle < ALERT_TIME => thread::yield_now(),
-                idle => self.nap(LONGEST_NAP.min(idle / 8)),
+                idle => {
+                    if self.nap(LONGEST_NAP.min(idle / 8)) {
+                        last_work = Instant::now();
+                    }
+                }
             }
         }
         Ok(())
@@ -267,7 +271,8 @@ impl Worker {
         }
     }
 
-    fn nap(&mut self, time: Duration) {
+    /// Whether a host thread has ended it.
+    fn nap(&mut self, time: Duration) -> bool {
         self.alarm.is_set.store(true, Ordering::Relaxed);
         // Pairs with the fence in `Alarm::ring`: a caller sees the alarm set, or this sees its call.
         fence(Ordering::SeqCst);
@@ -281,7 +286,7 @@ impl Worker {
                 let _ = rustix::io::read(&self.alarm.bell, &mut [0; 8]);
             }
         }
-        self.alarm.is_set.store(false, Ordering::Relaxed);
+        !self.alarm.is_set.swap(false, Ordering::Relaxed)
     }
 }
 

@@ -118,9 +118,9 @@ impl<N: NetworkPolicy> Context<crate::IpcOn, N> {
         slice: impl Into<crate::SymSlice<'a, T>>,
         pe: usize,
     ) -> Result<Option<*mut T>> {
-        let place =
-            self.runtime.memory.heaps[self.world_pe(pe)?].plus(self.runtime.span(slice)?.offset);
-        Ok(Some(place.kernel as *mut T))
+        let (memory, pe) = (&self.runtime.memory, self.world_pe(pe)?);
+        let place = memory.heaps[pe].plus(self.runtime.span(slice)?.offset);
+        Ok(memory.is_mapped(pe).then_some(place.kernel as *mut T))
     }
 }
 

@@ -11,7 +11,7 @@ impl<I: IpcPolicy, N: NetworkPolicy> Context<I, N> {
         fence(Ordering::SeqCst);
         self.deferred
             .get()
-            .map_or_else(|| self.runtime.watch.check(), |stream| stream.complete())
+            .map_or_else(|| self.runtime.quiet_network(), |stream| stream.complete())
     }
 
     /// Makes this context's earlier puts and atomics reach each PE before its later ones.

@@ -8,6 +8,7 @@ use rocshmem_device::{Device, HostMemory, Region, Stream};
 
 use super::Runtime;
 use super::builtin::Calls;
+use super::network::in_heap;
 use crate::Result;
 
 /// The most that one built-in kernel takes from or gives to the host.
@@ -57,6 +58,46 @@ impl Lane {
     pub unsafe fn upload(&self, dest: u64, bytes: &[u8]) -> rocshmem_device::Result<()> {
         // SAFETY: the caller's promise.
         unsafe { self.copy(dest, bytes.as_ptr() as u64, bytes.len()) }
+    }
+
+    /// Replaces a word with what `update` makes of it, and gives its earlier bits. It goes through
+    /// the scratch memory, which a copy engine reaches without the driver's help.
+    ///
+    /// # Safety
+    /// The word has `width` bytes, at most 8, and is on this lane's side.
+    pub unsafe fn update(
+        &mut self,
+        word: u64,
+        width: usize,
+        update: impl FnOnce(u64) -> u64,
+    ) -> rocshmem_device::Result<u64> {
+        let scratch = self.scratch.address() as *mut u64;
+        // SAFETY: the caller's promise, and nothing else uses the scratch memory.
+        unsafe {
+            scratch.write(0);
+            self.copy(scratch as u64, word, width)?;
+            let earlier = scratch.read();
+            scratch.write(update(earlier));
+            if scratch.read() != earlier {
+                self.copy(word, scratch as u64, width)?;
+            }
+            Ok(earlier)
+        }
+    }
+
+    /// # Safety
+    /// As for [`update`](Self::update).
+    pub unsafe fn set(
+        &mut self,
+        word: u64,
+        width: usize,
+        bits: u64,
+    ) -> rocshmem_device::Result<()> {
+        // SAFETY: the caller's promise, and nothing else uses the scratch memory.
+        unsafe {
+            (self.scratch.address() as *mut u64).write(bits);
+            self.copy(word, self.scratch.address(), width)
+        }
     }
 
     /// # Safety
@@ -125,12 +166,20 @@ impl Runtime {
 
     pub fn write(&self, pe: usize, offset: usize, bytes: &[u8]) -> Result<()> {
         self.assert_in_heap(offset, bytes.len());
+        if !self.memory.is_mapped(pe) {
+            return self
+                .with_proxy(|proxy, patience| proxy.write(pe, in_heap(offset), bytes, patience));
+        }
         // SAFETY: the range is in a mapped heap, to which safe code has no references.
         self.with_lane(|lane| unsafe { lane.upload(self.lane_address(pe, offset), bytes) })
     }
 
     pub fn read(&self, pe: usize, offset: usize, bytes: &mut [u8]) -> Result<()> {
         self.assert_in_heap(offset, bytes.len());
+        if !self.memory.is_mapped(pe) {
+            return self
+                .with_proxy(|proxy, patience| proxy.read(pe, in_heap(offset), bytes, patience));
+        }
         // SAFETY: the range is in a mapped heap.
         self.with_lane(|lane| unsafe { lane.download(bytes, self.lane_address(pe, offset)) })
     }
@@ -154,9 +203,18 @@ impl Runtime {
         })
     }
 
-    /// Copies between two ranges that are apart. Each starts at a PE and an offset.
+    /// Copies between two ranges that are apart. Each starts at a PE and an offset. If one PE is not
+    /// mapped, the other is this one, and the copy ends with the next quiet.
     pub fn copy(&self, dest: (usize, usize), source: (usize, usize), bytes: usize) -> Result<()> {
         self.assert_in_heap(dest.1.max(source.1), bytes);
+        let (to, from) = (in_heap(dest.1), in_heap(source.1));
+        if !self.memory.is_mapped(dest.0) {
+            return self.with_proxy(|proxy, patience| proxy.put(dest.0, to, from, bytes, patience));
+        }
+        if !self.memory.is_mapped(source.0) {
+            return self
+                .with_proxy(|proxy, patience| proxy.get(source.0, from, to, bytes, patience));
+        }
         let [dest, source] = [dest, source].map(|(pe, offset)| self.lane_address(pe, offset));
         // SAFETY: both ranges are in a mapped heap.
         self.with_lane(|lane| unsafe { lane.copy(dest, source, bytes) })
@@ -186,6 +244,7 @@ impl Runtime {
         calls: impl FnOnce(Calls<'_>, u64) -> rocshmem_device::Result<()>,
     ) -> Result<()> {
         assert!(input.len().max(output.len()) <= SCRATCH_BYTES);
+        self.expect_traffic();
         self.with_lane(|lane| {
             let scratch = lane.scratch.address() as *mut u8;
             // SAFETY: the scratch memory is large enough, and no kernel uses it now.

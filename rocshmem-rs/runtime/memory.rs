@@ -13,7 +13,7 @@ use crate::heap::GRANULE;
 use crate::{Error, Result, Settings};
 
 /// One place, as each side addresses it.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Place {
     pub kernel: u64,
     /// Meaningless for device memory.
@@ -48,7 +48,7 @@ impl Side {
 }
 
 /// A control area holds a [`Health`] for each [`Side`], and from here a row of service slots for
-/// each PE.
+/// each mapped PE.
 const ROWS_OFFSET: usize = 4096;
 const ROW_BYTES: usize = SERVICE_SLOTS as usize * size_of::<ServiceSlot>();
 const LARGEST_BASE_PAGE: usize = 64 << 10;
@@ -56,43 +56,47 @@ const LARGEST_BASE_PAGE: usize = 64 << 10;
 pub(crate) struct Memory {
     /// These end before the mappings that they cover.
     _registrations: Vec<Box<dyn Region>>,
-    _mappings: [Box<dyn Heaps>; 2],
+    mappings: [Box<dyn Heaps>; 2],
     pub my_pe: usize,
     /// Bytes of each heap that users may allocate. The slots follow.
     pub heap_size: usize,
     pub slots: Slots,
     pub is_host_heap: bool,
-    /// By PE.
+    /// All bytes of each heap.
+    pub heap_bytes: usize,
+    /// The PEs that have mapped each other, ascending. This is one of them.
+    pub mapped: Vec<usize>,
+    /// By PE, and 0 where it is not mapped.
     pub heaps: Vec<Place>,
+    /// In the order of `mapped`.
     controls: Vec<Place>,
 }
 
 impl Memory {
-    /// Collective. All PEs are on one host.
+    /// Collective.
     pub fn connect(
         bootstrap: &dyn Bootstrap,
         device: &dyn Device,
         settings: &Settings,
         agent: Agent,
+        mapped: Vec<usize>,
     ) -> Result<Arc<Self>> {
         let (my_pe, n_pes) = (bootstrap.pe(), bootstrap.n_pes());
         let is_host_heap = is_host_heap(device, settings);
         let heap_size = (settings.heap_size.min(1 << 48) as usize).next_multiple_of(GRANULE);
         let slots = Slots::new(heap_size, n_pes, settings);
         let heap_bytes = slots.end().next_multiple_of(HEAP_ALIGNMENT);
-        let rows = if agent == Agent::Service { n_pes } else { 0 };
+        let (count, own) = (mapped.len(), mapped.partition_point(|&pe| pe < my_pe));
+        let rows = if agent == Agent::Service { count } else { 0 };
         let control_bytes = (ROWS_OFFSET + rows * ROW_BYTES).next_multiple_of(LARGEST_BASE_PAGE);
 
         let create = || -> rocshmem_device::Result<[Box<dyn Heaps>; 2]> {
             let heaps: Box<dyn Heaps> = if is_host_heap {
-                Box::new(HostHeaps::new(heap_bytes, n_pes, my_pe)?)
+                Box::new(HostHeaps::new(heap_bytes, count, own)?)
             } else {
-                device.create_heaps(heap_bytes, n_pes, my_pe)?
+                device.create_heaps(heap_bytes, count, own)?
             };
-            Ok([
-                heaps,
-                Box::new(HostHeaps::new(control_bytes, n_pes, my_pe)?),
-            ])
+            Ok([heaps, Box::new(HostHeaps::new(control_bytes, count, own)?)])
         };
         let too_large = |error| {
             let size = settings.heap_size;
@@ -101,10 +105,9 @@ impl Memory {
             )))
         };
         let mut mappings = agree(bootstrap, "creating heaps", create().map_err(too_large))?;
-        let members: Vec<_> = (0..n_pes).collect();
         for heaps in &mut mappings {
-            let mapped = rocshmem_ipc::map_peers(bootstrap, &members, &mut **heaps);
-            agree(bootstrap, "mapping heaps", mapped.map_err(Error::from))?;
+            let outcome = rocshmem_ipc::map_peers(bootstrap, &mapped, &mut **heaps);
+            agree(bootstrap, "mapping heaps", outcome.map_err(Error::from))?;
         }
 
         let mut registrations = Vec::new();
@@ -124,44 +127,68 @@ impl Memory {
             registrations.push(region);
             Ok(place)
         };
-        let places = (0..n_pes).map(|pe| {
+        let places = (0..count).map(|slot| {
             let heap =
-                place(mappings[0].address(pe), heap_bytes, is_host_heap).map_err(too_large)?;
-            let kernels_use_control = pe == 0 || pe == my_pe || agent == Agent::Service;
+                place(mappings[0].address(slot), heap_bytes, is_host_heap).map_err(too_large)?;
+            let kernels_use_control = slot == 0 || slot == own || agent == Agent::Service;
             Ok((
                 heap,
-                place(mappings[1].address(pe), control_bytes, kernels_use_control)?,
+                place(
+                    mappings[1].address(slot),
+                    control_bytes,
+                    kernels_use_control,
+                )?,
             ))
         });
-        let (heaps, controls) = agree(
+        let (places, controls) = agree(
             bootstrap,
             "registering host memory",
             places.collect::<Result<(Vec<_>, Vec<_>)>>(),
         )?;
+        let mut heaps = vec![Place::default(); n_pes];
+        for (&pe, place) in mapped.iter().zip(places) {
+            heaps[pe] = place;
+        }
         Ok(Arc::new(Self {
             _registrations: registrations,
-            _mappings: mappings,
+            mappings,
             my_pe,
             heap_size,
             slots,
             is_host_heap,
+            heap_bytes,
+            mapped,
             heaps,
             controls,
         }))
     }
 
-    /// The flag that all PEs of this host watch.
+    #[inline]
+    pub fn is_mapped(&self, pe: usize) -> bool {
+        self.heaps[pe].kernel != 0
+    }
+
+    pub fn heap_mappings(&self) -> &dyn Heaps {
+        &*self.mappings[0]
+    }
+
+    /// A mapped PE's place among the others.
+    fn slot(&self, pe: usize) -> usize {
+        self.mapped.partition_point(|&other| other < pe)
+    }
+
+    /// The flag that all mapped PEs watch.
     pub fn abort_flag(&self) -> Place {
         self.controls[0].plus(std::mem::offset_of!(Health, abort))
     }
 
     pub fn health(&self, side: Side) -> Place {
-        self.controls[self.my_pe].plus(side as usize * size_of::<Health>())
+        self.controls[self.slot(self.my_pe)].plus(side as usize * size_of::<Health>())
     }
 
-    /// The service slots that `owner` keeps for `caller`.
+    /// The service slots that `owner` keeps for `caller`. Both are mapped.
     pub fn service_row(&self, owner: usize, caller: usize) -> Place {
-        self.controls[owner].plus(ROWS_OFFSET + caller * ROW_BYTES)
+        self.controls[self.slot(owner)].plus(ROWS_OFFSET + self.slot(caller) * ROW_BYTES)
     }
 }
 

@@ -5,6 +5,8 @@ mod collective;
 pub(crate) mod exit;
 mod lane;
 pub(crate) mod memory;
+pub(crate) mod network;
+mod reach;
 mod report;
 mod service;
 pub(crate) mod share;
@@ -32,6 +34,8 @@ use crate::{Error, Pod, Result, Settings, SymSlice};
 
 /// Fields drop in order: first what runs, then what it runs on.
 pub(crate) struct Runtime {
+    /// Absent if every heap is mapped.
+    pub network: Option<network::Network>,
     service: service::Service,
     lanes: Mutex<Vec<lane::Lane>>,
     /// Every stream that is alive or has work left.
@@ -171,7 +175,11 @@ impl Runtime {
     }
 
     pub fn finalize(&self) -> Result<()> {
-        self.agree("finalize", self.watch.fail_on_error(self.drain()))?;
+        let drained = self.watch.fail_on_error(self.drain());
+        self.agree("finalize", drained.and_then(|()| self.quiet_network()))?;
+        if let Some(network) = &self.network {
+            network.proxy.stop();
+        }
         self.service.stop();
         self.bootstrap.finalize()?;
         self.watch.close();

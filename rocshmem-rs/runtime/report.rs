@@ -62,6 +62,10 @@ impl Scene {
                 "a kernel destroyed a context that it had not taken from the pool, or did so twice"
                     .into()
             }
+            Problem::ErrorCompletion => format!(
+                "a kernel's request to PE {pe} completed with an error: {} (syndrome {observed:#04x})",
+                syndrome(observed)
+            ),
             Problem::Exit => format!(
                 "a kernel asked for a global exit with status {}",
                 expected as i32
@@ -85,6 +89,7 @@ impl Scene {
                         format!("the {operation:?}").to_lowercase()
                     )
                 }
+                Operation::Network => awaited_network(Some(pe as usize)),
                 Operation::Atomic => format!("the service thread of PE {pe} to do an atomic"),
                 Operation::Lock => format!(
                     "the lock at {place}, with ticket {expected}; ticket {observed} holds it"
@@ -104,4 +109,24 @@ pub(super) fn awaited_word(
     observed: &dyn std::fmt::Debug,
 ) -> String {
     format!("the word at {place}, which is {observed:?}, to compare as asked with {expected:?}")
+}
+
+pub(super) fn awaited_network(pe: Option<usize>) -> String {
+    let peer = pe.map_or("its peers".into(), |pe| format!("PE {pe}"));
+    format!("the network to complete requests to {peer}")
+}
+
+/// The meaning of an mlx5 completion's syndrome.
+fn syndrome(code: u64) -> &'static str {
+    match code {
+        0x01 => "its length is wrong",
+        0x02 => "the NIC cannot carry it out",
+        0x04 => "its local memory is not registered",
+        0x05 => "it was dropped after an earlier error",
+        0x12 => "the peer finds it invalid",
+        0x13 => "the peer has refused access to its memory",
+        0x14 => "the peer could not carry it out",
+        0x15 | 0x16 => "the peer does not answer",
+        _ => "the cause is unknown",
+    }
 }

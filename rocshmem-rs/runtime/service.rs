@@ -7,19 +7,19 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use rocshmem_abi::{Agent, AtomicOp, Order, SERVICE_SLOTS, ServiceSlot};
+use rocshmem_abi::{Agent, AtomicOp, SERVICE_SLOTS, ServiceSlot};
 use rocshmem_device::Device;
+use rocshmem_net::Atomic;
 
 use super::lane::Lane;
 use super::memory::Memory;
 use super::watch::Watch;
-use crate::atomic::RawAtomic;
 use crate::{Error, Result};
 
 const REPORT_INTERVAL: Duration = Duration::from_millis(20);
-/// An agent polls this long after a request, and then naps between looks.
+/// An agent polls this long after a request, and then naps for an eighth of its idle time.
 const ALERT_TIME: Duration = Duration::from_millis(5);
-const NAP: Duration = Duration::from_millis(1);
+const LONGEST_NAP: Duration = Duration::from_millis(5);
 
 pub(super) struct Service {
     stopping: Arc<AtomicBool>,
@@ -27,15 +27,7 @@ pub(super) struct Service {
 }
 
 impl Service {
-    pub fn start(
-        memory: Arc<Memory>,
-        watch: Arc<Watch>,
-        device: &dyn Device,
-        agent: Agent,
-    ) -> Result<Self> {
-        let copier = (agent == Agent::Service && !memory.is_host_heap)
-            .then(|| Lane::new(device, false))
-            .transpose()?;
+    pub fn start(executor: Arc<Executor>, watch: Arc<Watch>, agent: Agent) -> Result<Self> {
         let stopping = Arc::new(AtomicBool::new(false));
         let stop = stopping.clone();
         let run = move || {
@@ -46,10 +38,10 @@ impl Service {
                     thread::park_timeout(REPORT_INTERVAL);
                     continue;
                 }
-                match watch.fail_on_error(serve(&memory, copier.as_ref())) {
+                match watch.fail_on_error(serve(&executor)) {
                     Ok(true) => last_request = Instant::now(),
                     Ok(false) if last_request.elapsed() < ALERT_TIME => thread::yield_now(),
-                    Ok(false) => thread::park_timeout(NAP),
+                    Ok(false) => thread::park_timeout(LONGEST_NAP.min(last_request.elapsed() / 8)),
                     Err(_) => return,
                 }
             }
@@ -81,9 +73,10 @@ impl Drop for Service {
 }
 
 /// Answers every pending request, and says whether there was one.
-fn serve(memory: &Memory, copier: Option<&Lane>) -> rocshmem_device::Result<bool> {
+fn serve(executor: &Executor) -> rocshmem_device::Result<bool> {
+    let memory = &executor.memory;
     let mut served = false;
-    for caller in 0..memory.heaps.len() {
+    for &caller in &memory.mapped {
         let row = memory.service_row(memory.my_pe, caller).host as *mut ServiceSlot;
         for index in 0..SERVICE_SLOTS as usize {
             // SAFETY: the row is mapped while `memory` lives. The caller leaves a slot alone from
@@ -92,7 +85,14 @@ fn serve(memory: &Memory, copier: Option<&Lane>) -> rocshmem_device::Result<bool
                 let slot = row.add(index);
                 let pending = AtomicU32::from_ptr(&raw mut (*slot).pending);
                 if pending.load(Ordering::Acquire) != 0 {
-                    let result = execute(memory, copier, &slot.read_volatile())?;
+                    let request = slot.read_volatile();
+                    let atomic = Atomic {
+                        op: AtomicOp::from_code(request.op).ok_or_else(|| malformed(&request))?,
+                        width: request.width as usize,
+                        operand: request.operand,
+                        compare: request.compare,
+                    };
+                    let result = executor.execute(request.offset as usize, atomic)?;
                     (&raw mut (*slot).result).write_volatile(result);
                     pending.store(0, Ordering::Release);
                     served = true;
@@ -103,56 +103,61 @@ fn serve(memory: &Memory, copier: Option<&Lane>) -> rocshmem_device::Result<bool
     Ok(served)
 }
 
-fn execute(
-    memory: &Memory,
-    copier: Option<&Lane>,
-    request: &ServiceSlot,
-) -> rocshmem_device::Result<u64> {
-    let (offset, width) = (request.offset as usize, request.width as usize);
-    let fits = matches!(width, 4 | 8) && offset.is_multiple_of(width) && offset < memory.heap_size;
-    let Some(op) = AtomicOp::from_code(request.op).filter(|_| fits) else {
-        return Err(rocshmem_device::Error(format!(
-            "a peer asked for a malformed atomic: {request:?}"
-        )));
-    };
-    let atomic = RawAtomic {
-        op,
-        width,
-        operand: request.operand,
-        compare: request.compare,
-        order: Order::SeqCst,
-    };
-    let word = memory.heaps[memory.my_pe].plus(offset);
+/// Does atomics on this PE's heap, for the service thread and for the proxy.
+pub(super) struct Executor {
+    /// Its lock makes the two one agent. Absent on a host heap, and if kernels are the agent.
+    copier: Option<Mutex<Lane>>,
+    memory: Arc<Memory>,
+}
 
-    if let Some(copier) = copier {
-        // No other agent writes the word, and copy engines work while kernels fill the GPU.
-        let mut earlier = [0; 8];
-        // SAFETY: the word is inside the heap.
-        unsafe {
-            copier.download(&mut earlier[..width], word.kernel)?;
-            let earlier = u64::from_le_bytes(earlier);
-            let later = atomic.applied_to(earlier);
-            if later != earlier {
-                copier.upload(word.kernel, &later.to_le_bytes()[..width])?;
-            }
-            return Ok(earlier);
-        }
+impl Executor {
+    pub fn new(memory: Arc<Memory>, device: &dyn Device, agent: Agent) -> Result<Arc<Self>> {
+        let copies = agent == Agent::Service && !memory.is_host_heap;
+        let copier = copies
+            .then(|| Lane::new(device, false))
+            .transpose()?
+            .map(Mutex::new);
+        Ok(Arc::new(Self { copier, memory }))
     }
-    // On a host heap, host calls use the CPU's atomics too.
-    const ORDER: Ordering = Ordering::SeqCst;
-    // SAFETY: the word is aligned and inside the heap.
-    Ok(unsafe {
-        if width == 4 {
-            let update = |bits: u32| Some(atomic.applied_to(bits.into()) as u32);
-            AtomicU32::from_ptr(word.host as *mut _)
-                .fetch_update(ORDER, ORDER, update)
-                .unwrap_or_default()
-                .into()
-        } else {
-            let update = |bits| Some(atomic.applied_to(bits));
-            AtomicU64::from_ptr(word.host as *mut _)
-                .fetch_update(ORDER, ORDER, update)
-                .unwrap_or_default()
+
+    /// Gives the word's earlier bits, except after a set.
+    pub fn execute(&self, offset: usize, atomic: Atomic) -> rocshmem_device::Result<u64> {
+        let (memory, width) = (&self.memory, atomic.width);
+        if !(matches!(width, 4 | 8) && offset.is_multiple_of(width) && offset < memory.heap_bytes) {
+            return Err(malformed(&(offset, atomic)));
         }
-    })
+        let word = memory.heaps[memory.my_pe].plus(offset);
+        if !memory.is_host_heap {
+            // No other agent writes the word, and copy engines work while kernels fill the GPU.
+            let mut copier = self.copier.as_ref().expect("this is the agent").lock();
+            // SAFETY: the word is inside the heap.
+            return unsafe {
+                match atomic.op {
+                    AtomicOp::Set => copier.set(word.kernel, width, atomic.operand).map(|()| 0),
+                    _ => copier.update(word.kernel, width, |bits| atomic.applied_to(bits)),
+                }
+            };
+        }
+        // On a host heap, host calls use the CPU's atomics too.
+        const ORDER: Ordering = Ordering::SeqCst;
+        // SAFETY: the word is aligned and inside the heap.
+        Ok(unsafe {
+            if width == 4 {
+                let update = |bits: u32| Some(atomic.applied_to(bits.into()) as u32);
+                AtomicU32::from_ptr(word.host as *mut _)
+                    .fetch_update(ORDER, ORDER, update)
+                    .unwrap_or_default()
+                    .into()
+            } else {
+                let update = |bits| Some(atomic.applied_to(bits));
+                AtomicU64::from_ptr(word.host as *mut _)
+                    .fetch_update(ORDER, ORDER, update)
+                    .unwrap_or_default()
+            }
+        })
+    }
+}
+
+fn malformed(request: &dyn std::fmt::Debug) -> rocshmem_device::Error {
+    rocshmem_device::Error(format!("a peer asked for a malformed atomic: {request:?}"))
 }

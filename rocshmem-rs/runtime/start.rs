@@ -8,7 +8,7 @@ use rocshmem_abi::Agent;
 use rocshmem_bootstrap::Bootstrap;
 use rocshmem_device::{Backend, Choice, Device, HostMemory, Region};
 use rocshmem_ipc::Host;
-use rocshmem_settings::{AtomicsChoice, SettingError};
+use rocshmem_settings::SettingError;
 use rocshmem_teams::Members;
 use serde::{Deserialize, Serialize};
 
@@ -16,8 +16,10 @@ use super::Runtime;
 use super::builtin::Builtins;
 use super::collective::{agree, check_equal, gather};
 use super::lane::Lane;
-use super::memory::{self, Memory, Side};
-use super::service::Service;
+use super::memory::{Memory, Side};
+use super::network::{self, Network};
+use super::reach::Reach;
+use super::service::{Executor, Service};
 use super::share::Share;
 use super::slot::{SHARED_SLOT, WORLD_SLOT};
 use super::statistics::HostTallies;
@@ -44,6 +46,8 @@ struct Hello {
     terms: Vec<String>,
     machine: String,
     host: String,
+    /// Equal for PEs that share a loopback interface.
+    loopback: [u8; 16],
 }
 
 pub(crate) fn start(bootstrap: Box<dyn Bootstrap>, request: Request) -> Result<Arc<Runtime>> {
@@ -61,16 +65,21 @@ pub(crate) fn start(bootstrap: Box<dyn Bootstrap>, request: Request) -> Result<A
         agent,
         memory,
         local,
+        network,
+        builtins,
+        watch,
+        shared_team,
     } = parts;
     let runtime = Runtime {
+        network,
         service: local.service,
         lanes: Mutex::new(vec![local.lane]),
         queues: Mutex::default(),
         modules: Mutex::default(),
-        builtins: local.builtins,
+        builtins,
         kernel_view: local.kernel_view,
         host_view: local.host_view,
-        watch: local.watch,
+        watch,
         free_list: Mutex::new(FreeList::new(memory.heap_size)),
         teams: TeamPool::new(&memory.slots),
         predefined: OnceLock::new(),
@@ -85,12 +94,11 @@ pub(crate) fn start(bootstrap: Box<dyn Bootstrap>, request: Request) -> Result<A
         settings: request.settings,
         bootstrap,
     };
-    // Every peer is mapped, so the shared team has them all.
     let all = Members::world(runtime.memory.heaps.len());
     let install = || {
         Ok([
-            runtime.install_team(all.clone(), WORLD_SLOT)?,
-            runtime.install_team(all.clone(), SHARED_SLOT)?,
+            runtime.install_team(all, WORLD_SLOT)?,
+            runtime.install_team(shared_team, SHARED_SLOT)?,
         ])
     };
     let _ = runtime.predefined.set(runtime.agree("init", install())?);
@@ -98,11 +106,15 @@ pub(crate) fn start(bootstrap: Box<dyn Bootstrap>, request: Request) -> Result<A
 }
 
 struct Parts {
+    network: Option<Network>,
     local: Local,
+    builtins: Builtins,
+    watch: Arc<Watch>,
     memory: Arc<Memory>,
     device: Arc<dyn Device>,
     share: Share,
     agent: Agent,
+    shared_team: Members,
 }
 
 impl Parts {
@@ -126,7 +138,8 @@ impl Parts {
                     .enumerate(),
             )?;
         }
-        check_reachable(&hellos, request)?;
+        let hosts = Vec::from_iter(hellos.iter().map(|hello| &*hello.host));
+        let reach = Reach::of_hosts(&hosts, request)?;
         if let (0, Some(reason)) = (my_pe, &selection.passed_over) {
             eprintln!(
                 "rocshmem: this machine has a GPU, but the job runs on the {} back end, because {reason}",
@@ -151,31 +164,66 @@ impl Parts {
             .collect();
         let share = Share::new(info, &sharers);
 
-        let native = gather(
-            bootstrap,
-            "choosing the agent",
-            has_native_atomics(&*device, settings, &ids),
-        )?;
-        let agent = if native.contains(&false) {
-            Agent::Service
-        } else {
-            Agent::Caller
+        let (reach, mut agent) = reach.with_devices(bootstrap, &*device, &ids, request)?;
+        let memory = Memory::connect(bootstrap, &*device, settings, agent, reach.mapped_by(my_pe))?;
+        let watch = Watch::new(
+            memory.clone(),
+            bootstrap.liveness().clone(),
+            &device,
+            settings,
+        );
+        let load = || {
+            Ok((
+                Builtins::load(&*device, memory.is_host_heap)?,
+                Executor::new(memory.clone(), &*device, agent)?,
+            ))
         };
-        let memory = Memory::connect(bootstrap, &*device, settings, agent)?;
-        let local = Local::prepare(bootstrap, &device, &memory, settings, agent);
-        let local = agree(bootstrap, "loading kernels", local)?;
+        let ((builtins, scatter), executor) = agree(bootstrap, "loading kernels", load())?;
+
+        let network = reach.gap.as_deref().map(|why_needed| network::Parts {
+            bootstrap,
+            settings,
+            device: &device,
+            memory: &memory,
+            watch: &watch,
+            executor: &executor,
+            is_one_host: hellos
+                .iter()
+                .all(|hello| hello.loopback == hellos[0].loopback),
+            why_needed,
+        });
+        let network = network.map(|parts| parts.start(scatter)).transpose()?;
+        if network.as_ref().is_some_and(|network| network.nic_atomics) {
+            agent = Agent::Network;
+        }
+        let service = Service::start(executor, watch.clone(), agent);
+        let local = service.and_then(|service| {
+            Local::prepare(
+                service,
+                &*device,
+                &memory,
+                settings,
+                agent,
+                network.as_ref(),
+            )
+        });
         Ok(Self {
-            local,
+            local: agree(bootstrap, "describing the job to kernels", local)?,
+            network,
+            builtins,
+            watch,
             memory,
             device,
             share,
             agent,
+            shared_team: reach.shared_team(my_pe),
         })
     }
 }
 
 fn hello(request: &Request, backend: Backend) -> Result<Hello> {
     let settings = &request.settings;
+    network::queue_depth(settings, 1)?;
     let host = Host::this(settings.bootstrap_hostid.as_deref());
     let host = host.map_err(|error| {
         Error::Unreachable(format!("identifying this host from /proc: {error}"))
@@ -193,35 +241,15 @@ fn hello(request: &Request, backend: Backend) -> Result<Hello> {
         format!("ROCSHMEM_MAX_NUM_TEAMS={}", settings.max_num_teams),
         format!("ROCSHMEM_ATOMICS={}", settings.atomics),
         format!("ROCSHMEM_DISABLE_IPC={}", settings.disable_ipc),
+        format!("ROCSHMEM_NET={}", settings.net),
+        format!("ROCSHMEM_NET_QUEUES={}", settings.net_queues),
     ];
     Ok(Hello {
         terms,
         machine: host.machine,
         host: host.id,
+        loopback: rocshmem_bootstrap::host_id(),
     })
-}
-
-fn check_reachable(hellos: &[Hello], request: &Request) -> Result<()> {
-    let (pe, why_not_ipc) = if hellos.len() == 1 {
-        return Ok(());
-    } else if !request.policies.ipc {
-        (
-            1,
-            "the world's policy is IpcOff; use IpcOn, which needs the `ipc` feature",
-        )
-    } else if request.settings.disable_ipc {
-        (1, "ROCSHMEM_DISABLE_IPC is set; unset it")
-    } else if let Some(pe) = hellos.iter().position(|hello| hello.host != hellos[0].host) {
-        (
-            pe,
-            "they differ in host, network namespace or ROCSHMEM_BOOTSTRAP_HOSTID; start all PEs on one host",
-        )
-    } else {
-        return Ok(());
-    };
-    Err(Error::Unreachable(format!(
-        "PE 0 cannot reach PE {pe}. IPC: {why_not_ipc}. Network: the world's policy is NetworkOff"
-    )))
 }
 
 fn open_device(
@@ -252,45 +280,28 @@ fn open_device(
         .open(choice, request.settings.cpu_wave_size)?)
 }
 
-/// Whether this PE's own atomics are atomic against every other PE's, on every heap.
-fn has_native_atomics(device: &dyn Device, settings: &Settings, ids: &[String]) -> Result<bool> {
-    let mut native = settings.atomics == AtomicsChoice::Auto;
-    if memory::is_host_heap(device, settings) {
-        return Ok(native && device.info().host_atomics);
-    }
-    for (pe, id) in ids.iter().enumerate() {
-        native &= device.peer_atomics(id).map_err(|error| {
-            Error::Unreachable(format!(
-                "cannot reach PE {pe}. IPC: {error}; ROCSHMEM_HEAP_KIND=host needs none. Network: the world's policy is NetworkOff"
-            ))
-        })?;
-    }
-    Ok(native)
-}
-
 /// What a PE sets up by itself.
 struct Local {
     service: Service,
     lane: Lane,
-    builtins: Builtins,
     kernel_view: View,
     host_view: Option<View>,
-    watch: Arc<Watch>,
 }
 
 impl Local {
     fn prepare(
-        bootstrap: &dyn Bootstrap,
-        shared_device: &Arc<dyn Device>,
-        memory: &Arc<Memory>,
+        service: Service,
+        device: &dyn Device,
+        memory: &Memory,
         settings: &Settings,
         agent: Agent,
+        network: Option<&Network>,
     ) -> Result<Self> {
-        let device = &**shared_device;
         let bytes = View::storage_bytes(memory.heaps.len(), settings);
         let view = |side, storage: Box<dyn Region>, agent, clock_hz, lane: &Lane| -> Result<View> {
             let address = storage.address();
-            let (view, contents) = View::new(side, memory, storage, agent, clock_hz, settings);
+            let (view, contents) =
+                View::new(side, memory, storage, agent, network, clock_hz, settings);
             // SAFETY: the storage has that size, and is on the lane's side.
             unsafe { lane.upload(address, &contents) }?;
             Ok(view)
@@ -305,32 +316,27 @@ impl Local {
         )?;
         let mut host_view = None;
         if memory.is_host_heap {
-            // The CPU is this heap's agent either way, so host calls use its instructions.
+            // A service thread uses the CPU's instructions on this heap, so host calls may too.
+            let agent = if agent == Agent::Service {
+                Agent::Caller
+            } else {
+                agent
+            };
             lane = Lane::new(device, true)?;
             let storage = Box::new(HostMemory::new(bytes)?);
             host_view = Some(view(
                 Side::Host,
                 storage,
-                Agent::Caller,
+                agent,
                 rocshmem_device::cpu::CLOCK_HZ,
                 &lane,
             )?);
         }
-        let builtins = Builtins::load(device, memory.is_host_heap)?;
-        let watch = Watch::new(
-            memory.clone(),
-            bootstrap.liveness().clone(),
-            shared_device,
-            settings,
-        );
-        let service = Service::start(memory.clone(), watch.clone(), device, agent)?;
         Ok(Self {
             service,
             lane,
-            builtins,
             kernel_view,
             host_view,
-            watch,
         })
     }
 }

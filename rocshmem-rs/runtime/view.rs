@@ -7,6 +7,7 @@ use rocshmem_device::Region;
 use rocshmem_teams::Members;
 
 use super::memory::{Memory, Side};
+use super::network::Network;
 use super::slot::{Channel, WORLD_SLOT};
 use super::statistics;
 use crate::Settings;
@@ -63,6 +64,7 @@ impl View {
         memory: &Memory,
         storage: Box<dyn Region>,
         agent: Agent,
+        network: Option<&Network>,
         clock_hz: u64,
         settings: &Settings,
     ) -> (Self, Vec<u8>) {
@@ -73,6 +75,8 @@ impl View {
             heap_size: memory.heap_size as u64,
             state: start,
             agent: agent as u32,
+            uses_network: network.is_some().into(),
+            needs_flush: network.is_some_and(|network| network.needs_flush).into(),
             ..ContextData::default()
         };
         let tallies = if settings.stats {
@@ -100,15 +104,17 @@ impl View {
             stall_beats: beats(settings.stall_report),
             timeout_beats: beats(settings.timeout.unwrap_or(Duration::MAX)),
             service_rows: start + parts.rows as u64,
+            network: network.map_or(0, |network| network.table(side)),
             world: view.context,
             tallies,
             pool: start + parts.pool as u64,
             pool_size: settings.max_num_contexts as u32,
             ..State::default()
         };
-        let rows: Vec<_> = (0..n_pes)
-            .map(|owner| side.of(memory.service_row(owner, my_pe)))
-            .collect();
+        let mut rows = vec![0; n_pes];
+        for &owner in &memory.mapped {
+            rows[owner] = side.of(memory.service_row(owner, my_pe));
+        }
         let mut bytes = [bytemuck::bytes_of(&state), bytemuck::cast_slice(&rows)].concat();
         bytes.resize(parts.end, 0);
         (view, bytes)
@@ -123,10 +129,14 @@ impl View {
         generation: u32,
     ) -> ContextData {
         let heaps = heap_table(memory, members, self.side);
-        let (window_stride, window_count) = window(&heaps);
+        let first = heaps
+            .iter()
+            .position(|&heap| heap != 0)
+            .expect("the own heap");
+        let (window_stride, window_count) = window(&heaps[first..]);
         let slots = &memory.slots;
         ContextData {
-            window: heaps[0],
+            window: heaps[first],
             window_stride,
             peer_heaps: self.local(slots.heap_table(slot, self.side)),
             sync: self.local(slots.channel(slot, Channel::Kernel)),
@@ -137,10 +147,10 @@ impl View {
             },
             my_pe: members.member(memory.my_pe).expect("a member") as i32,
             n_pes: members.len() as i32,
-            window_first: 0,
+            window_first: first as i32,
             window_count,
             generation,
-            all_mapped: 1,
+            all_mapped: (!heaps.contains(&0)).into(),
             ..self.context
         }
     }
@@ -151,7 +161,7 @@ impl View {
     }
 }
 
-/// Each member's heap.
+/// Each member's heap, or 0.
 pub(crate) fn heap_table(memory: &Memory, members: &Members, side: Side) -> Vec<u64> {
     members.iter().map(|pe| side.of(memory.heaps[pe])).collect()
 }
@@ -160,6 +170,7 @@ pub(crate) fn heap_table(memory: &Memory, members: &Members, side: Side) -> Vec<
 fn window(heaps: &[u64]) -> (u64, u32) {
     let mut distances = heaps
         .windows(2)
+        .take_while(|pair| pair[1] != 0)
         .map(|pair| pair[1].wrapping_sub(pair[0]))
         .peekable();
     let stride = distances.peek().copied().unwrap_or(0);
@@ -176,6 +187,7 @@ mod tests {
     #[test]
     fn the_window_ends_at_the_first_heap_out_of_step() {
         assert_eq!(window(&[8]), (0, 1));
+        assert_eq!(window(&[8, 0, 12]), (0, 1));
         assert_eq!(window(&[8, 12, 16, 24, 28]), (4, 3));
         assert_eq!(window(&[16, 12, 8]), (4_u64.wrapping_neg(), 3));
     }

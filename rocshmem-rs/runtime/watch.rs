@@ -89,7 +89,7 @@ impl Watch {
         }
     }
 
-    fn abort_flag(&self) -> &AtomicU64 {
+    pub fn abort_flag(&self) -> &AtomicU64 {
         // SAFETY: the word is aligned, mapped while `memory` lives, and only accessed atomically.
         unsafe { AtomicU64::from_ptr(self.memory.abort_flag().host as *mut u64) }
     }
@@ -105,7 +105,7 @@ impl Watch {
     }
 
     #[cold]
-    fn cause(&self) -> Error {
+    pub fn cause(&self) -> Error {
         if self.is_closed() {
             return Error::Finalized;
         }
@@ -176,6 +176,17 @@ impl Watch {
         }
     }
 
+    /// Fails once a wait of the host's that has lasted so long must end.
+    pub fn endure(&self, waited: Duration, awaited: impl Fn() -> String) -> Result<()> {
+        if self.timeout.is_some_and(|timeout| waited > timeout) {
+            return Err(self.fail(&self.timed_out(&awaited())));
+        }
+        if waited > self.stall_report {
+            self.report_stall(awaited);
+        }
+        self.check()
+    }
+
     fn report_stall(&self, awaited: impl FnOnce() -> String) {
         if !self.stall_reported.swap(true, Ordering::Relaxed) {
             let (pe, time) = (self.memory.my_pe, self.stall_report);
@@ -229,12 +240,7 @@ impl Spin {
         if self.polls.is_multiple_of(POLLS_PER_CHECK) {
             let awaited = || awaited_word(&format!("heap offset {offset}"), expected, observed);
             let waited = self.started.get_or_insert_with(Instant::now).elapsed();
-            if watch.timeout.is_some_and(|timeout| waited > timeout) {
-                return Err(watch.fail(&watch.timed_out(&awaited())));
-            }
-            if waited > watch.stall_report {
-                watch.report_stall(awaited);
-            }
+            return watch.endure(waited, awaited);
         }
         watch.check()
     }

@@ -87,7 +87,7 @@ impl Stream {
         }
     }
 
-    /// Waits for all work on the stream.
+    /// Waits for all work on the stream, and for what it has sent over the network.
     ///
     /// # Errors
     /// [`Error::Job`](crate::Error::Job) if any PE has failed. Results then mean nothing. Or,
@@ -100,7 +100,7 @@ impl Stream {
     /// The same for the library's own streams, which leave a refusal to the program's.
     pub(crate) fn complete(&self) -> Result<()> {
         self.runtime.watch.fail_on_error(self.queue.synchronize())?;
-        self.runtime.watch.check()
+        self.runtime.quiet_network()
     }
 
     /// The `cudaStream_t` or `hipStream_t`, for the program's own calls. Null on the CPU.
@@ -116,6 +116,7 @@ impl Stream {
     ) -> Result<()> {
         self.runtime.watch.check()?;
         let result = work(&*self.queue.stream);
+        self.runtime.expect_traffic();
         // The caller still borrows the allocations, so none can have been retired yet.
         let mut uses = self.queue.uses.lock();
         uses.calls += 1;

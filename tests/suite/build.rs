@@ -10,6 +10,7 @@ const MODULES: &[&str] = &[
     "elements",
     "faults",
     "messages",
+    "network",
     "ordering",
     "other_abi",
     "small",
@@ -26,7 +27,12 @@ fn main() -> Result<(), Error> {
     }
     Build::new("kernels/statistics.hip").compile()?;
     module("../../codegen/kernels/full_block").compile()?;
-    module("small").name("ipc_off").ipc(false).compile()?;
+    module("small")
+        .name("ipc_off")
+        .ipc(false)
+        .network(false)
+        .compile()?;
+    module("small").name("network_only").ipc(false).compile()?;
     module("small")
         .name("waves_of_32")
         .wave_size(32)

@@ -7,7 +7,7 @@
 
 namespace rocshmem::abi {
 
-inline constexpr uint64_t HASH = 0x561b881d1af5b51cULL;
+inline constexpr uint64_t HASH = 0x16c763fbe366f236ULL;
 inline constexpr uint32_t PROTOCOL_VERSION = 1;
 inline constexpr uint32_t HEAP_GRANULE = 128;
 inline constexpr uint32_t TICKS_PER_BEAT_LOG2 = 16;
@@ -54,6 +54,7 @@ enum class AtomicOp : uint32_t {
 enum class Agent : uint32_t {
   Caller,
   Service,
+  Network,
 };
 
 enum class ReduceOp : uint32_t {
@@ -103,6 +104,7 @@ enum class Operation : uint32_t {
   Collect,
   Alltoall,
   Reduce,
+  Network,
 };
 
 enum class Problem : uint32_t {
@@ -116,6 +118,7 @@ enum class Problem : uint32_t {
   CountMismatch,
   BadPortion,
   ContextNotHeld,
+  ErrorCompletion,
   Exit,
   Stalled,
   TimedOut,
@@ -159,8 +162,10 @@ struct alignas(8) ContextData {
   uint32_t generation;
   uint32_t all_mapped;
   uint32_t id;
+  uint32_t uses_network;
+  uint32_t needs_flush;
 };
-static_assert(sizeof(ContextData) == 96);
+static_assert(sizeof(ContextData) == 104);
 static_assert(offsetof(ContextData, heap) == 0);
 static_assert(offsetof(ContextData, heap_size) == 8);
 static_assert(offsetof(ContextData, window) == 16);
@@ -177,6 +182,8 @@ static_assert(offsetof(ContextData, agent) == 80);
 static_assert(offsetof(ContextData, generation) == 84);
 static_assert(offsetof(ContextData, all_mapped) == 88);
 static_assert(offsetof(ContextData, id) == 92);
+static_assert(offsetof(ContextData, uses_network) == 96);
+static_assert(offsetof(ContextData, needs_flush) == 100);
 
 struct alignas(128) SyncWords {
   uint64_t barriers;
@@ -260,13 +267,14 @@ struct alignas(8) State {
   uint32_t timeout_beats;
   uint64_t service_rows;
   uint32_t service_busy[32];
+  uint64_t network;
   ContextData world;
   uint64_t tallies;
   uint64_t pool;
   uint32_t pool_size;
   uint32_t pool_claims;
 };
-static_assert(sizeof(State) == 304);
+static_assert(sizeof(State) == 320);
 static_assert(offsetof(State, health) == 0);
 static_assert(offsetof(State, abort) == 8);
 static_assert(offsetof(State, sink) == 16);
@@ -278,11 +286,12 @@ static_assert(offsetof(State, stall_beats) == 40);
 static_assert(offsetof(State, timeout_beats) == 44);
 static_assert(offsetof(State, service_rows) == 48);
 static_assert(offsetof(State, service_busy) == 56);
-static_assert(offsetof(State, world) == 184);
-static_assert(offsetof(State, tallies) == 280);
-static_assert(offsetof(State, pool) == 288);
-static_assert(offsetof(State, pool_size) == 296);
-static_assert(offsetof(State, pool_claims) == 300);
+static_assert(offsetof(State, network) == 184);
+static_assert(offsetof(State, world) == 192);
+static_assert(offsetof(State, tallies) == 296);
+static_assert(offsetof(State, pool) == 304);
+static_assert(offsetof(State, pool_size) == 312);
+static_assert(offsetof(State, pool_claims) == 316);
 
 struct alignas(64) ServiceSlot {
   uint32_t pending;
@@ -443,6 +452,18 @@ struct alignas(8) SmallWrite {
 static_assert(sizeof(SmallWrite) == 16);
 static_assert(offsetof(SmallWrite, offset_size) == 0);
 static_assert(offsetof(SmallWrite, value) == 8);
+
+struct alignas(16) ScatterOffer {
+  uint32_t started;
+  uint32_t withdrawn;
+  uint32_t taken;
+  uint32_t reserved;
+};
+static_assert(sizeof(ScatterOffer) == 16);
+static_assert(offsetof(ScatterOffer, started) == 0);
+static_assert(offsetof(ScatterOffer, withdrawn) == 4);
+static_assert(offsetof(ScatterOffer, taken) == 8);
+static_assert(offsetof(ScatterOffer, reserved) == 12);
 
 struct alignas(8) RegionKey {
   uint64_t base;

@@ -7,7 +7,7 @@
 namespace rocshmem {
 namespace detail {
 
-template <AtomicOp op, class Ctx, class T>
+template <AtomicOp op, Purpose purpose = Purpose::Fetch, class Ctx, class T>
 ROCSHMEM_INLINE T atomic(const Ctx& ctx, T* dest, T operand, T compare, int pe, Order order) {
   static_assert(std::is_arithmetic_v<T> && (sizeof(T) == 4 || sizeof(T) == 8),
                 "atomics take 32-bit and 64-bit numbers");
@@ -16,9 +16,9 @@ ROCSHMEM_INLINE T atomic(const Ctx& ctx, T* dest, T operand, T compare, int pe, 
                     op == AtomicOp::Add,
                 "this atomic takes integers only");
   constexpr AtomicOp typed = is_float && op == AtomicOp::Add ? AtomicOp::FloatAdd : op;
-  return bit_cast<T>(admit_and_apply<typed>(ctx, Operation::Atomic, as_word(dest),
-                                            bit_cast<Word<T>>(operand), bit_cast<Word<T>>(compare),
-                                            pe, order));
+  return bit_cast<T>(admit_and_apply<typed, purpose>(ctx, Operation::Atomic, as_word(dest),
+                                                     bit_cast<Word<T>>(operand),
+                                                     bit_cast<Word<T>>(compare), pe, order));
 }
 
 }  // namespace detail
@@ -38,16 +38,17 @@ ROCSHMEM_INLINE T atomic_compare_swap(const Ctx& ctx, T* dest, detail::Like<T> e
 
 // Each line defines `void plain(ctx, dest, value, pe[, order])`, and `T fetching(...)`, which
 // returns the earlier value.
-#define ROCSHMEM_ATOMIC(plain, PlainOp, fetching, FetchingOp)                           \
-  template <class Ctx, class T>                                                         \
-  ROCSHMEM_INLINE void plain(const Ctx& ctx, T* dest, detail::Like<T> value, int pe,    \
-                             Order order = Order::Relaxed) {                            \
-    detail::atomic<abi::AtomicOp::PlainOp>(ctx, dest, value, T{}, pe, order);           \
-  }                                                                                     \
-  template <class Ctx, class T>                                                         \
-  ROCSHMEM_INLINE T fetching(const Ctx& ctx, T* dest, detail::Like<T> value, int pe,    \
-                             Order order = Order::Relaxed) {                            \
-    return detail::atomic<abi::AtomicOp::FetchingOp>(ctx, dest, value, T{}, pe, order); \
+#define ROCSHMEM_ATOMIC(plain, PlainOp, fetching, FetchingOp)                                  \
+  template <class Ctx, class T>                                                                \
+  ROCSHMEM_INLINE void plain(const Ctx& ctx, T* dest, detail::Like<T> value, int pe,           \
+                             Order order = Order::Relaxed) {                                   \
+    detail::atomic<abi::AtomicOp::PlainOp, detail::Purpose::Update>(ctx, dest, value, T{}, pe, \
+                                                                    order);                    \
+  }                                                                                            \
+  template <class Ctx, class T>                                                                \
+  ROCSHMEM_INLINE T fetching(const Ctx& ctx, T* dest, detail::Like<T> value, int pe,           \
+                             Order order = Order::Relaxed) {                                   \
+    return detail::atomic<abi::AtomicOp::FetchingOp>(ctx, dest, value, T{}, pe, order);        \
   }
 ROCSHMEM_ATOMIC(atomic_set, Set, atomic_swap, Swap)
 ROCSHMEM_ATOMIC(atomic_add, Add, atomic_fetch_add, Add)

@@ -7,6 +7,9 @@
 #ifndef ROCSHMEM_IPC
 #define ROCSHMEM_IPC 1
 #endif
+#ifndef ROCSHMEM_NETWORK
+#define ROCSHMEM_NETWORK 1
+#endif
 
 namespace rocshmem {
 
@@ -23,13 +26,17 @@ struct IpcOn {
 struct IpcOff {
   static constexpr bool enabled = false;
 };
+// The other peers are reached by work requests.
+struct NetworkOn {
+  static constexpr bool enabled = true;
+};
 // No peer is reached through a network.
 struct NetworkOff {
   static constexpr bool enabled = false;
 };
 
 using ModuleIpc = std::conditional_t<ROCSHMEM_IPC != 0, IpcOn, IpcOff>;
-using ModuleNetwork = NetworkOff;
+using ModuleNetwork = std::conditional_t<ROCSHMEM_NETWORK != 0, NetworkOn, NetworkOff>;
 
 // Kernels take it by value. It has no constructor, so it may be __shared__. Every context belongs
 // to a team, whose numbering it uses and over which its collectives run.

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "context.hpp"
-#include "detail/route.hpp"
+#include "detail/network.hpp"
 #include "groups.hpp"
 
 namespace rocshmem {
@@ -17,37 +17,51 @@ ROCSHMEM_INLINE void pool_stores() {
   Group::sync();
 }
 
+// The group's first thread calls `order_network`, and then fences.
+template <class Group, Wait wait, class OrderNetwork>
+ROCSHMEM_INLINE void order(OrderNetwork order_network) {
+  pool_stores<Group>();
+  if (Group::rank() == 0) {
+    order_network();
+    // Release for the stores that follow; the barriers on both sides extend it to the group.
+    // Completion also orders earlier stores before later loads, which takes the full fence.
+    wait == Wait::Yes ? vendor::fence_seq_cst() : vendor::fence_acq_rel();
+  }
+  Group::sync();
+}
+
+// A hardware fence cannot be narrowed to one peer, but a wait for the network can.
+template <class Group, Wait wait, class Ctx>
+ROCSHMEM_INLINE void order_towards(const Ctx& ctx, int pe) {
+  const bool exists = admit<char>(ctx.data, Operation::Fence, nullptr, 0, pe);
+  order<Group, wait>([&] {
+    if (exists) order_one(ctx, pe, wait);
+  });
+}
+
 }  // namespace detail
 
 // Earlier puts and atomics reach each PE before later ones do. It completes nothing.
 template <class Group = Thread, class Ctx>
-ROCSHMEM_INLINE void fence(const Ctx& /*ctx*/) {
-  detail::pool_stores<Group>();
-  // Release for the stores that follow; the barriers on both sides extend it to the group.
-  if (Group::rank() == 0) vendor::fence_acq_rel();
-  Group::sync();
+ROCSHMEM_INLINE void fence(const Ctx& ctx) {
+  detail::order<Group, net::Wait::No>([&] { detail::order_all(ctx, net::Wait::No); });
 }
 
 // Earlier operations are complete, and visible to every PE.
 template <class Group = Thread, class Ctx>
-ROCSHMEM_INLINE void quiet(const Ctx& /*ctx*/) {
-  detail::pool_stores<Group>();
-  // Completion also orders earlier stores before later loads, which takes the full fence.
-  if (Group::rank() == 0) vendor::fence_seq_cst();
-  Group::sync();
+ROCSHMEM_INLINE void quiet(const Ctx& ctx) {
+  detail::order<Group, net::Wait::Yes>([&] { detail::order_all(ctx, net::Wait::Yes); });
 }
 
-// The same for the operations aimed at one PE. A hardware fence cannot be narrowed to one peer.
+// The same for the operations aimed at one PE.
 template <class Group = Thread, class Ctx>
 ROCSHMEM_INLINE void fence(const Ctx& ctx, int pe) {
-  detail::admit<char>(ctx.data, abi::Operation::Fence, nullptr, 0, pe);
-  fence<Group>(ctx);
+  detail::order_towards<Group, net::Wait::No>(ctx, pe);
 }
 
 template <class Group = Thread, class Ctx>
 ROCSHMEM_INLINE void quiet(const Ctx& ctx, int pe) {
-  detail::admit<char>(ctx.data, abi::Operation::Fence, nullptr, 0, pe);
-  quiet<Group>(ctx);
+  detail::order_towards<Group, net::Wait::Yes>(ctx, pe);
 }
 
 }  // namespace rocshmem

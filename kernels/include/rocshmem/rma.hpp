@@ -24,6 +24,23 @@ ROCSHMEM_INLINE void copy_strided(const Ctx& ctx, T* dest, const T* source, ptrd
   if (!admit(ctx.data, operation, remote, extent, pe) || empty) return;
   tally<Group>(ctx, operation, block * blocks * sizeof(T), pe);
   move_strided<Group, Way>(ctx, dest, source, dest_stride, source_stride, block, blocks, pe);
+  finish_parts<Group, Way>(ctx, block * sizeof(T), pe);
+}
+
+template <class Group, class Way, bool blocking, class Ctx, class T>
+ROCSHMEM_INLINE void transfer(const Ctx& ctx, T* dest, const T* source, size_t count, int pe) {
+  constexpr bool is_put = std::is_same_v<Way, Outbound>;
+  constexpr Operation operation = is_put ? Operation::Put : Operation::Get;
+  Group::sync();
+  if (!admit<T>(ctx.data, operation, is_put ? dest : source, count, pe)) return;
+  tally<Group>(ctx, operation, count * sizeof(T), pe);
+  if constexpr (is_put) {
+    put_part<Group>(ctx, dest, source, count, pe);
+  } else {
+    get_part<Group>(ctx, dest, source, count, pe);
+  }
+  if constexpr (blocking) finish_parts<Group, Way>(ctx, count * sizeof(T), pe);
+  Group::sync();
 }
 
 }  // namespace detail
@@ -32,47 +49,49 @@ ROCSHMEM_INLINE void copy_strided(const Ctx& ctx, T* dest, const T* source, ptrd
 template <class Group = Thread, class Ctx, class T>
 ROCSHMEM_INLINE void put(const Ctx& ctx, T* dest, const detail::Like<T>* source, size_t count,
                          int pe) {
-  Group::sync();
-  auto* to = static_cast<detail::Element<T>*>(dest);
-  if (!detail::admit(ctx.data, abi::Operation::Put, to, count, pe)) return;
-  detail::tally<Group>(ctx, abi::Operation::Put, count * sizeof *to, pe);
-  detail::put_part<Group>(ctx, to, static_cast<const detail::Element<T>*>(source), count, pe);
-  Group::sync();
+  using Element = detail::Element<T>;
+  detail::transfer<Group, detail::Outbound, true>(ctx, static_cast<Element*>(dest),
+                                                  static_cast<const Element*>(source), count, pe);
 }
 
 // On return `dest` holds the data.
 template <class Group = Thread, class Ctx, class T>
 ROCSHMEM_INLINE void get(const Ctx& ctx, T* dest, const detail::Like<T>* source, size_t count,
                          int pe) {
-  Group::sync();
-  const auto* from = static_cast<const detail::Element<T>*>(source);
-  if (!detail::admit(ctx.data, abi::Operation::Get, from, count, pe)) return;
-  detail::tally<Group>(ctx, abi::Operation::Get, count * sizeof *from, pe);
-  detail::get_part<Group>(ctx, static_cast<detail::Element<T>*>(dest), from, count, pe);
-  Group::sync();
+  using Element = detail::Element<T>;
+  detail::transfer<Group, detail::Inbound, true>(ctx, static_cast<Element*>(dest),
+                                                 static_cast<const Element*>(source), count, pe);
 }
 
-// The local buffer of a non-blocking call is busy until the next quiet. A mapped peer is served by
-// the caller's own loads and stores, so there is nothing to leave for later.
+// The local buffer of a non-blocking call is busy until the next quiet.
 template <class Group = Thread, class Ctx, class T>
 ROCSHMEM_INLINE void put_nbi(const Ctx& ctx, T* dest, const detail::Like<T>* source, size_t count,
                              int pe) {
-  put<Group>(ctx, dest, source, count, pe);
+  using Element = detail::Element<T>;
+  detail::transfer<Group, detail::Outbound, false>(ctx, static_cast<Element*>(dest),
+                                                   static_cast<const Element*>(source), count, pe);
 }
 
 template <class Group = Thread, class Ctx, class T>
 ROCSHMEM_INLINE void get_nbi(const Ctx& ctx, T* dest, const detail::Like<T>* source, size_t count,
                              int pe) {
-  get<Group>(ctx, dest, source, count, pe);
+  using Element = detail::Element<T>;
+  detail::transfer<Group, detail::Inbound, false>(ctx, static_cast<Element*>(dest),
+                                                  static_cast<const Element*>(source), count, pe);
 }
 
 // Puts one value.
 template <class Ctx, class T>
 ROCSHMEM_INLINE void p(const Ctx& ctx, T* dest, detail::Like<T> value, int pe) {
   if constexpr (detail::is_word<T>) {
-    T* target = detail::aim(ctx, dest, pe, detail::is_valid(ctx.data, dest, 1, pe));
-    vendor::store(detail::as_word(target), detail::bit_cast<detail::Word<T>>(value));
-    if (!detail::admit(ctx.data, abi::Operation::Put, dest, 1, pe)) return;
+    const auto bits = detail::bit_cast<detail::Word<T>>(value);
+    const bool direct = detail::is_direct(ctx, dest, pe);
+    vendor::store(detail::as_word(detail::aim(ctx, dest, pe, direct)), bits);
+    if (__builtin_expect(!direct, 0)) {
+      if (!detail::admit(ctx.data, abi::Operation::Put, dest, 1, pe)) return;
+      if constexpr (Ctx::has_network)
+        net::put_value(detail::route_to(ctx, pe), dest, sizeof bits, bits);
+    }
     detail::tally<Thread>(ctx, abi::Operation::Put, sizeof(T), pe);
   } else {
     put(ctx, dest, &value, 1, pe);
@@ -83,12 +102,18 @@ ROCSHMEM_INLINE void p(const Ctx& ctx, T* dest, detail::Like<T> value, int pe) {
 template <class Ctx, class T>
 ROCSHMEM_INLINE T g(const Ctx& ctx, const T* source, int pe) {
   if constexpr (detail::is_word<T>) {
-    const T* target = detail::aim(ctx, source, pe, detail::is_valid(ctx.data, source, 1, pe));
-    const T value = detail::bit_cast<T>(vendor::load(detail::as_word(target)));
-    if (detail::admit(ctx.data, abi::Operation::Get, source, 1, pe)) {
-      detail::tally<Thread>(ctx, abi::Operation::Get, sizeof(T), pe);
+    const bool direct = detail::is_direct(ctx, source, pe);
+    auto bits = vendor::load(detail::as_word(detail::aim(ctx, source, pe, direct)));
+    if (__builtin_expect(!direct, 0)) {
+      if (!detail::admit(ctx.data, abi::Operation::Get, source, 1, pe))
+        return detail::bit_cast<T>(bits);
+      if constexpr (Ctx::has_network) {
+        bits = static_cast<decltype(bits)>(
+            net::get_value(detail::route_to(ctx, pe), source, sizeof bits));
+      }
     }
-    return value;
+    detail::tally<Thread>(ctx, abi::Operation::Get, sizeof(T), pe);
+    return detail::bit_cast<T>(bits);
   } else {
     T value{};
     get(ctx, &value, source, 1, pe);
@@ -135,7 +160,9 @@ template <class Ctx, class T>
 ROCSHMEM_INLINE T* ptr(const Ctx& ctx, T* address, int pe) {
   static_assert(Ctx::has_ipc, "ptr needs the IpcOn policy");
   const bool symmetric = detail::address_of(address) - ctx.data.heap < ctx.data.heap_size;
-  return symmetric && pe >= 0 && pe < ctx.n_pes() ? detail::on_peer(ctx, address, pe) : nullptr;
+  return symmetric && detail::exists(ctx.data, pe) && detail::is_mapped(ctx, pe)
+             ? detail::on_peer(ctx, address, pe)
+             : nullptr;
 }
 
 }  // namespace rocshmem

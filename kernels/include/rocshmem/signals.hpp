@@ -13,13 +13,13 @@ template <class Group>
 inline constexpr int SIGNALLED_COPY_DEPTH = std::is_same_v<Group, Thread> ? 2 : 3;
 
 // Release: a waiter that sees the update sees everything ordered before it.
-template <class Ctx>
+template <Purpose purpose, class Ctx>
 ROCSHMEM_INLINE void raise(const Ctx& ctx, bool valid, uint64_t* signal, uint64_t value,
                            SignalOp op, int pe) {
   if (op == SignalOp::Set) {
-    apply<AtomicOp::Set>(ctx, valid, signal, value, uint64_t{0}, pe, Order::Release);
+    apply<AtomicOp::Set, purpose>(ctx, valid, signal, value, uint64_t{0}, pe, Order::Release);
   } else {
-    apply<AtomicOp::Add>(ctx, valid, signal, value, uint64_t{0}, pe, Order::Release);
+    apply<AtomicOp::Add, purpose>(ctx, valid, signal, value, uint64_t{0}, pe, Order::Release);
   }
   if (valid) tally<Thread>(ctx, Operation::Signal, sizeof value, pe);
 }
@@ -27,8 +27,37 @@ ROCSHMEM_INLINE void raise(const Ctx& ctx, bool valid, uint64_t* signal, uint64_
 template <class Ctx>
 ROCSHMEM_INLINE void admit_and_raise(const Ctx& ctx, uint64_t* signal, uint64_t value, SignalOp op,
                                      int pe) {
-  raise(ctx, is_valid(ctx.data, signal, 1, pe), signal, value, op, pe);
+  raise<Purpose::Signal>(ctx, is_valid(ctx.data, signal, 1, pe), signal, value, op, pe);
   admit(ctx.data, Operation::Signal, signal, 1, pe);
+}
+
+template <class Group, bool blocking, class Ctx, class T>
+ROCSHMEM_INLINE void put_and_raise(const Ctx& ctx, T* dest, const T* source, size_t count,
+                                   uint64_t* signal, uint64_t value, SignalOp op, int pe) {
+  const auto admit_both = [&] {
+    return admit(ctx.data, Operation::Put, dest, count, pe) &&
+           admit(ctx.data, Operation::Signal, signal, 1, pe);
+  };
+  if constexpr (std::is_same_v<Group, Thread> && is_word<T>) {
+    if (each(count == 1, is_mapped(ctx, pe))) {
+      // A lone word is all latency, so no branch stands between its load and the signal.
+      const bool valid = each(is_valid(ctx.data, dest, 1, pe), is_valid(ctx.data, signal, 1, pe));
+      Outbound::move(as_word(aim(ctx, dest, pe, valid)), as_word(source));
+      raise<Purpose::PayloadSignal>(ctx, valid, signal, value, op, pe);
+      if (valid || admit_both()) tally<Thread>(ctx, Operation::Put, sizeof(T), pe);
+      return;
+    }
+  }
+  Group::sync();
+  if (!admit_both()) return;
+  tally<Group>(ctx, Operation::Put, count * sizeof(T), pe);
+  put_part<Group, SIGNALLED_COPY_DEPTH<Group>>(ctx, dest, source, count, pe);
+  Group::sync();  // Orders every thread's stores before the first thread's release.
+  if (Group::rank() == 0) {
+    raise<Purpose::PayloadSignal>(ctx, true, signal, value, op, pe);
+    if constexpr (blocking) finish_parts<Thread, Outbound>(ctx, count * sizeof(T), pe);
+  }
+  Group::sync();
 }
 
 }  // namespace detail
@@ -39,38 +68,19 @@ ROCSHMEM_INLINE void put_signal(const Ctx& ctx, T* dest, const detail::Like<T>* 
                                 size_t count, uint64_t* signal, uint64_t value, SignalOp op,
                                 int pe) {
   using Element = detail::Element<T>;
-  auto* to = static_cast<Element*>(dest);
-  const auto* from = static_cast<const Element*>(source);
-  const auto admit = [&] {
-    return detail::admit(ctx.data, abi::Operation::Put, to, count, pe) &&
-           detail::admit(ctx.data, abi::Operation::Signal, signal, 1, pe);
-  };
-  if constexpr (std::is_same_v<Group, Thread> && detail::is_word<Element>) {
-    if (count == 1) {
-      // A lone word is all latency, so no branch stands between its load and the signal.
-      const bool valid = detail::each(detail::is_valid(ctx.data, to, 1, pe),
-                                      detail::is_valid(ctx.data, signal, 1, pe));
-      detail::Outbound::move(detail::as_word(detail::aim(ctx, to, pe, valid)),
-                             detail::as_word(from));
-      detail::raise(ctx, valid, signal, value, op, pe);
-      if (valid || admit()) detail::tally<Thread>(ctx, abi::Operation::Put, sizeof(Element), pe);
-      return;
-    }
-  }
-  Group::sync();
-  if (!admit()) return;
-  detail::tally<Group>(ctx, abi::Operation::Put, count * sizeof(Element), pe);
-  detail::put_part<Group, detail::SIGNALLED_COPY_DEPTH<Group>>(ctx, to, from, count, pe);
-  Group::sync();  // Orders every thread's stores before the first thread's release.
-  if (Group::rank() == 0) detail::raise(ctx, true, signal, value, op, pe);
-  Group::sync();
+  detail::put_and_raise<Group, true>(ctx, static_cast<Element*>(dest),
+                                     static_cast<const Element*>(source), count, signal, value, op,
+                                     pe);
 }
 
 template <class Group = Thread, class Ctx, class T>
 ROCSHMEM_INLINE void put_signal_nbi(const Ctx& ctx, T* dest, const detail::Like<T>* source,
                                     size_t count, uint64_t* signal, uint64_t value, SignalOp op,
                                     int pe) {
-  put_signal<Group>(ctx, dest, source, count, signal, value, op, pe);
+  using Element = detail::Element<T>;
+  detail::put_and_raise<Group, false>(ctx, static_cast<Element*>(dest),
+                                      static_cast<const Element*>(source), count, signal, value, op,
+                                      pe);
 }
 
 template <class Ctx>

@@ -3,6 +3,9 @@
 //
 //   wave_size, sync_wave, wave_any, wave_first, block_any   groups
 //   any_in_lockstep     `or` over the threads that cannot run without each other
+//   lanes_sharing       the lanes that are here together with one key, or none if the caller must
+//                       ask again; rank_among, count_of, first_among and sync_among work on them
+//   distant             an out-of-line function, called so that it costs the caller few registers
 //   load, store, update, compare_swap                       relaxed atomics on global memory
 //   load_acquire, store_release, fence_acq_rel, fence_seq_cst
 //   load_constant_if    a word that no kernel changes, or else a given value
@@ -24,6 +27,9 @@
 #define ROCSHMEM_OUT_OF_LINE __device__ inline __attribute__((noinline))
 
 namespace rocshmem::vendor {
+
+// A set of a wave's lanes.
+using Lanes = uint64_t;
 
 // The widest access that every vendor has.
 struct __attribute__((aligned(16), may_alias)) Chunk {

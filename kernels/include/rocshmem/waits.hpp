@@ -6,7 +6,7 @@
 #pragma once
 
 #include "context.hpp"
-#include "detail/route.hpp"
+#include "detail/network.hpp"
 #include "groups.hpp"
 
 namespace rocshmem {
@@ -64,6 +64,7 @@ ROCSHMEM_INLINE Waited<T> await_in_group(const Ctx& ctx, const T* variable, Cmp 
     waited.ok = admit(ctx.data, Operation::Wait, variable, 1, ctx.my_pe());
     if (waited.ok)
       waited = await(state_of(ctx.data), Operation::Wait, ANY_PE, variable, cmp, value);
+    acquire_from_nic(ctx);
   }
   waited.ok = !Group::any(!waited.ok);
   return waited;
@@ -122,6 +123,7 @@ ROCSHMEM_INLINE bool all_of(const Ctx& ctx, const WaitSet<T>& set) {
       return missed_for_good(state);
     }
   }
+  acquire_from_nic(ctx);
   return true;
 }
 
@@ -140,8 +142,10 @@ ROCSHMEM_INLINE Waited<size_t> some_of(const Ctx& ctx, const WaitSet<T>& set, si
                      static_cast<uint64_t>(set.values[first * set.step]),
                      static_cast<uint64_t>(observe(variable))};
     };
-    if (blocking ? spin_until(state, done, awaited) : done() || !missed_for_good(state))
+    if (blocking ? spin_until(state, done, awaited) : done() || !missed_for_good(state)) {
+      if (found > 0) acquire_from_nic(ctx);
       return {found, true};
+    }
   }
   return {set.collect(indices, most, start, true), false};
 }

@@ -55,7 +55,8 @@ pub(super) struct Builtins {
 
 impl Builtins {
     /// Loads every kernel now: a lazy first load would block behind a spinning kernel.
-    pub fn load(device: &dyn Device, is_host_heap: bool) -> Result<Self> {
+    /// The second result is the proxy's own kernel.
+    pub fn load(device: &dyn Device, is_host_heap: bool) -> Result<(Self, Box<dyn Kernel>)> {
         let code = |backend| {
             IMAGE
                 .code(backend)
@@ -76,7 +77,10 @@ impl Builtins {
                 .map(|symbol| module.cpu_kernel(symbol))
                 .collect::<Result<_>>()?;
         }
-        Ok(Self { on_device, direct })
+        Ok((
+            Self { on_device, direct },
+            module.kernel("rocshmem_scatter")?,
+        ))
     }
 }
 
@@ -157,6 +161,12 @@ impl Calls<'_> {
         )
     }
 
+    /// One request moves any size over the network.
+    fn copy_grid(&self, bytes: usize, pe: usize) -> Shape {
+        let is_mapped = self.runtime.memory.is_mapped(pe);
+        Self::grid(if is_mapped { bytes } else { 0 }, BYTES_PER_BLOCK)
+    }
+
     /// The address of a heap offset on this PE.
     pub fn local(&self, offset: usize) -> u64 {
         self.view.local(offset)
@@ -166,7 +176,7 @@ impl Calls<'_> {
         run!(
             self,
             Put,
-            Self::grid(bytes, BYTES_PER_BLOCK),
+            self.copy_grid(bytes, pe),
             self.local(dest),
             source,
             bytes,
@@ -178,7 +188,7 @@ impl Calls<'_> {
         run!(
             self,
             Get,
-            Self::grid(bytes, BYTES_PER_BLOCK),
+            self.copy_grid(bytes, pe),
             dest,
             self.local(source),
             bytes,

@@ -83,7 +83,10 @@ impl Target {
                 env::var_os("CXX").unwrap_or("c++".into()),
                 "-x c++ -O2 -c -fPIC".into(),
             ),
-            Self::Nvidia(arch) => (nvcc().into(), format!("-x cu -O3 -cubin -arch={arch}")),
+            Self::Nvidia(arch) => (
+                nvcc().into(),
+                format!("-x cu -O3 -Xptxas -maxntid=1024 -cubin -arch={arch}"),
+            ),
             Self::Amd(arch) => (
                 hipcc().into(),
                 format!(

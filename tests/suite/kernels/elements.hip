@@ -57,7 +57,7 @@ __global__ void store_through_ptr(TEST_PARAMETERS, uint64_t* slots, const uint64
   for (int pe = 0; pe < ctx.n_pes(); ++pe) {
     uint64_t* remote = ptr(ctx, slots, pe);
     CHECK_EQUAL(reinterpret_cast<uint64_t>(remote), from_host[pe]);
-    remote[me] = stamp(me, pe, 0, 0);
+    if (remote != nullptr) remote[me] = stamp(me, pe, 0, 0);
   }
   uint64_t on_stack = 0;
   CHECK(ptr(ctx, slots, me) == slots);

@@ -1,23 +1,29 @@
 // Locks and barriers.
 #include "common.hpp"
 
-// Each thread increments a word of its own with a plain load and store, which only the lock
-// makes safe. The test of a word that stays 0 lets others run in between.
+// Each thread increments a word of its own with a plain load and store if it is mapped, which
+// only the lock makes safe. The test of a word that stays 0 lets others run in between.
 template <class Group>
 ROCSHMEM_INLINE void increment_under_lock(const Context<>& ctx, Verdict* verdict, uint64_t* lock,
                                           uint64_t* counts, const uint64_t* zero, uint32_t rounds) {
-  uint64_t* count = ptr(ctx, counts + Group::rank(), ctx.n_pes() - 1);
+  const int owner = ctx.n_pes() - 1;
+  uint64_t* word = counts + Group::rank();
+  uint64_t* count = ptr(ctx, word, owner);
   for (uint32_t round = 0; round < rounds; ++round) {
-    cache(verdict, count);
+    if (count != nullptr) cache(verdict, count);
     if (round % 4 == 3) {
       while (!try_lock<Group>(ctx, lock)) {
       }
     } else if (!set_lock<Group>(ctx, lock)) {
       return;
     }
-    const uint64_t before = *count;
+    const uint64_t before = count != nullptr ? *count : g(ctx, word, owner);
     if (round % 2 == 0) CHECK(!test(ctx, zero, Cmp::Ne, 0));
-    *count = before + 1;
+    if (count != nullptr) {
+      *count = before + 1;
+    } else {
+      p(ctx, word, before + 1, owner);
+    }
     clear_lock<Group>(ctx, lock);
   }
 }

@@ -7,7 +7,7 @@ use crate::harness::{Checked, Job, Pe};
 use crate::{atomics, barriers, copies, elements, locks, messages, ordering, waits};
 
 /// Everything that goes through the job's agent.
-fn check_atomics_signals_and_locks(pe: &Pe) -> Checked {
+pub fn check_atomics_signals_and_locks(pe: &Pe) -> Checked {
     atomics::check_all(pe)?;
     ordering::kernels_see_the_data_behind_a_flag(pe, &ordering::SIGNALS, pe.rounds(4, 20))?;
     ordering::a_signal_counts_every_sender(pe)?;
@@ -21,18 +21,28 @@ fn check_atomics_signals_and_locks(pe: &Pe) -> Checked {
 fn service_threads(#[case] job: Job, #[case] heap_kind: &str) {
     let job = job.env(names::ATOMICS, "service");
     job.env(names::HEAP_KIND, heap_kind).run(|pe| {
-        assert!(pe.transports().contains("service-thread atomics"));
+        let transports = pe.transports();
+        // A NIC's atomics are not atomic against a thread's, so it leaves no choice.
+        assert!(
+            transports.contains("service-thread atomics") || transports.contains("NIC atomics")
+        );
         check_atomics_signals_and_locks(pe)
     });
 }
 
 fn the_host_stores_through_ptr(pe: &Pe) -> Checked {
     let word = pe.alloc_zeroed::<u64>(1)?;
-    let remote = pe.ptr(&word, pe.next)?.expect("every peer is mapped");
-    // SAFETY: a host heap is mapped there, and nobody else touches the word before the barrier.
-    unsafe { remote.write_volatile(pe.me as u64 + 1) };
+    if let Some(remote) = pe.ptr(&word, pe.next)? {
+        // SAFETY: a host heap is mapped there, and nobody else touches the word before the barrier.
+        unsafe { remote.write_volatile(pe.me as u64 + 1) };
+    }
     pe.barrier_all()?;
-    assert_eq!(pe.g(&word, pe.me)?, pe.previous as u64 + 1);
+    let stored = if pe.maps(pe.previous) {
+        pe.previous + 1
+    } else {
+        0
+    };
+    assert_eq!(pe.g(&word, pe.me)?, stored as u64);
     Ok(())
 }
 

@@ -123,13 +123,22 @@ pub fn kernels_store_through_ptr(pe: &Pe) -> Checked {
     let slots = pe.alloc_zeroed::<u64>(pe.n)?;
     let mut addresses = Vec::new();
     for peer in 0..pe.n {
-        addresses.push(pe.ptr(&slots, peer)?.expect("every peer is mapped") as u64);
+        let address = pe.ptr(&slots, peer)?;
+        assert_eq!(address.is_some(), pe.maps(peer));
+        addresses.push(address.map_or(0, |address| address as u64));
     }
     let addresses = pe.alloc_from(&addresses)?;
     let kernel = pe.kernel(IMAGE, "store_through_ptr")?;
     pe.run(&kernel, Shape::new(1, 1), &[&slots, &addresses])?;
     pe.barrier_all()?;
-    let expected = Vec::from_iter((0..pe.n).map(|source| stamp(source, pe.me, 0, 0)));
+    let stored = |source| {
+        if pe.maps(source) {
+            stamp(source, pe.me, 0, 0)
+        } else {
+            0
+        }
+    };
+    let expected = Vec::from_iter((0..pe.n).map(stored));
     assert_same(&pe.read(&slots)?, &expected, "stores through ptr");
     Ok(())
 }

@@ -3,8 +3,8 @@
 use std::time::Duration;
 use std::{env, fs, thread};
 
-use rocshmem::settings::{AtomicsChoice, HeapKind, names};
-use rocshmem::{Builder, IpcOff, NetworkOff, Settings, Shape};
+use rocshmem::settings::{AtomicsChoice, HeapKind, NetChoice, names};
+use rocshmem::{Builder, IpcOff, IpcOn, NetworkOff, Settings, Shape};
 
 use crate::harness::{Checked, Job, Pe, Process, assert_refused};
 use crate::launches::{IMAGE, greet};
@@ -44,7 +44,7 @@ fn builder_with_variable(name: &str, value: &str) -> Builder {
 
 fn differing_settings_are_named(process: &Process) -> Checked {
     type Change = fn(&mut Settings);
-    let changes: [(Change, [&str; 2]); 4] = [
+    let changes: [(Change, [&str; 2]); 5] = [
         (
             |s| s.heap_size = 4096,
             ["HEAP_SIZE=33554432", "HEAP_SIZE=4096"],
@@ -57,6 +57,7 @@ fn differing_settings_are_named(process: &Process) -> Checked {
             |s| s.atomics = AtomicsChoice::Service,
             ["ATOMICS=auto", "ATOMICS=service"],
         ),
+        (|s| s.net_queues = 3, ["NET_QUEUES=1", "NET_QUEUES=3"]),
         (
             |s| s.disable_ipc = true,
             ["DISABLE_IPC=false", "DISABLE_IPC=true"],
@@ -98,6 +99,7 @@ fn each_rejected_transport_is_explained() {
     let common = ["PE 0 cannot reach PE 1", "IPC: ", "Network: ", "NetworkOff"];
     assert_refused(
         Builder::new()
+            .policies::<IpcOn, NetworkOff>()
             .settings(|settings| settings.disable_ipc = true)
             .init(),
         &[&common[..], &["ROCSHMEM_DISABLE_IPC is set; unset it"]].concat(),
@@ -106,11 +108,25 @@ fn each_rejected_transport_is_explained() {
         Builder::new().policies::<IpcOff, NetworkOff>().init(),
         &[&common[..], &["IpcOff; use IpcOn"]].concat(),
     );
+    let no_nic = Builder::new().settings(|settings| {
+        (settings.disable_ipc, settings.net) = (true, NetChoice::Verbs);
+        settings.use_ib_hca = Some("absent".into());
+    });
+    assert_refused(
+        no_nic.init(),
+        &[common[0], "IPC: ", "Network (ROCSHMEM_NET=verbs): verbs: "],
+    );
+    let odd_queues = Builder::new().settings(|settings| settings.gda_sq_size = Some(100));
+    assert_refused(
+        odd_queues.init(),
+        &["ROCSHMEM_GDA_SQ_SIZE=100", "power of two"],
+    );
 }
 
 #[test]
 fn all_pes_fail_together_and_can_try_again() {
-    Job::exactly(3).run_without_init(|process| {
+    let job = Job::exactly(3).env(names::DISABLE_IPC, "0");
+    job.run_without_init(|process| {
         a_malformed_setting_fails_every_pe(process)?;
         differing_settings_are_named(process)?;
         each_rejected_transport_is_explained();
@@ -124,10 +140,14 @@ fn all_pes_fail_together_and_can_try_again() {
 }
 
 #[test]
-fn pes_on_two_hosts_cannot_reach_each_other() {
-    Job::exactly(4).nodes(2).run_without_init(|_| {
+fn pes_on_two_hosts_need_a_network() {
+    let job = Job::exactly(4).nodes(2).env(names::DISABLE_IPC, "0");
+    job.run_without_init(|_| {
         let phrases = ["PE 0 cannot reach PE 2", "differ in host", "NetworkOff"];
-        assert_refused(rocshmem::init(), &phrases);
+        assert_refused(
+            Builder::new().policies::<IpcOn, NetworkOff>().init(),
+            &phrases,
+        );
         Ok(())
     });
 }

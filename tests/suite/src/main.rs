@@ -18,6 +18,7 @@ mod init;
 mod launches;
 mod locks;
 mod messages;
+mod network;
 mod ordering;
 mod statistics;
 mod teams;

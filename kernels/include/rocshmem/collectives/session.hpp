@@ -83,6 +83,7 @@ class Session {
   // Acquire: pairs with the fence before `pe` stored the flag.
   ROCSHMEM_INLINE void await_flag(const uint64_t* flag, uint64_t count, int pe) {
     await([&] { return vendor::load_acquire(flag) >= count; }, [&] { return pe; });
+    acquire_from_nic(team);
   }
 
   // One thread polls until `done()`. `missing()` is a member that it waits for.

@@ -1,9 +1,9 @@
-// Hands each atomic to the job's one agent: the caller's own instruction, or the service thread of
-// the word's owner.
+// Hands each atomic to the job's one agent: the caller's own instruction, the service thread of
+// the word's owner, or the network, which also carries it to an owner that is not mapped.
 #pragma once
 
 #include "../groups.hpp"
-#include "route.hpp"
+#include "network.hpp"
 #include "tally.hpp"
 
 namespace rocshmem::detail {
@@ -75,27 +75,63 @@ ROCSHMEM_INLINE W execute(W* word, W operand, W compare, Order order) {
   }
 }
 
+// What an atomic is for.
+enum class Purpose {
+  // Its earlier value is wanted.
+  Fetch,
+  Update,
+  Signal,
+  // A signal that vouches only for what went to its own PE.
+  PayloadSignal,
+};
+
 // Applies `op` to `pe`'s copy of a word if that is `valid`, and returns its earlier value.
-template <AtomicOp op, class Ctx, class W>
+template <AtomicOp op, Purpose purpose = Purpose::Fetch, class Ctx, class W>
 ROCSHMEM_INLINE W apply(const Ctx& ctx, bool valid, W* word, W operand, W compare, int pe,
                         Order order) {
-  // A read changes nothing, so any agent may do it.
-  const bool direct = each(
-      valid,
-      either(op == AtomicOp::Fetch, ctx.data.agent == static_cast<uint32_t>(abi::Agent::Caller)));
-  const W earlier = execute<op>(aim(ctx, word, pe, direct), operand, compare, order);
-  if (op == AtomicOp::Fetch || __builtin_expect(either(direct, !valid), 1)) return earlier;
-  const uint64_t offset = address_of(word) - ctx.data.heap;
-  return static_cast<W>(ask_service(state_of(ctx.data), op, sizeof(W), offset, operand, compare,
-                                    world_pe(ctx.data, pe)));
+  constexpr bool is_signal = purpose == Purpose::Signal || purpose == Purpose::PayloadSignal;
+  const bool releases = order != Order::Relaxed && order != Order::Acquire;
+  const bool acquires = order != Order::Relaxed && order != Order::Release;
+  const auto agent = static_cast<abi::Agent>(ctx.data.agent);
+  if constexpr (Ctx::has_network && purpose != Purpose::PayloadSignal) {
+    // A fenced entry orders what went to the same peer, so that need not be waited for.
+    if (releases && uses_network(ctx) && valid) {
+      const int spared = order == Order::SeqCst ? ANY_PE : world_pe(ctx.data, pe);
+      vendor::distant (&net::order_all)(state_of(ctx.data), ctx.data.id, Wait::Yes, spared);
+    }
+  }
+  // A read changes nothing, so any agent may do it. Beside a NIC, a signal is set by a plain write.
+  const bool is_callers =
+      op == AtomicOp::Fetch || (is_signal && op == AtomicOp::Set ? agent != abi::Agent::Service
+                                                                 : agent == abi::Agent::Caller);
+  const bool direct = each(valid, each(is_callers, is_mapped(ctx, pe)));
+  W earlier = execute<op>(aim(ctx, word, pe, direct), operand, compare, order);
+  if (__builtin_expect(!direct, 0) && valid) {
+    if (Ctx::has_network && (is_remote(ctx, pe) || agent == abi::Agent::Network)) {
+      // No fence orders the network against stores, so an atomic on a mapped heap ends here.
+      const bool waits = purpose == Purpose::Fetch || acquires || is_mapped(ctx, pe);
+      const uint32_t needs =
+          (releases ? net::FENCE : 0) | (waits ? net::RESULT : 0) | (is_signal ? net::SIGNAL : 0);
+      if constexpr (Ctx::has_network) {
+        earlier = static_cast<W>(vendor::distant(&net::atomic)(route_to(ctx, pe), word, op,
+                                                               sizeof(W), needs, operand, compare));
+      }
+    } else if constexpr (op != AtomicOp::Fetch) {
+      const uint64_t offset = address_of(word) - ctx.data.heap;
+      earlier = static_cast<W>(ask_service(state_of(ctx.data), op, sizeof(W), offset, operand,
+                                           compare, world_pe(ctx.data, pe)));
+    }
+  }
+  if (acquires) acquire_from_nic(ctx);
+  return earlier;
 }
 
 // The same with the check.
-template <AtomicOp op, class Ctx, class W>
+template <AtomicOp op, Purpose purpose, class Ctx, class W>
 ROCSHMEM_INLINE W admit_and_apply(const Ctx& ctx, Operation operation, W* word, W operand,
                                   W compare, int pe, Order order) {
   const W earlier =
-      apply<op>(ctx, is_valid(ctx.data, word, 1, pe), word, operand, compare, pe, order);
+      apply<op, purpose>(ctx, is_valid(ctx.data, word, 1, pe), word, operand, compare, pe, order);
   if (admit(ctx.data, operation, word, 1, pe)) tally<Thread>(ctx, operation, sizeof(W), pe);
   return earlier;
 }

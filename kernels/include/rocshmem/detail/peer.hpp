@@ -3,8 +3,8 @@
 #pragma once
 
 #include "copy.hpp"
+#include "network.hpp"
 #include "packet.hpp"
-#include "route.hpp"
 
 namespace rocshmem::detail {
 
@@ -14,28 +14,54 @@ inline constexpr int MODEST_COPY_DEPTH = 4;
 
 template <class Group, int depth = COPY_DEPTH, class Ctx, class T>
 ROCSHMEM_INLINE void put_part(const Ctx& ctx, T* dest, const T* source, size_t count, int pe) {
+  if constexpr (Ctx::has_network) {
+    if (is_remote(ctx, pe))
+      return net::put<Group>(route_to(ctx, pe), dest, source, count * sizeof(T));
+  }
   copy<Group, Outbound, depth>(on_peer(ctx, dest, pe), source, count);
 }
 
 template <class Group, int depth = COPY_DEPTH, class Ctx, class T>
 ROCSHMEM_INLINE void get_part(const Ctx& ctx, T* dest, const T* source, size_t count, int pe) {
+  if constexpr (Ctx::has_network) {
+    if (is_remote(ctx, pe))
+      return net::get<Group>(route_to(ctx, pe), dest, source, count * sizeof(T));
+  }
   copy<Group, Inbound, depth>(dest, on_peer(ctx, source, pe), count);
 }
 
 // Completes what the group has sent to, or asked of, peers that are not mapped. A release fence
 // completes the rest.
 template <class Group, class Ctx>
-ROCSHMEM_INLINE void complete(const Ctx& /*ctx*/) {}
+ROCSHMEM_INLINE void complete(const Ctx& ctx) {
+  if (!uses_network(ctx)) return;
+  Group::sync();
+  if (Group::rank() == 0) order_all(ctx, Wait::Yes);
+}
+
+// Frees the local buffers of the group's parts for `pe`, each of so many bytes.
+template <class Group, class Way, class Ctx>
+ROCSHMEM_INLINE void finish_parts(const Ctx& ctx, size_t bytes, int pe) {
+  if (!is_remote(ctx, pe) || (std::is_same_v<Way, Outbound> && net::is_inline(bytes))) return;
+  Group::sync();
+  if (Group::rank() == 0) order_one(ctx, pe, Wait::Yes);
+}
 
 // One thread's store, which arrives whole and without further calls.
 template <class Ctx>
 ROCSHMEM_INLINE void put_word(const Ctx& ctx, uint64_t* dest, uint64_t value, int pe) {
+  if constexpr (Ctx::has_network) {
+    if (is_remote(ctx, pe)) return net::put_value(route_to(ctx, pe), dest, sizeof value, value);
+  }
   vendor::store(on_peer(ctx, dest, pe), value);
 }
 
 // One thread's load.
 template <class Ctx>
 ROCSHMEM_INLINE uint64_t get_word(const Ctx& ctx, const uint64_t* source, int pe) {
+  if constexpr (Ctx::has_network) {
+    if (is_remote(ctx, pe)) return net::get_value(route_to(ctx, pe), source, sizeof *source);
+  }
   return vendor::load(on_peer(ctx, source, pe));
 }
 
@@ -43,7 +69,15 @@ ROCSHMEM_INLINE uint64_t get_word(const Ctx& ctx, const uint64_t* source, int pe
 template <class Ctx>
 ROCSHMEM_INLINE void post_packet(const Ctx& ctx, Packet* dest, uint64_t payload, uint32_t sequence,
                                  int pe) {
-  vendor::store_remote(reinterpret_cast<Chunk*>(on_peer(ctx, dest, pe)), seal(payload, sequence));
+  const Chunk sealed = seal(payload, sequence);
+  if constexpr (Ctx::has_network) {
+    const auto packet = bit_cast<Packet>(sealed);
+    if (is_remote(ctx, pe)) {
+      return net::put_value(route_to(ctx, pe), dest, sizeof packet, packet.words[0],
+                            packet.words[1]);
+    }
+  }
+  vendor::store_remote(reinterpret_cast<Chunk*>(on_peer(ctx, dest, pe)), sealed);
 }
 
 ROCSHMEM_INLINE bool admit_strides(const abi::ContextData& data, Operation operation,

@@ -23,16 +23,16 @@ ROCSHMEM_INLINE int world_pe(const abi::ContextData& data, int pe) {
 }
 
 // Whether `pe` exists and `count` elements at `address` are symmetric and aligned. An empty range
-// may be anywhere.
+// may be anywhere. Any other needs `also` to hold.
 template <class T>
-ROCSHMEM_INLINE bool is_valid(const abi::ContextData& data, const T* address, size_t count,
-                              int pe) {
+ROCSHMEM_INLINE bool is_valid(const abi::ContextData& data, const T* address, size_t count, int pe,
+                              bool also = true) {
   // A heap has room for any small element, which spares a check where the count is known to be 1.
   const bool has_room =
       either(count <= abi::HEAP_GRANULE / sizeof(T), count <= data.heap_size / sizeof(T));
   // What does not depend on the address goes into the bound, where a loop computes it once.
   const uint64_t bound =
-      each(exists(data, pe), has_room) ? data.heap_size - count * sizeof(T) + 1 : 0;
+      each(exists(data, pe), has_room, also) ? data.heap_size - count * sizeof(T) + 1 : 0;
   const bool fits =
       each(address_of(address) % alignof(T) == 0, address_of(address) - data.heap < bound);
   return either(fits, each(exists(data, pe), count == 0));
@@ -49,22 +49,40 @@ ROCSHMEM_INLINE bool admit(const abi::ContextData& data, Operation operation, co
   return false;
 }
 
-// The one routing point. The result means nothing unless `pe` exists, and then init has made sure
-// that it is reachable. It has no branch and no side effect, so it moves out of loops.
-template <class Ctx, class T>
-ROCSHMEM_INLINE T* on_peer(const Ctx& ctx, T* address, int pe) {
+// The one routing point: `pe`'s heap, or 0 if it is not mapped. The result means nothing unless
+// `pe` exists. It has no branch and no side effect, so it moves out of loops.
+template <class Ctx>
+ROCSHMEM_INLINE uint64_t heap_of(const Ctx& ctx, int pe) {
+  const abi::ContextData& data = ctx.data;
   if constexpr (Ctx::has_ipc) {
-    const abi::ContextData& data = ctx.data;
     const unsigned slot = pe - data.window_first;
-    const uint64_t heap = vendor::load_constant_if(
+    return vendor::load_constant_if(
         each(slot >= data.window_count, exists(data, pe)),
         reinterpret_cast<const uint64_t*>(data.peer_heaps +
                                           uint64_t{static_cast<unsigned>(pe)} * sizeof(uint64_t)),
         data.window + slot * data.window_stride);
-    return reinterpret_cast<T*>(address_of(address) + (heap - data.heap));
   } else {
-    return address;
+    return pe == data.my_pe ? data.heap : 0;
   }
+}
+
+// Without a network, init has made sure that every heap is.
+template <class Ctx>
+ROCSHMEM_INLINE bool is_mapped(const Ctx& ctx, int pe) {
+  return !Ctx::has_network || heap_of(ctx, pe) != 0;
+}
+
+// A mapped peer's copy of a symmetric address.
+template <class Ctx, class T>
+ROCSHMEM_INLINE T* on_peer(const Ctx& ctx, T* address, int pe) {
+  if constexpr (!Ctx::has_ipc) return address;
+  return reinterpret_cast<T*>(address_of(address) + (heap_of(ctx, pe) - ctx.data.heap));
+}
+
+// Whether one element is valid, and within reach of a load or a store.
+template <class Ctx, class T>
+ROCSHMEM_INLINE bool is_direct(const Ctx& ctx, const T* address, int pe) {
+  return is_valid(ctx.data, address, 1, pe, is_mapped(ctx, pe));
 }
 
 // The peer's word if `direct`, and otherwise a word that nobody reads. A single access goes there

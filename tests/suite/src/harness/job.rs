@@ -21,6 +21,7 @@ pub struct Job {
     pe_counts: Vec<usize>,
     env: Vec<(&'static str, String)>,
     nodes: usize,
+    is_alone: bool,
     uses_mpirun: bool,
     lost_pe: Option<usize>,
     exit: Option<Failure>,
@@ -44,7 +45,8 @@ impl Job {
         Self {
             pe_counts: vec![n_pes],
             env: Vec::new(),
-            nodes: 1,
+            nodes: OPTIONS.nodes,
+            is_alone: false,
             uses_mpirun: OPTIONS.uses_mpirun,
             lost_pe: None,
             exit: None,
@@ -63,6 +65,12 @@ impl Job {
     pub fn nodes(mut self, nodes: usize) -> Self {
         self.nodes = nodes;
         self.without_mpirun()
+    }
+
+    /// Runs while no other job does.
+    pub fn alone(mut self) -> Self {
+        self.is_alone = true;
+        self
     }
 
     /// Uses our launcher, whatever the environment says.
@@ -144,7 +152,11 @@ impl Job {
         ];
         env.extend(self.env.iter().map(|(name, value)| (*name, value.into())));
 
-        let _seats = Seats::take(n_pes);
+        let _seats = Seats::take(if self.is_alone {
+            OPTIONS.pes_at_once
+        } else {
+            n_pes
+        });
         let started = Instant::now();
         let mut local_pes = 0..n_pes;
         let (ending, output) = if let Some(host) = &OPTIONS.host {
@@ -180,7 +192,7 @@ impl Job {
             .into_iter()
             .fold(job, |job, (name, value)| job.env(name, value))
             .args(&command[1..])
-            .nodes(self.nodes)
+            .nodes(self.nodes.min(n_pes))
             .time_limit(time_limit())
             // PEs get the time to report and to drain: a killed one can harm a shared GPU.
             .grace(Duration::from_secs(OPTIONS.timeout_seconds as u64));

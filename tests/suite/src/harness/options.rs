@@ -10,6 +10,7 @@ pub struct Options {
     pub wrapper: Vec<String>,
     pub divisor: usize,
     pub kernels_overlap: bool,
+    pub nodes: usize,
     pub uses_mpirun: bool,
     pub host: Option<Host>,
     pub pes_at_once: usize,
@@ -26,6 +27,7 @@ pub static OPTIONS: LazyLock<Options> = LazyLock::new(|| Options {
         .unwrap_or_default(),
     divisor: number("ROCSHMEM_TEST_DIVISOR", 1),
     kernels_overlap: text("ROCSHMEM_TEST_SERIAL_KERNELS").is_none(),
+    nodes: number("ROCSHMEM_TEST_NODES", 1),
     uses_mpirun: match text("ROCSHMEM_TEST_LAUNCHER").as_deref() {
         None | Some("rocshmem") => false,
         Some("mpirun") if cfg!(feature = "mpi") => true,

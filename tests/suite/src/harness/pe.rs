@@ -79,10 +79,21 @@ impl Pe {
         self.device().backend != Backend::Cpu
     }
 
+    /// False if `peer` is reached through the network.
+    pub fn maps(&self, peer: usize) -> bool {
+        self.translate_pe(peer, &self.team_shared()).is_some()
+    }
+
+    /// False if any PE is reached through the network.
+    pub fn maps_everyone(&self) -> bool {
+        self.team_shared().n_pes() == self.n
+    }
+
     /// Whether an atomic is one instruction on nearby memory, so that a test can afford millions.
     pub fn has_fast_atomics(&self) -> bool {
         let transports = self.transports();
-        transports.contains("native atomics")
+        self.maps_everyone()
+            && transports.contains("native atomics")
             && (!self.is_gpu() || transports.contains("device heap"))
     }
 

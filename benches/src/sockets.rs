@@ -1,0 +1,150 @@
+//! The baselines of group `net`: what a program would do with a plain socket on the same link.
+
+use std::io::{ErrorKind, Read, Write};
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use bytemuck::bytes_of;
+use rocshmem::{Shape, World};
+use rocshmem_device::{Choice, HostMemory, Region};
+
+use crate::REPEATS;
+use crate::cases::Case;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Baseline {
+    /// Each hop is a kernel, a copy out, a send and a copy in.
+    HostDriven,
+    /// One send for each word and its address.
+    SendEach,
+    /// One stream from host memory to host memory.
+    Stream,
+}
+
+/// The median time that the baseline takes for the work of one run of `case`.
+pub(crate) fn seconds(world: &World, case: &Case, baseline: Baseline) -> Result<f64> {
+    let link = &mut Link::connect(world)?;
+    match baseline {
+        Baseline::HostDriven => host_driven(world, link, case.iterations),
+        Baseline::SendEach => {
+            // All of them would take minutes.
+            const MESSAGES: u64 = 1 << 14;
+            let words = case.bytes / 8 * case.iterations;
+            Ok(one_way(world, link, 16, MESSAGES, 1)? * words as f64 / MESSAGES as f64)
+        }
+        Baseline::Stream => one_way(world, link, case.bytes as usize, 1, case.iterations),
+    }
+}
+
+struct Link(TcpStream);
+
+impl Link {
+    fn connect(world: &World) -> Result<Self> {
+        let port = world.alloc_zeroed::<u16>(1)?;
+        let socket = if world.my_pe() == 0 {
+            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+            world.p(&port, listener.local_addr()?.port(), 1)?;
+            world.barrier_all()?;
+            listener.accept()?.0
+        } else {
+            world.barrier_all()?;
+            TcpStream::connect((Ipv4Addr::LOCALHOST, world.g(&port, 1)?))?
+        };
+        socket.set_nodelay(true)?;
+        Ok(Self(socket))
+    }
+
+    /// Polls, as the proxy does, so that no wake-up counts against the baseline.
+    fn poll_word(&mut self) -> Result<u64> {
+        let (mut word, mut filled) = ([0; 8], 0);
+        while filled < word.len() {
+            match self.0.read(&mut word[filled..]) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => std::thread::yield_now(),
+                count => {
+                    let count = count?;
+                    ensure!(count > 0, "the baseline's peer hung up");
+                    filled += count;
+                }
+            }
+        }
+        Ok(u64::from_le_bytes(word))
+    }
+}
+
+fn median(world: &World, mut run: impl FnMut() -> Result<()>) -> Result<f64> {
+    let mut times = Vec::new();
+    for _ in 0..=REPEATS {
+        world.barrier_all()?;
+        let start = Instant::now();
+        run()?;
+        times.push(start.elapsed().as_secs_f64());
+    }
+    times[1..].sort_by(f64::total_cmp);
+    Ok(times[1 + REPEATS / 2])
+}
+
+/// PE 0 sends a buffer of `messages` parts `rounds` times, and waits until PE 1 has it all.
+fn one_way(world: &World, link: &mut Link, part: usize, messages: u64, rounds: u64) -> Result<f64> {
+    let sent = Vec::from_iter((0..part * messages as usize).map(|index| (index % 251) as u8 + 1));
+    let mut received = vec![0; sent.len()];
+    let Link(socket) = link;
+    let seconds = median(world, || {
+        if world.my_pe() == 0 {
+            for _ in 0..rounds {
+                sent.chunks(part)
+                    .try_for_each(|part| socket.write_all(part))?;
+            }
+            Ok(socket.read_exact(&mut [0])?)
+        } else {
+            (0..rounds).try_for_each(|_| socket.read_exact(&mut received))?;
+            Ok(socket.write_all(&[1])?)
+        }
+    })?;
+    ensure!(
+        world.my_pe() == 0 || received == sent,
+        "the baseline got wrong data"
+    );
+    Ok(seconds)
+}
+
+/// A count goes back and forth, and each PE's kernel adds one.
+fn host_driven(world: &World, link: &mut Link, round_trips: u64) -> Result<f64> {
+    let info = world.device();
+    let device = info
+        .backend
+        .driver()?
+        .open(Choice::ordinal(info.ordinal), info.wave_size)?;
+    let image = rocshmem::include_image!("ours");
+    // SAFETY: the code is our build script's output for this back end.
+    let module = unsafe { device.load(image.code(info.backend).map_err(anyhow::Error::msg)?) }?;
+    let (kernel, word) = (module.kernel("count_hop")?, device.allocate(8)?);
+    let page = HostMemory::new(8)?;
+    // SAFETY: these are whole pages, which are dropped after their registration.
+    let _pinned = unsafe { device.register_host(page.address(), page.bytes()) }?;
+    let stream = device.create_stream()?;
+    link.0.set_nonblocking(true)?;
+    median(world, || {
+        let mut count = 0;
+        for _ in 0..round_trips {
+            if world.my_pe() == 1 {
+                count = link.poll_word()?;
+            }
+            // SAFETY: both words outlive the synchronization, and the kernel takes one address.
+            count = unsafe {
+                (page.address() as *mut u64).write(count);
+                stream.copy(word.address(), page.address(), 8)?;
+                stream.launch(&*kernel, &Shape::new(1, 1), &[bytes_of(&word.address())])?;
+                stream.copy(page.address(), word.address(), 8)?;
+                stream.synchronize()?;
+                (page.address() as *const u64).read()
+            };
+            link.0.write_all(&count.to_le_bytes())?;
+            if world.my_pe() == 0 {
+                count = link.poll_word()?;
+            }
+        }
+        ensure!(count == 2 * round_trips, "the baseline lost count");
+        Ok(())
+    })
+}

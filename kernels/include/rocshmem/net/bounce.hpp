@@ -1,0 +1,51 @@
+// Registered buffers that stand in for memory that a NIC cannot reach.
+#pragma once
+
+#include "../groups.hpp"
+#include "queue.hpp"
+
+namespace rocshmem::net {
+
+inline constexpr uint32_t NO_BOUNCE = UINT32_MAX;
+
+ROCSHMEM_INLINE uint32_t* busy_flags(const abi::State* state) {
+  return reinterpret_cast<uint32_t*>(network_of(state)->bounce_busy);
+}
+
+// Takes one buffer of at least `bytes` if it is free, and gives its index.
+ROCSHMEM_INLINE uint32_t try_bounce(abi::State* state, uint32_t bytes) {
+  const uint32_t guess = vendor::jitter() + Block::rank();
+  const uint32_t slot = bytes <= abi::SMALL_BOUNCE_BYTES
+                            ? guess % abi::SMALL_BOUNCES
+                            : abi::SMALL_BOUNCES + guess % abi::LARGE_BOUNCES;
+  if (vendor::update<AtomicOp::Swap>(busy_flags(state) + slot, 1U) != 0) return NO_BOUNCE;
+  vendor::fence_acq_rel();  // Acquire: pairs with the last user's release.
+  return slot;
+}
+
+ROCSHMEM_INLINE char* bounce_at(const abi::State* state, uint32_t slot) {
+  const uint32_t small = detail::smaller(slot, abi::SMALL_BOUNCES);
+  const uint32_t offset =
+      small * abi::SMALL_BOUNCE_BYTES + (slot - small) * abi::LARGE_BOUNCE_BYTES;
+  const abi::Network* network = network_of(state);
+  return reinterpret_cast<char*>(network->regions[abi::REGION_BOUNCE] + network->bounce_offset +
+                                 offset);
+}
+
+// Lends a buffer of at least `bytes` to `use`, which may wait for the network, but for no other
+// thread's buffer. Does nothing if the job fails first: a holder's own wait reports a stall.
+template <class Use>
+ROCSHMEM_INLINE void with_bounce(abi::State* state, uint32_t bytes, Use use) {
+  // One loop for both steps: a lane that waits for a buffer must not hold up a lane that has one.
+  for (bool done = false; vendor::any_in_lockstep(!done);) {
+    if (done) continue;
+    const uint32_t slot = try_bounce(state, bytes);
+    done = slot != NO_BOUNCE || detail::missed_for_good(state);
+    if (slot == NO_BOUNCE) continue;
+    use(bounce_at(state, slot));
+    // Release: the next user starts after this one's reads.
+    vendor::store_release(busy_flags(state) + slot, 0U);
+  }
+}
+
+}  // namespace rocshmem::net

@@ -1,0 +1,145 @@
+// Posting to a send queue that any number of threads share, and learning what has completed. A
+// queue is named by its index, and an entry by its ticket: the count of entries up to and with it.
+#pragma once
+
+#include "work.hpp"
+
+namespace rocshmem::net {
+
+using abi::AtomicOp;
+
+ROCSHMEM_INLINE abi::Queue* queue_at(const abi::State* state, uint32_t index) {
+  return reinterpret_cast<abi::Queue*>(network_of(state)->queues) + index;
+}
+
+ROCSHMEM_INLINE uint32_t* tally_of(const abi::State* state, uint32_t index) {
+  return reinterpret_cast<uint32_t*>(network_of(state)->tallies) + index / abi::QUEUES_PER_TALLY;
+}
+
+ROCSHMEM_INLINE int peer_of(const abi::State* state, uint32_t index) {
+  return static_cast<int>(index % network_of(state)->n_pes);
+}
+
+// Counters wrap.
+ROCSHMEM_INLINE bool has_reached(uint32_t counter, uint32_t ticket) {
+  return static_cast<int32_t>(counter - ticket) >= 0;
+}
+
+// Reads one completion, unless another thread is at it: they are across the bus.
+ROCSHMEM_OUT_OF_LINE void poll(abi::State* state, uint32_t index) {
+  abi::Queue* queue = queue_at(state, index);
+  if (vendor::load(&queue->polling) != 0) return;
+  if (vendor::update<AtomicOp::Swap>(&queue->polling, 1U) != 0) return;
+  vendor::fence_acq_rel();  // Acquire: pairs with the last reader's release.
+  const uint32_t consumed = vendor::load(&queue->consumed);
+  const auto* completion = reinterpret_cast<const abi::Completion*>(queue->completions) +
+                           (consumed & (queue->completion_depth - 1));
+  // Acquire: the NIC wrote the results, and the rest of the completion, before this word.
+  const mlx5::Outcome outcome{vendor::load_acquire(&completion->index_opcode_owner)};
+  if (outcome.is_new(consumed, queue->completion_depth)) {
+    if (outcome.opcode() == abi::COMPLETION_OK) {
+      const uint32_t completed = vendor::load(&queue->completed);
+      const uint32_t entries = outcome.entries_after(completed);
+      vendor::store(&queue->consumed, consumed + 1);
+      vendor::store(reinterpret_cast<uint32_t*>(queue->completion_record),
+                    mlx5::completion_record(consumed + 1));
+      // Release: whoever sees either count sees the results, and the NIC has room to report the
+      // entries that take the freed slots.
+      vendor::fence_acq_rel();
+      vendor::store(&queue->completed, completed + entries);
+      vendor::update<AtomicOp::Add>(tally_of(state, index), 0 - entries);
+    } else {
+      const uint32_t syndrome = mlx5::swapped(vendor::load(&completion->syndrome)) & 0xff;
+      detail::report(state, abi::Problem::ErrorCompletion, abi::Operation::Network,
+                     peer_of(state, index), nullptr, 0, syndrome);
+    }
+  }
+  vendor::store_release(&queue->polling, 0U);  // Release: the next reader starts from these counts.
+}
+
+// Waits until one of the queue's counters reaches `ticket`. False if the job has failed.
+ROCSHMEM_OUT_OF_LINE bool await_count(abi::State* state, uint32_t index, const uint32_t* counter,
+                                      uint32_t ticket) {
+  const auto is_there = [&] {
+    // Acquire: pairs with the release before each counter's store.
+    if (has_reached(vendor::load_acquire(counter), ticket)) return true;
+    if (counter == &queue_at(state, index)->completed) poll(state, index);
+    return false;
+  };
+  return detail::spin_until(state, is_there, [&] {
+    return detail::Awaited{abi::Operation::Network, peer_of(state, index), nullptr, 0, 0};
+  });
+}
+
+ROCSHMEM_INLINE bool await(abi::State* state, uint32_t index, uint32_t ticket) {
+  return await_count(state, index, &queue_at(state, index)->completed, ticket);
+}
+
+// A batch is at most this, and so is the run of entries for which nobody has rung. Both together
+// leave room in the queue, so no batch waits for entries that the NIC does not know of.
+ROCSHMEM_INLINE uint32_t batch_limit(const abi::Queue* queue) {
+  constexpr uint32_t MOST = 256;
+  return detail::smaller(queue->depth / 4, MOST);
+}
+
+// Takes its turn after all earlier batches, whose entries the doorbell then vouches for too.
+ROCSHMEM_OUT_OF_LINE void publish(abi::State* state, uint32_t index, uint32_t start, uint32_t end) {
+  abi::Queue* queue = queue_at(state, index);
+  if (!await_count(state, index, &queue->written, start)) return;
+  // Ringing holds up the next batch, so leave it to that one if there is one.
+  const bool is_overdue = (start ^ end) >= batch_limit(queue);
+  if (is_overdue || vendor::load(&queue->reserved) == end) {
+    // Release: the NIC that sees the count sees the entries, and the data that they name.
+    vendor::store_release(reinterpret_cast<uint32_t*>(queue->doorbell_record),
+                          mlx5::doorbell_record(end));
+    if (queue->doorbell != 0) {
+      // Release: the NIC reads the record when it hears the bell.
+      vendor::store_release(reinterpret_cast<uint64_t*>(queue->doorbell),
+                            vendor::load(reinterpret_cast<uint64_t*>(entry_at(queue, end - 1))));
+    }
+    vendor::fence_acq_rel();  // Release: the next batch's record lands after this one.
+  }
+  vendor::store(&queue->written, end);  // A release through the fence after the entries.
+}
+
+// Posts one entry, and gives its ticket. The lanes of a wave that post to one queue share a
+// reservation, a doorbell and a completion. A full queue blocks them.
+ROCSHMEM_OUT_OF_LINE uint32_t post(abi::State* state, uint32_t index, Work work) {
+  abi::Queue* queue = queue_at(state, index);
+  uint32_t ticket = 0;
+  // Lanes in lockstep go queue by queue, so that none holds a reservation while it cannot run.
+  for (bool done = false; vendor::any_in_lockstep(!done);) {
+    if (done) continue;
+    const vendor::Lanes lanes = vendor::lanes_sharing(index);
+    if (lanes == 0) continue;
+    done = true;
+    const uint32_t rank = vendor::rank_among(lanes);
+    uint32_t start = 0;
+    if (rank == 0) {
+      start = vendor::update<AtomicOp::Add>(&queue->reserved, vendor::count_of(lanes));
+      vendor::update<AtomicOp::Add>(tally_of(state, index), vendor::count_of(lanes));
+    }
+    start = vendor::first_among(lanes, start);
+    const uint32_t own = start + rank;
+    ticket = start + vendor::count_of(lanes);
+    while (start != ticket) {
+      const uint32_t end = start + detail::smaller(ticket - start, batch_limit(queue));
+      // What a failed job posts may be garbage, and a NIC would send it.
+      const bool has_room =
+          rank == 0 && vendor::load(&state->failed) == 0 && await(state, index, end - queue->depth);
+      if (vendor::first_among(lanes, has_room ? 1 : 0) == 0) break;
+      if (own - start < end - start) {
+        if (own + 1 == end) work.code |= abi::ENTRY_SIGNALLED << 8;
+        write_entry(state, queue, own, work);
+      }
+      // Release, for the entry and for all that its thread has ordered before it.
+      vendor::fence_acq_rel();
+      vendor::sync_among(lanes);
+      if (rank == 0) publish(state, index, start, end);
+      start = end;
+    }
+  }
+  return ticket;
+}
+
+}  // namespace rocshmem::net

@@ -1,0 +1,147 @@
+// One piece of work for a NIC, and how it becomes an mlx5 entry.
+#pragma once
+
+#include "../detail/health.hpp"
+#include "mlx5.hpp"
+
+namespace rocshmem::net {
+
+using detail::address_of;
+
+enum class Verb : uint32_t {
+  Nop,
+  // Up to 16 bytes, held in `first` and `second`.
+  WriteValue,
+  // Up to INLINE_BYTES, from any memory at `first`.
+  WriteInline,
+  // From or to the registered memory at `first`.
+  Write,
+  Read,
+  // The operand is `first`, the value to compare with `second`, and `size` the result's offset.
+  FetchAdd,
+  CompareSwap,
+  Errand,
+};
+
+// Small enough to travel in registers.
+struct Work {
+  // The verb, the entry's flags, and an errand's operation and width, a byte each.
+  uint32_t code;
+  uint32_t size;
+  // This PE's copy of the symmetric address.
+  uint64_t remote;
+  uint64_t first;
+  uint64_t second;
+
+  ROCSHMEM_INLINE Verb verb() const { return static_cast<Verb>(code & 0xff); }
+  ROCSHMEM_INLINE uint32_t flags() const { return code >> 8 & 0xff; }
+  ROCSHMEM_INLINE uint32_t op() const { return code >> 16 & 0xff; }
+  ROCSHMEM_INLINE uint32_t width() const { return code >> 24; }
+};
+
+ROCSHMEM_INLINE uint32_t code_of(Verb verb, bool fenced = false, uint32_t op = 0,
+                                 uint32_t width = 0) {
+  return static_cast<uint32_t>(verb) | (fenced ? abi::ENTRY_FENCED << 8 : 0) | op << 16 |
+         width << 24;
+}
+
+ROCSHMEM_INLINE const abi::Network* network_of(const abi::State* state) {
+  return reinterpret_cast<const abi::Network*>(state->network);
+}
+
+// The region that holds a range, or REGIONS if it is not registered.
+ROCSHMEM_INLINE uint32_t region_of(const abi::Network* network, uint64_t address, uint64_t bytes) {
+  uint32_t region = 0;
+  ROCSHMEM_NO_UNROLL
+  for (; region < abi::REGIONS; ++region) {
+    const uint64_t offset = address - network->regions[region];
+    const uint64_t size = network->region_bytes[region];
+    if (offset < size && bytes <= size - offset) break;
+  }
+  return region;
+}
+
+// Four bytes of a payload, with zeros past its end.
+ROCSHMEM_INLINE uint32_t payload_word(const Work& work, uint32_t index) {
+  if (work.verb() == Verb::WriteValue) {
+    return index < 4 ? mlx5::low((index < 2 ? work.first : work.second) >> index % 2 * 32) : 0;
+  }
+  const auto* bytes = reinterpret_cast<const unsigned char*>(work.first);
+  uint32_t word = 0;
+  ROCSHMEM_NO_UNROLL
+  for (uint32_t at = index * 4; at < detail::smaller(index * 4 + 4, work.size); ++at) {
+    word |= uint32_t{bytes[at]} << at % 4 * 8;
+  }
+  return word;
+}
+
+ROCSHMEM_INLINE uint32_t opcode_of(Verb verb) {
+  switch (verb) {
+    case Verb::Nop: return abi::OPCODE_NOP;
+    case Verb::Read: return abi::OPCODE_READ;
+    case Verb::FetchAdd: return abi::OPCODE_FETCH_ADD;
+    case Verb::CompareSwap: return abi::OPCODE_COMPARE_SWAP;
+    case Verb::Errand: return abi::OPCODE_SEND;
+    default: return abi::OPCODE_WRITE;
+  }
+}
+
+// Writes the segments after the control segment, and gives their number.
+ROCSHMEM_INLINE uint32_t write_body(const abi::Network* network, const abi::Queue* queue,
+                                    mlx5::Segment* body, const Work& work) {
+  using mlx5::high;
+  using mlx5::low;
+  const Verb verb = work.verb();
+  if (verb == Verb::Nop) return 0;
+  const bool in_heap =
+      work.remote - network->regions[abi::REGION_HEAP] < network->region_bytes[abi::REGION_HEAP];
+  const uint32_t region = in_heap ? abi::REGION_HEAP : abi::REGION_STATICS;
+  const uint64_t offset = work.remote - network->regions[region];
+  if (verb == Verb::Errand) {
+    vendor::store_remote(
+        body, {{mlx5::inline_header(sizeof(abi::Errand)), work.op(), work.width(), region}});
+    vendor::store_remote(body + 1, {{work.size, low(offset), high(offset), low(work.first)}});
+    vendor::store_remote(body + 2, {{high(work.first), low(work.second), high(work.second), 0}});
+    return 3;
+  }
+
+  const abi::RegionKey& remote = queue->remote[region];
+  vendor::store_remote(body, mlx5::remote_address(remote.base + offset, remote.key));
+  if (verb == Verb::FetchAdd || verb == Verb::CompareSwap) {
+    const abi::RegionKey& bounce = queue->local[abi::REGION_BOUNCE];
+    vendor::store_remote(body + 1, mlx5::atomic(work.first, work.second));
+    vendor::store_remote(body + 2, mlx5::data(8, bounce.key, bounce.base + work.size));
+    return 3;
+  }
+  if (verb == Verb::Write || verb == Verb::Read) {
+    const uint32_t own = region_of(network, work.first, work.size);
+    const abi::RegionKey& local = queue->local[own];
+    const uint64_t address = local.base + (work.first - network->regions[own]);
+    vendor::store_remote(body + 1, mlx5::data(work.size, local.key, address));
+    return 2;
+  }
+  const uint32_t segments = mlx5::inline_segments(work.size);
+  ROCSHMEM_NO_UNROLL
+  for (uint32_t i = 0; i < segments; ++i) {
+    const uint32_t head = i == 0 ? mlx5::inline_header(work.size) : payload_word(work, 3);
+    vendor::store_remote(body + 1 + i,
+                         {{head, payload_word(work, 4 * i), payload_word(work, 4 * i + 1),
+                           payload_word(work, 4 * i + 2)}});
+  }
+  return 1 + segments;
+}
+
+ROCSHMEM_INLINE mlx5::Segment* entry_at(const abi::Queue* queue, uint32_t index) {
+  auto* entries = reinterpret_cast<abi::WorkEntry*>(queue->entries);
+  return reinterpret_cast<mlx5::Segment*>(entries + (index & (queue->depth - 1)));
+}
+
+ROCSHMEM_OUT_OF_LINE void write_entry(const abi::State* state, const abi::Queue* queue,
+                                      uint32_t index, Work work) {
+  mlx5::Segment* entry = entry_at(queue, index);
+  const uint32_t segments = 1 + write_body(network_of(state), queue, entry + 1, work);
+  vendor::store_remote(
+      entry, mlx5::control(index, opcode_of(work.verb()), queue->number, segments, work.flags()));
+}
+
+}  // namespace rocshmem::net

@@ -1,0 +1,84 @@
+// What only a network can get wrong.
+#include "common.hpp"
+
+extern "C" {
+
+// Every thread puts `rounds` words of its own, and counts each, so that a repeat shows too.
+__global__ void flood(TEST_PARAMETERS, uint64_t* words, uint64_t* count, uint32_t rounds, int pe) {
+  const uint32_t threads = gridDim.x * blockDim.x;
+  for (uint32_t i = blockIdx.x * blockDim.x + threadIdx.x; i < rounds * threads; i += threads) {
+    p(ctx, words + i, stamp(ctx.my_pe(), pe, 0, i), pe);
+    if (count != nullptr) atomic_add(ctx, count, 1, pe);
+  }
+  quiet<Block>(ctx);
+}
+
+// Each thread's next peer differs from its neighbour's, so a wave posts to many queues at once.
+__global__ void add_everywhere(TEST_PARAMETERS, uint64_t* wide, uint32_t* narrow, uint32_t rounds) {
+  for (uint32_t i = 0; i < rounds * ctx.n_pes(); ++i) {
+    const int pe = static_cast<int>((i + threadIdx.x) % ctx.n_pes());
+    atomic_add(ctx, wide, 1, pe);
+    atomic_fetch_add(ctx, narrow, 1, pe);
+  }
+  quiet<Block>(ctx);
+}
+
+// Two contexts have different queues, so only the quiet orders the read after the put.
+__global__ void read_after_quiet(TEST_PARAMETERS, uint64_t* word, uint32_t rounds, int pe) {
+  Context<> own;
+  CHECK(create_context<Thread>(ctx, &own));
+  CHECK(detail::route_to(own, pe).queue != detail::route_to(ctx, pe).queue);
+  for (uint32_t round = 1; round <= rounds; ++round) {
+    p(own, word, round, pe);
+    quiet(own);
+    CHECK_EQUAL(g(ctx, word, pe), round);
+  }
+  destroy_context<Thread>(own);
+}
+
+__global__ void spin(TEST_PARAMETERS, uint64_t* running, const uint64_t* stop) {
+  if (threadIdx.x == 0) vendor::store(running, uint64_t{1});
+  CHECK(wait_until<Block>(ctx, stop, Cmp::Ne, 0));
+}
+
+// Is resident before `pe` fills the GPU, and ends that once its own calls have completed.
+__global__ void reach_full_gpu(TEST_PARAMETERS, uint64_t* flags, uint64_t* words, uint32_t count,
+                               int pe) {
+  uint64_t* running = flags;
+  uint64_t* go = flags + 1;
+  uint64_t* stop = flags + 2;
+  uint64_t* sum = flags + 3;
+  vendor::store(running, uint64_t{1});
+  wait_until<Block>(ctx, go, Cmp::Ne, 0);
+  for (uint32_t i = threadIdx.x; i < count; i += blockDim.x) p(ctx, words + i, i + 1, pe);
+  atomic_fetch_add(ctx, sum, 1, pe);
+  quiet<Block>(ctx);
+  get<Block>(ctx, words, words, count, pe);
+  for (uint32_t i = threadIdx.x; i < count; i += blockDim.x) CHECK_EQUAL(words[i], i + 1);
+  CHECK_EQUAL(g(ctx, sum, pe), blockDim.x);
+  __syncthreads();
+  if (threadIdx.x == 0) put_signal(ctx, words + count, words, count, stop, 1, SignalOp::Set, pe);
+  quiet<Block>(ctx);
+}
+
+// A bad call, and then what a kernel might compute from its result.
+__global__ void fail_then_write(TEST_PARAMETERS, uint64_t* word, int pe) {
+  const uint64_t garbage = g(ctx, word, ctx.n_pes()) | 1;
+  vendor::store(word, garbage);
+  p(ctx, word, garbage, pe);
+}
+
+// Plays a NIC that refuses the next entry.
+__global__ void complete_in_error(TEST_PARAMETERS, uint32_t syndrome, int pe) {
+  const net::Route route = detail::route_to(ctx, pe);
+  const abi::Queue* queue = net::queue_at(route.state, route.queue);
+  auto* completion = reinterpret_cast<abi::Completion*>(queue->completions) +
+                     queue->consumed % queue->completion_depth;
+  const uint32_t owner = queue->consumed / queue->completion_depth % 2;
+  vendor::store(&completion->syndrome, net::mlx5::swapped(syndrome));
+  vendor::store_release(&completion->index_opcode_owner,
+                        net::mlx5::swapped(abi::COMPLETION_ERROR << 4 | owner));
+  CHECK(!net::await(route.state, route.queue, queue->reserved + 1));
+}
+
+}  // extern "C"

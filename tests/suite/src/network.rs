@@ -1,0 +1,347 @@
+//! What only a network can get wrong. `ROCSHMEM_NET` chooses the engine, as for any job.
+
+use std::collections::BTreeSet;
+use std::os::fd::BorrowedFd;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use rocshmem::settings::{NetChoice, names};
+use rocshmem::{Builder, Cmp, Image, IpcOff, NetworkOn, Shape, World, include_image};
+use rocshmem_device::Choice;
+use rstest::rstest;
+
+use crate::harness::{Checked, Job, Pe, assert_refused, stamp};
+use crate::{agents, barriers, copies, elements, messages, ordering};
+
+const IMAGE: Image = include_image!("network");
+const NO_COUNT: u64 = 0;
+
+fn without_ipc(job: Job) -> Job {
+    job.env(names::DISABLE_IPC, "1")
+}
+
+fn every_put_lands_once(pe: &Pe, threads: u32, rounds: u32) -> Checked {
+    let puts = (threads * rounds) as usize;
+    let (words, count) = (pe.alloc_zeroed::<u64>(puts)?, pe.alloc_zeroed::<u64>(1)?);
+    let flood = pe.kernel(IMAGE, "flood")?;
+    pe.run(
+        &flood,
+        Shape::new(1, threads),
+        &[&words, &count, &rounds, &(pe.next as i32)],
+    )?;
+    pe.barrier_all()?;
+    let sent = (0..puts).map(|index| stamp(pe.previous, pe.me, 0, index));
+    assert!(pe.read(&words)?.into_iter().eq(sent), "a put was lost");
+    assert_eq!(pe.read(&count)?, [puts as u64]);
+    Ok(())
+}
+
+#[test]
+fn a_queue_of_8_blocks_its_posters() {
+    let job = without_ipc(Job::exactly(2)).env(names::GDA_SQ_SIZE, "8");
+    job.env(names::NET_WRAP_SOON, "1").run(|pe| {
+        every_put_lands_once(pe, 1, 100 * 8)?;
+        every_put_lands_once(pe, 1024, 1)
+    });
+}
+
+/// A new queue of 8 is 8 entries from the wrap of its 16-bit, 24-bit and 32-bit counters.
+fn quiet_holds_across_the_wrap(pe: &Pe) -> Checked {
+    let word = pe.alloc_zeroed::<u64>(1)?;
+    let kernel = pe.kernel(IMAGE, "read_after_quiet")?;
+    pe.run(
+        &kernel,
+        Shape::new(1, 1),
+        &[&word, &40_u32, &(pe.next as i32)],
+    )
+}
+
+#[test]
+fn delivery_may_be_late_and_out_of_order() {
+    let job = without_ipc(Job::exactly(3)).env(names::NET_JITTER, "0.0003");
+    let job = job.env(names::NET_QUEUES, "2").env(names::GDA_SQ_SIZE, "8");
+    job.env(names::NET_WRAP_SOON, "1").run(|pe| {
+        quiet_holds_across_the_wrap(pe)?;
+        barriers::nobody_leaves_before_all_have_entered(pe, pe.rounds(20, 50))?;
+        ordering::kernels_see_the_data_behind_a_flag(pe, &ordering::FENCES, pe.rounds(2, 4))?;
+        ordering::kernels_see_the_data_behind_a_flag(pe, &ordering::SIGNALS, pe.rounds(2, 4))
+    });
+}
+
+fn mapped_and_remote_peers_add_to_one_word(pe: &Pe) -> Checked {
+    const THREADS: u32 = 70;
+    let rounds = pe.rounds(2, 8) as u32;
+    let (wide, narrow) = (pe.alloc_zeroed::<u64>(1)?, pe.alloc_zeroed::<u32>(1)?);
+    let kernel = pe.kernel(IMAGE, "add_everywhere")?;
+    pe.start(
+        &pe.stream,
+        &kernel,
+        Shape::new(1, THREADS),
+        &[&wide, &narrow, &rounds],
+    )?;
+    for owner in 0..pe.n {
+        pe.atomic_add(&wide, 1, owner)?;
+        pe.atomic_add(&narrow, 1, owner)?;
+    }
+    pe.finish(&pe.stream, "adding")?;
+    pe.barrier_all()?;
+    let total = pe.n as u32 * (THREADS * rounds + 1);
+    assert_eq!(
+        (pe.g(&wide, pe.me)?, pe.g(&narrow, pe.me)?),
+        (total.into(), total)
+    );
+    Ok(())
+}
+
+#[rstest]
+#[case::with_the_fastest_agent("auto")]
+#[case::with_service_threads("service")]
+fn each_peer_takes_its_best_path(#[case] atomics: &str) {
+    let job = Job::exactly(4).nodes(2).env(names::DISABLE_IPC, "0");
+    job.env(names::ATOMICS, atomics).run(|pe| {
+        let transports = pe.transports();
+        assert!(
+            ["ipc+tcp", "ipc+verbs", "ipc+mlx5"]
+                .iter()
+                .any(|name| transports.starts_with(name))
+        );
+        let word = pe.alloc::<u64>(1)?;
+        for peer in 0..pe.n {
+            assert_eq!(pe.ptr(&word, peer)?.is_some(), peer / 2 == pe.me / 2);
+        }
+        mapped_and_remote_peers_add_to_one_word(pe)
+    });
+}
+
+#[test]
+fn each_operation_crosses_the_network() {
+    without_ipc(Job::exactly(2)).run(|pe| {
+        copies::large_sizes_in_blocks_of_any_shape(pe)?;
+        copies::large_sizes_from_host_and_stream(pe)?;
+        elements::strided_transfers(pe)?;
+        elements::single_values_of_every_width(pe)?;
+        agents::check_atomics_signals_and_locks(pe)?;
+        ordering::hosts_and_streams_see_the_data_behind_a_flag(pe)?;
+        messages::every_size_arrives(pe)
+    });
+}
+
+#[test]
+fn a_world_without_ipc_uses_the_network() {
+    Job::exactly(2).run_without_init(|process| {
+        let world = Builder::new().policies::<IpcOff, NetworkOn>().init()?;
+        assert!(!world.transports().contains("ipc"));
+        let (inbox, stream) = (world.alloc_zeroed::<u64>(1)?, world.stream()?);
+        // SAFETY: the image comes from the build script. `greet` takes these, and no verdict.
+        unsafe {
+            let kernel = world
+                .load(include_image!("network_only"))?
+                .kernel("greet")?;
+            stream.launch(&kernel, Shape::new(1, 1), &[&world, &0_u64, &inbox])?;
+        }
+        let expected = stamp(
+            1 - process.rank,
+            process.rank,
+            0,
+            world.device().wave_size as usize,
+        );
+        assert_eq!(world.wait_until(&inbox, Cmp::Ne, 0)?, expected);
+        Ok(world.finalize()?)
+    });
+}
+
+/// PE 1 launches far more spinning blocks than the GPU holds.
+#[test]
+fn a_full_gpu_still_answers() {
+    const WORDS: u32 = 4096;
+    without_ipc(Job::exactly(2)).alone().run(|pe| {
+        let flags = pe.alloc_zeroed::<u64>(4)?;
+        let [running, go, stop] = [0, 1, 2].map(|index| flags.slice(index..index + 1));
+        let words = pe.alloc_zeroed::<u64>(2 * WORDS as usize)?;
+        let (reach, spin) = (
+            pe.kernel(IMAGE, "reach_full_gpu")?,
+            pe.kernel(IMAGE, "spin")?,
+        );
+        let info = pe.device();
+        let device = info
+            .backend
+            .driver()?
+            .open(Choice::ordinal(info.ordinal), info.wave_size)?;
+        pe.barrier_all()?;
+        if pe.me == 0 {
+            pe.start(
+                &pe.stream,
+                &reach,
+                Shape::new(1, 64),
+                &[&flags, &words, &WORDS, &1_i32],
+            )?;
+            pe.wait_until(running, Cmp::Ne, 0)?;
+            pe.p(go, 1, 1)?;
+            while pe.g(running, 1)? == 0 {}
+            thread::sleep(Duration::from_millis(50));
+            pe.p(go, 1, 0)?;
+        } else {
+            pe.wait_until(go, Cmp::Ne, 0)?;
+            let shape = match pe.is_gpu() {
+                true => Shape::new(8 * info.multiprocessors, 1024),
+                false => Shape::new(info.multiprocessors, 1),
+            };
+            pe.start(&pe.stream, &spin, shape, &[&running, &stop])?;
+        }
+        // No kernel of the library's may stay behind.
+        device.synchronize()?;
+        pe.finish(&pe.stream, "reaching a full GPU")?;
+        if pe.me == 1 {
+            let expected = (1..=u64::from(WORDS)).cycle().take(words.len());
+            assert!(pe.read(&words)?.into_iter().eq(expected));
+        }
+        Ok(pe.barrier_all()?)
+    });
+}
+
+fn over_tcp(pe: &Pe) -> Checked<World> {
+    let builder = pe.process.side_world()?.settings(|settings| {
+        (settings.disable_ipc, settings.net) = (true, NetChoice::Tcp);
+    });
+    Ok(builder.init()?)
+}
+
+/// The descriptors of this process that are sockets.
+fn sockets() -> Checked<BTreeSet<i32>> {
+    let entries = fs::read_dir("/proc/self/fd")?.flatten();
+    let is_socket = |entry: &fs::DirEntry| {
+        fs::read_link(entry.path())
+            .is_ok_and(|target| target.to_string_lossy().starts_with("socket:"))
+    };
+    let numbers = entries
+        .filter(is_socket)
+        .map(|entry| entry.file_name().to_string_lossy().parse());
+    Ok(numbers.collect::<Result<_, _>>()?)
+}
+
+/// Lets PE 0 talk to PE 1, and gives the sockets that this has cost.
+fn connect_0_to_1(pe: &Pe, world: &World) -> Checked<Vec<i32>> {
+    let word = world.alloc::<u64>(1)?;
+    let before = sockets()?;
+    pe.process.meet()?;
+    if pe.me == 0 {
+        world.g(&word, 1)?;
+    }
+    pe.process.meet()?;
+    Ok(sockets()?.difference(&before).copied().collect())
+}
+
+/// The processor time of this process's proxy threads, in the kernel's ticks of 10 ms.
+fn proxy_time() -> Checked<Duration> {
+    let threads = fs::read_dir("/proc/self/task")?.flatten();
+    let stats = threads.filter_map(|thread| fs::read_to_string(thread.path().join("stat")).ok());
+    let proxies = Vec::from_iter(stats.filter(|stat| stat.contains("(rocshmem-proxy)")));
+    assert_eq!(proxies.len(), 1);
+    let user_and_system = proxies[0].split(' ').skip(13).take(2);
+    let ticks = user_and_system
+        .map(str::parse::<u64>)
+        .sum::<Result<u64, _>>()?;
+    Ok(Duration::from_millis(10 * ticks))
+}
+
+#[test]
+fn an_idle_network_costs_next_to_nothing() {
+    without_ipc(Job::exactly(3))
+        .env(names::NET, "tcp")
+        .run(|pe| {
+            assert_eq!(connect_0_to_1(pe, pe)?.len(), usize::from(pe.me < 2));
+            thread::sleep(Duration::from_millis(100));
+            let (before, started) = (proxy_time()?, Instant::now());
+            thread::sleep(Duration::from_secs(3));
+            let share = (proxy_time()? - before).div_duration_f64(started.elapsed());
+            assert!(share < 0.02, "the proxy used {share} of a core");
+            Ok(())
+        });
+}
+
+fn a_broken_link_names_the_peer(pe: &Pe) -> Checked {
+    let side = Pe::new(over_tcp(pe)?)?;
+    let (words, flood) = (side.alloc::<u64>(1)?, side.kernel(IMAGE, "flood")?);
+    let link = connect_0_to_1(pe, &side)?;
+    if pe.me == 1 {
+        // SAFETY: the engine keeps the socket open until it sees this.
+        rustix::net::shutdown(
+            unsafe { BorrowedFd::borrow_raw(link[0]) },
+            rustix::net::Shutdown::Both,
+        )?;
+    }
+    pe.process.meet()?;
+    let outcome = if pe.me == 0 {
+        side.start(
+            &side.stream,
+            &flood,
+            Shape::new(1, 1),
+            &[&words, &NO_COUNT, &1_u32, &1_i32],
+        )?;
+        side.stream.synchronize()
+    } else {
+        side.alloc::<u8>(1).map(drop)
+    };
+    assert_refused(
+        outcome,
+        &["PE 0 failed the job", "the link to PE 1 failed: ", "(tcp)"],
+    );
+    pe.process.meet()
+}
+
+fn an_error_completion_names_the_peer(pe: &Pe) -> Checked {
+    const REMOTE_ACCESS_ERROR: u32 = 0x13;
+    let side = Pe::new(over_tcp(pe)?)?;
+    let kernel = side.kernel(IMAGE, "complete_in_error")?;
+    pe.process.meet()?;
+    let outcome = if pe.me == 0 {
+        side.start(
+            &side.stream,
+            &kernel,
+            Shape::new(1, 1),
+            &[&REMOTE_ACCESS_ERROR, &1_i32],
+        )?;
+        side.stream.synchronize()
+    } else {
+        side.alloc::<u8>(1).map(drop)
+    };
+    assert_refused(outcome, &["request to PE 1", "refused access"]);
+    pe.process.meet()
+}
+
+/// The job's liveness takes milliseconds to tell PE 0, and garbage would be faster.
+fn garbage_is_never_taken_for_data(pe: &Pe, owner: usize) -> Checked {
+    let builder = pe.process.side_world()?;
+    let side = Pe::new(
+        builder
+            .settings(|settings| settings.disable_ipc = true)
+            .init()?,
+    )?;
+    let (word, kernel) = (
+        side.alloc_zeroed::<u64>(1)?,
+        side.kernel(IMAGE, "fail_then_write")?,
+    );
+    side.barrier_all()?;
+    pe.process.meet()?;
+    if pe.me == 1 {
+        // No call follows that would pass the failure on at once.
+        side.start(&side.stream, &kernel, Shape::new(1, 1), &[&word, &0_i32])?;
+    } else {
+        let outcome =
+            std::iter::repeat_with(|| side.g(&word, owner)).find(|read| !matches!(read, Ok(0)));
+        assert_refused(
+            outcome.expect("it never ends"),
+            &["PE 1 failed the job", "out of range"],
+        );
+    }
+    pe.process.meet()
+}
+
+#[test]
+fn failures_cross_the_network() {
+    Job::exactly(2).run(|pe| {
+        a_broken_link_names_the_peer(pe)?;
+        an_error_completion_names_the_peer(pe)?;
+        (0..4).try_for_each(|round| garbage_is_never_taken_for_data(pe, round % 2))
+    });
+}
