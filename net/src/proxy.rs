@@ -4,13 +4,13 @@ use std::collections::VecDeque;
 use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::{Ordering, fence};
-use std::thread;
 use std::time::{Duration, Instant};
 
 use crossbeam::channel::Receiver;
 use rocshmem_abi::{
     COMPLETION_ERROR, COMPLETION_OK, REGIONS, SYNDROME_FLUSHED, SYNDROME_RETRIES_EXCEEDED,
 };
+use rocshmem_device::cpu::give_way;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::entry::{Decoded, decode};
@@ -21,6 +21,7 @@ use crate::{Engine, Error, Op, RegionInfo, Request, Result, Rings, Target};
 /// The proxy polls this long after its last work. Then it naps, for an eighth of the time that it
 /// has been idle, so that a kernel's next request is never late by much in proportion.
 const ALERT_TIME: Duration = Duration::from_millis(1);
+const SHORTEST_NAP: Duration = Duration::from_micros(10);
 const LONGEST_NAP: Duration = Duration::from_millis(5);
 
 /// What the proxy works with.
@@ -117,9 +118,9 @@ impl Worker {
                 continue;
             }
             match last_work.elapsed() {
-                idle if idle < ALERT_TIME => thread::yield_now(),
+                idle if idle < ALERT_TIME && give_way() => {}
                 idle => {
-                    if self.nap(LONGEST_NAP.min(idle / 8)) {
+                    if self.nap((idle / 8).clamp(SHORTEST_NAP, LONGEST_NAP)) {
                         last_work = Instant::now();
                     }
                 }
@@ -175,7 +176,7 @@ impl Worker {
         if let Some(jitter) = self.duties.jitter {
             let due = || Instant::now() + jitter.mul_f32(fastrand::f32());
             if Instant::now() < *reader.held_until.get_or_insert_with(due) {
-                return Ok(true);
+                return Ok(false);
             }
             reader.held_until = None;
         }

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use rocshmem_abi::{Agent, AtomicOp, SERVICE_SLOTS, ServiceSlot};
 use rocshmem_device::Device;
+use rocshmem_device::cpu::give_way;
 use rocshmem_net::Atomic;
 
 use super::lane::Lane;
@@ -40,7 +41,7 @@ impl Service {
                 }
                 match watch.fail_on_error(serve(&executor)) {
                     Ok(true) => last_request = Instant::now(),
-                    Ok(false) if last_request.elapsed() < ALERT_TIME => thread::yield_now(),
+                    Ok(false) if last_request.elapsed() < ALERT_TIME && give_way() => {}
                     Ok(false) => thread::park_timeout(LONGEST_NAP.min(last_request.elapsed() / 8)),
                     Err(_) => return,
                 }

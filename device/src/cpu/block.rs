@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::ops::Range;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{hint, ptr, thread};
 
 use corosensei::stack::DefaultStack;
@@ -21,9 +21,26 @@ const STACK_BYTES: usize = 256 << 10;
 pub fn back_off(polls: u64) {
     match polls {
         0..32 => hint::spin_loop(),
-        32..8192 => thread::yield_now(),
+        32..8192 if give_way() => {}
         _ => thread::sleep(Duration::from_micros(50)),
     }
+}
+
+/// Yields, unless that has lately cost this thread a whole time slice. Beside programs that never
+/// yield, only a thread that sleeps is soon run again.
+pub fn give_way() -> bool {
+    const TIME_SLICE: Duration = Duration::from_millis(1);
+    const REMEMBERED_FOR: Duration = Duration::from_millis(50);
+    thread_local!(static LAST_LOSS: Cell<Option<Instant>> = const { Cell::new(None) });
+    let before = Instant::now();
+    if LAST_LOSS.get().is_some_and(|loss| before - loss < REMEMBERED_FOR) {
+        return false;
+    }
+    thread::yield_now();
+    if before.elapsed() > TIME_SLICE {
+        LAST_LOSS.set(Some(Instant::now()));
+    }
+    true
 }
 
 /// Stacks of finished fibers.

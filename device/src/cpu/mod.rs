@@ -7,7 +7,7 @@ mod stream;
 
 use std::sync::Arc;
 
-pub use block::back_off;
+pub use block::{back_off, give_way};
 pub use module::{CpuKernel, CpuModule};
 
 use crate::{

@@ -66,6 +66,8 @@ ROCSHMEM_OUT_OF_LINE bool await_count(abi::State* state, uint32_t index, const u
     if (counter == &queue_at(state, index)->completed) poll(state, index);
     return false;
   };
+  // A kernel that drains makes many calls, and none of them will complete.
+  if (vendor::load(&state->failed) != 0) return false;
   return detail::spin_until(state, is_there, [&] {
     return detail::Awaited{abi::Operation::Network, peer_of(state, index), nullptr, 0, 0};
   });
@@ -124,9 +126,8 @@ ROCSHMEM_OUT_OF_LINE uint32_t post(abi::State* state, uint32_t index, Work work)
     ticket = start + vendor::count_of(lanes);
     while (start != ticket) {
       const uint32_t end = start + detail::smaller(ticket - start, batch_limit(queue));
-      // What a failed job posts may be garbage, and a NIC would send it.
-      const bool has_room =
-          rank == 0 && vendor::load(&state->failed) == 0 && await(state, index, end - queue->depth);
+      // A failed job never has room: what it posts may be garbage, and a NIC would send it.
+      const bool has_room = rank == 0 && await(state, index, end - queue->depth);
       if (vendor::first_among(lanes, has_room ? 1 : 0) == 0) break;
       if (own - start < end - start) {
         if (own + 1 == end) work.code |= abi::ENTRY_SIGNALLED << 8;
