@@ -35,6 +35,7 @@ pub mod launch;
 mod module;
 mod policy;
 pub mod probe;
+mod raw;
 mod runtime;
 mod stream;
 mod strides;

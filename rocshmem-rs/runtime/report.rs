@@ -2,11 +2,14 @@
 
 use rocshmem_abi::{Operation, Problem, Report};
 
+use super::memory::Side;
+
 pub(super) const ZERO_SEQUENCE: &str =
     "a message's sequence number must not be 0, which an empty mailbox would match";
 
 /// What the reporting code knew of the job.
 pub(super) struct Scene {
+    pub side: Side,
     pub heap: u64,
     pub heap_size: u64,
 }
@@ -32,7 +35,11 @@ impl Scene {
             ..
         } = *report;
         let operation = Operation::from_code(report.operation).unwrap_or(Operation::Wait);
-        let call = format!("a kernel's {}", format!("{operation:?}").to_lowercase());
+        let caller = match self.side {
+            Side::Kernel => "a kernel's",
+            Side::Host => "a host thread's",
+        };
+        let call = format!("{caller} {}", format!("{operation:?}").to_lowercase());
         let place = self.place(address);
         match Problem::from_code(report.problem).unwrap_or(Problem::None) {
             Problem::BadPe => {

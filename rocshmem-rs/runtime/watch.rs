@@ -156,6 +156,7 @@ impl Watch {
                 )
             };
             let scene = Scene {
+                side,
                 heap: side.of(self.memory.heaps[self.memory.my_pe]),
                 heap_size: self.memory.heap_size as u64,
             };

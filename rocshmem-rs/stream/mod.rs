@@ -108,6 +108,20 @@ impl Stream {
         self.queue.stream.raw() as *mut _
     }
 
+    /// Lets go of an adopted stream without waiting for its work.
+    ///
+    /// # Safety
+    /// The allocations and teams that this work uses outlive it.
+    pub unsafe fn forget(mut self) {
+        self.is_adopted = false;
+        self.leave_world();
+    }
+
+    fn leave_world(&self) {
+        let mut queues = self.runtime.queues.lock();
+        queues.retain(|queue| !Arc::ptr_eq(queue, &self.queue));
+    }
+
     /// Queues work that touches the allocations at these offsets.
     fn queue(
         &self,
@@ -148,10 +162,7 @@ impl Drop for Stream {
             self.runtime.watch.fail("it panicked");
         }
         let _ = self.queue.synchronize();
-        self.runtime
-            .queues
-            .lock()
-            .retain(|queue| !Arc::ptr_eq(queue, &self.queue));
+        self.leave_world();
     }
 }
 

@@ -1,11 +1,36 @@
-//! Chores of the repository. `cargo xtask abi` rewrites the C++ header of shared definitions.
+//! Chores of the repository.
 
-use std::{error::Error, fs, path::Path};
+mod install;
 
-fn main() -> Result<(), Box<dyn Error>> {
-    if std::env::args().skip(1).ne(["abi"]) {
-        return Err("usage: cargo xtask abi".into());
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use clap::Parser;
+
+/// Chores of the rocshmem-rs repository.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Rewrite the C++ header of shared definitions
+    Abi,
+    /// Write all C and C++ headers, the generated ones too, to a folder
+    Headers { folder: PathBuf },
+    /// Build and install the libraries, headers and commands for C and C++ programs
+    Install(install::Options),
+}
+
+fn repository() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
+}
+
+fn main() -> Result<()> {
+    match Task::parse() {
+        Task::Abi => {
+            let header = repository().join("kernels/include/rocshmem/abi.hpp");
+            Ok(fs::write(header, rocshmem_abi::cpp_header())?)
+        }
+        Task::Headers { folder } => Ok(rocshmem_capi_generator::write_headers(&folder)?),
+        Task::Install(options) => install::run(&options),
     }
-    let header = Path::new(env!("CARGO_MANIFEST_DIR")).join("../kernels/include/rocshmem/abi.hpp");
-    Ok(fs::write(header, rocshmem_abi::cpp_header())?)
 }

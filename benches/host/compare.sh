@@ -1,0 +1,50 @@
+#!/usr/bin/env bash
+# Prints a line like those of `rocshmem bench --json` for each case of group `host`. One source is
+# built against both libraries, which take turns; each figure is the median of their runs.
+#
+# usage: compare.sh PREFIX [CASE...]
+#   PREFIX        where `cargo xtask install` has put rocshmem-rs
+#   PEER_PREFIX   where Open MPI's oshcc and oshrun are, by default /usr
+set -euo pipefail
+here=$(cd "$(dirname "$0")" && pwd)
+ours=${1:?usage: compare.sh PREFIX [CASE...]}/bin
+peer=${PEER_PREFIX:-/usr}/bin
+shift
+readonly runs=5
+
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+touch "$scratch/peer.txt"
+"$ours/oshcc" -O2 "$here/host.c" -o "$scratch/ours"
+if ! "$peer/oshcc" -O2 "$here/host.c" -o "$scratch/peer"; then
+    echo "compare.sh: no Open MPI OpenSHMEM (PEER_PREFIX), so the host baselines are null" >&2
+fi
+
+for ((run = 0; run < runs; run++)); do
+    ROCSHMEM_DEVICE=cpu "$ours/oshrun" -np 2 "$scratch/ours" >>"$scratch/ours.txt"
+    [[ -x $scratch/peer ]] || continue
+    # Open MPI 4.1's memory hooks crash at exit.
+    "$peer/oshrun" --oversubscribe --bind-to none --mca memory ^patcher -np 2 "$scratch/peer" \
+        >>"$scratch/peer.txt"
+done
+
+# median FILE CASE: seconds, or nothing.
+median() {
+    awk -v name="$2" '$1 == "measured" && $2 == name { print $3 }' "$1" | sort -g |
+        sed -n "$((runs / 2 + 1))p"
+}
+
+processor=$(sed -n '/^model name/{s/.*: //;s/["\\]//g;p;q}' /proc/cpuinfo)
+awk '$1 == "measured" && !seen[$2]++ { print $2 }' "$scratch/ours.txt" | while read -r name; do
+    [[ $# == 0 || " $* " == *" host "* || " $* " == *" $name "* ]] || continue
+    awk -v name="$name" -v device="${processor:-CPU}" -v ours="$(median "$scratch/ours.txt" "$name")" \
+        -v peer="$(median "$scratch/peer.txt" "$name")" '
+        function figure(seconds) { return is_rate ? 1048576 / seconds / 1e9 : seconds * 1e9 }
+        BEGIN {
+            is_rate = name ~ /MiB/
+            printf "{\"case\":\"%s\",\"unit\":\"%s\",\"ours\":%.4g,", name, is_rate ? "GB/s" : "ns", figure(ours)
+            if (peer == "") printf "\"baseline\":null,\"speedup\":null,"
+            else printf "\"baseline\":%.4g,\"speedup\":%.3g,", figure(peer), peer / ours
+            printf "\"device\":\"%s\",\"pes\":2}\n", device
+        }'
+done

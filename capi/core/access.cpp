@@ -1,0 +1,172 @@
+// Puts, gets, atomics, signals and ordering.
+#include "core.hpp"
+
+using namespace rocshmem;
+using abi::AtomicOp;
+using abi::Operation;
+using detail::Purpose;
+
+namespace {
+
+template <class Visit>
+ROCSHMEM_INLINE void with_widest_word(uint64_t addresses_and_sizes, Visit visit) {
+  if (addresses_and_sizes % sizeof(uint64_t) == 0) return visit(uint64_t{});
+  if (addresses_and_sizes % sizeof(uint32_t) == 0) return visit(uint32_t{});
+  if (addresses_and_sizes % sizeof(uint16_t) == 0) return visit(uint16_t{});
+  visit(uint8_t{});
+}
+
+// A lone word moves in one access, because somebody may be waiting on it. For the rest the C
+// library knows the processor's best instructions.
+ROCSHMEM_INLINE void copy_mapped(char* to, const char* from, size_t bytes) {
+  with_widest_word(detail::address_of(to) | detail::address_of(from) | bytes, [&](auto word) {
+    using Word = decltype(word);
+    if (bytes == sizeof word) {
+      vendor::store(reinterpret_cast<Word*>(to), vendor::load(reinterpret_cast<const Word*>(from)));
+    } else if (bytes != 0) {
+      memmove(to, from, bytes);
+    }
+  });
+}
+
+ROCSHMEM_INLINE bool is_direct(const Context<>& ctx, const char* remote, size_t bytes, int pe) {
+  return detail::is_valid(ctx.data, remote, bytes, pe) && detail::is_mapped(ctx, pe);
+}
+
+// The network, and refusals.
+template <class Way>
+ROCSHMEM_OUT_OF_LINE void transfer(const Context<>& ctx, char* dest, const char* source,
+                                   size_t bytes, int pe, bool blocking) {
+  core::enter();
+  detail::transfer<Thread, Way, false>(ctx, dest, source, bytes, pe);
+  if (blocking && detail::exists(ctx.data, pe)) detail::finish_parts<Thread, Way>(ctx, bytes, pe);
+}
+
+template <Purpose purpose, class W>
+ROCSHMEM_INLINE W atomic(const Context<>& ctx, AtomicOp op, void* dest, W operand, W compare,
+                         int pe) {
+  // Programs poll with fetching atomics, and then read what the value vouches for.
+  constexpr Order ORDER = purpose == Purpose::Fetch ? Order::Acquire : Order::Relaxed;
+#define CASE(name)                                           \
+  case AtomicOp::name:                                       \
+    return detail::admit_and_apply<AtomicOp::name, purpose>( \
+        ctx, Operation::Atomic, static_cast<W*>(dest), operand, compare, pe, ORDER);
+  switch (op) {
+    CASE(Fetch)
+    CASE(Set) CASE(Swap) CASE(CompareSwap) CASE(Add) CASE(And) CASE(Or) CASE(Xor) default
+        : __builtin_unreachable();
+  }
+#undef CASE
+}
+
+}  // namespace
+
+extern "C" {
+
+void rocshmem_core_put(const Context<>& ctx, char* dest, const char* source, size_t bytes, int pe,
+                       bool blocking) {
+  if (!is_direct(ctx, dest, bytes, pe))
+    return transfer<detail::Outbound>(ctx, dest, source, bytes, pe, blocking);
+  copy_mapped(detail::on_peer(ctx, dest, pe), source, bytes);
+}
+
+void rocshmem_core_get(const Context<>& ctx, char* dest, const char* source, size_t bytes, int pe,
+                       bool blocking) {
+  if (!is_direct(ctx, source, bytes, pe))
+    return transfer<detail::Inbound>(ctx, dest, source, bytes, pe, blocking);
+  copy_mapped(dest, detail::on_peer(ctx, source, pe), bytes);
+}
+
+void rocshmem_core_put_signal(const Context<>& ctx, char* dest, const char* source, size_t bytes,
+                              uint64_t* signal, uint64_t value, SignalOp op, int pe,
+                              bool blocking) {
+  core::enter();
+  if (is_direct(ctx, dest, bytes, pe)) {
+    copy_mapped(detail::on_peer(ctx, dest, pe), source, bytes);
+    bytes = 0;
+  }
+  put_signal_nbi(ctx, dest, source, bytes, signal, value, op, pe);
+  if (blocking && detail::exists(ctx.data, pe))
+    detail::finish_parts<Thread, detail::Outbound>(ctx, bytes, pe);
+}
+
+// Strides and blocks are in bytes.
+void rocshmem_core_strided(const Context<>& ctx, bool is_put, char* dest, const char* source,
+                           ptrdiff_t dest_stride, ptrdiff_t source_stride, size_t block,
+                           size_t blocks, int pe) {
+  core::enter();
+  const uint64_t all =
+      detail::address_of(dest) | detail::address_of(source) | dest_stride | source_stride | block;
+  with_widest_word(all, [&](auto word) {
+    using Word = decltype(word);
+    constexpr ptrdiff_t SIZE = sizeof word;
+    (is_put ? ibput<Thread, Context<>, Word>
+            : ibget<Thread, Context<>, Word>)(ctx, reinterpret_cast<Word*>(dest),
+                                              reinterpret_cast<const Word*>(source),
+                                              dest_stride / SIZE, source_stride / SIZE,
+                                              block / SIZE, blocks, pe);
+  });
+}
+
+uint64_t rocshmem_core_fetch(const Context<>& ctx, AtomicOp op, size_t width, void* dest,
+                             uint64_t operand, uint64_t compare, int pe) {
+  core::enter();
+  if (width == sizeof(uint32_t))
+    return atomic<Purpose::Fetch, uint32_t>(ctx, op, dest, operand, compare, pe);
+  return atomic<Purpose::Fetch, uint64_t>(ctx, op, dest, operand, compare, pe);
+}
+
+void rocshmem_core_update(const Context<>& ctx, AtomicOp op, size_t width, void* dest,
+                          uint64_t operand, int pe) {
+  core::enter();
+  if (width == sizeof(uint32_t)) {
+    atomic<Purpose::Update, uint32_t>(ctx, op, dest, operand, 0, pe);
+  } else {
+    atomic<Purpose::Update, uint64_t>(ctx, op, dest, operand, 0, pe);
+  }
+}
+
+void* rocshmem_core_ptr(const Context<>& ctx, char* address, int pe) {
+  return ptr(ctx, address, pe);
+}
+
+void rocshmem_core_fence(const Context<>& ctx) {
+  if (detail::uses_network(ctx)) core::enter();
+  fence(ctx);
+}
+
+void rocshmem_core_quiet(const Context<>& ctx) {
+  if (detail::uses_network(ctx)) core::enter();
+  quiet(ctx);
+}
+
+void rocshmem_core_quiet_pe(const Context<>& ctx, int pe) {
+  core::enter();
+  quiet(ctx, pe);
+}
+
+// Rust cannot pass a long double, so its exports of these routines jump here.
+void pshmem_ctx_longdouble_put(uintptr_t ctx, long double*, const long double*, size_t, int);
+void pshmem_ctx_longdouble_get(uintptr_t ctx, long double*, const long double*, size_t, int);
+constexpr uintptr_t DEFAULT_CONTEXT = 1;
+
+void rocshmem_core_shmem_ctx_longdouble_p(uintptr_t ctx, long double* dest, long double value,
+                                          int pe) {
+  pshmem_ctx_longdouble_put(ctx, dest, &value, 1, pe);
+}
+
+long double rocshmem_core_shmem_ctx_longdouble_g(uintptr_t ctx, const long double* source, int pe) {
+  long double value = 0;
+  pshmem_ctx_longdouble_get(ctx, &value, source, 1, pe);
+  return value;
+}
+
+void rocshmem_core_shmem_longdouble_p(long double* dest, long double value, int pe) {
+  rocshmem_core_shmem_ctx_longdouble_p(DEFAULT_CONTEXT, dest, value, pe);
+}
+
+long double rocshmem_core_shmem_longdouble_g(const long double* source, int pe) {
+  return rocshmem_core_shmem_ctx_longdouble_g(DEFAULT_CONTEXT, source, pe);
+}
+
+}  // extern "C"

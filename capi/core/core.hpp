@@ -1,0 +1,24 @@
+// The device library, compiled for host threads: each is a grid of one thread. src/shmem/core.rs
+// declares the functions of this folder. They check their arguments as kernels do, by failing the
+// job, and the caller then ends the process.
+#pragma once
+
+#include <rocshmem/device.hpp>
+
+extern "C" void rocshmem_core_back_off(uint64_t polls);
+
+namespace rocshmem::core {
+
+inline uint64_t pause_alone(uint64_t /*scheduler*/, abi::Pause reason, uint64_t value) {
+  if (reason == abi::Pause::Spin) rocshmem_core_back_off(value);
+  return value;
+}
+
+// The linker fills it in, so it is ready before any program's constructors run.
+inline const abi::CpuThread LONE_THREAD{
+    {}, {}, {1, 1, 1}, {1, 1, 1}, 1, 0, reinterpret_cast<uint64_t>(&pause_alone), 0};
+
+// Whatever may spin starts with this.
+inline void enter() { vendor::this_thread = &LONE_THREAD; }
+
+}  // namespace rocshmem::core

@@ -1,0 +1,81 @@
+// What the shared or static library exports for this header. capi/src/compat defines it.
+#pragma once
+
+#include "platform.hpp"
+
+namespace rocshmem_compat {
+
+// A team's number; for a context, with another number in the high half.
+using Handle = uintptr_t;
+using Setter = bool (*)(const abi::ContextData*);
+enum class Wanted : uint32_t { All, Any, Some };
+
+extern "C" {
+
+void rocshmem_rs_init();
+int rocshmem_rs_unique_id(void* id);
+int rocshmem_rs_init_with_id(const void* id, int pe, int n_pes);
+int rocshmem_rs_init_with_mpi(const void* communicator);
+void rocshmem_rs_finalize();
+[[noreturn]] void rocshmem_rs_global_exit(int status);
+void rocshmem_rs_dump_stats();
+void rocshmem_rs_reset_stats();
+
+void rocshmem_rs_register_unit(Setter setter, uint64_t hash, bool has_network);
+void rocshmem_rs_unregister_unit(Setter setter);
+abi::ContextData rocshmem_rs_module_context(uint64_t hash, bool has_network);
+
+void* rocshmem_rs_align(size_t alignment, size_t bytes);
+void* rocshmem_rs_calloc(size_t count, size_t size);
+void rocshmem_rs_free(void* address);
+void* rocshmem_rs_ptr(const void* address, int pe);
+
+int rocshmem_rs_my_pe(Handle team);
+int rocshmem_rs_n_pes(Handle team);
+int rocshmem_rs_translate_pe(Handle from, int pe, Handle to);
+int rocshmem_rs_split_strided(Handle parent, int start, int stride, int size, void* team);
+int rocshmem_rs_split_2d(Handle parent, int width, void* row, void* column);
+void rocshmem_rs_destroy_team(Handle team);
+Handle rocshmem_rs_create_context(Handle team);
+
+void rocshmem_rs_put(Handle ctx, void* dest, const void* source, size_t bytes, int pe);
+void rocshmem_rs_get(Handle ctx, void* dest, const void* source, size_t bytes, int pe);
+void rocshmem_rs_quiet(Handle ctx);
+uint64_t rocshmem_rs_atomic(Handle ctx, abi::AtomicOp op, size_t width, const void* dest,
+                            uint64_t operand, uint64_t compare, int pe);
+size_t rocshmem_rs_wait(Wanted wanted, bool blocking, abi::ElementType type, const void* variables,
+                        size_t count, size_t* indices, const int* status, int cmp,
+                        const void* values, size_t step);
+
+void rocshmem_rs_copy_on_stream(bool is_put, void* dest, const void* source, size_t bytes, int pe,
+                                void* stream);
+void rocshmem_rs_put_signal_on_stream(void* dest, const void* source, size_t bytes, void* signal,
+                                      uint64_t value, int op, int pe, void* stream);
+void rocshmem_rs_wait_on_stream(void* signal, int cmp, uint64_t value, void* stream);
+void rocshmem_rs_quiet_on_stream(void* stream);
+
+// Each blocks if `stream` is null, and otherwise runs on the stream that it points to.
+void rocshmem_rs_barrier(Handle team, const void* stream);
+void rocshmem_rs_broadcast(Handle team, void* dest, const void* source, size_t bytes, int root,
+                           const void* stream);
+void rocshmem_rs_alltoall(Handle team, void* dest, const void* source, size_t bytes,
+                          const void* stream);
+void rocshmem_rs_reduce(Handle team, abi::ElementType type, abi::ReduceOp op, void* dest,
+                        const void* source, size_t count, const void* stream);
+
+}  // extern "C"
+
+template <class T>
+constexpr abi::ElementType element_type() {
+  using Type = abi::ElementType;
+  if (std::is_floating_point_v<T>) return sizeof(T) == 4 ? Type::F32 : Type::F64;
+  if (!std::is_integral_v<T>) return is_half<T> ? Type::F16 : Type::BF16;
+  switch (sizeof(T)) {
+    case 1: return std::is_signed_v<T> ? Type::I8 : Type::U8;
+    case 2: return std::is_signed_v<T> ? Type::I16 : Type::U16;
+    case 4: return std::is_signed_v<T> ? Type::I32 : Type::U32;
+    default: return std::is_signed_v<T> ? Type::I64 : Type::U64;
+  }
+}
+
+}  // namespace rocshmem_compat

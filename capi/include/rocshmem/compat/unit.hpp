@@ -1,0 +1,45 @@
+// Gives each translation unit of a <<<>>> program the default context. Without relocatable device
+// code each has its own variable, and registers a function that fills it. The library calls that at
+// init, or at once if the unit is loaded later.
+#pragma once
+
+#include "library.hpp"
+
+// The build helper's modules have the variable already, and a loader that fills it.
+#if !defined(ROCSHMEM_MODULE)
+
+// It is not static, because a module's is found by its name.
+extern "C" {
+// NOLINTNEXTLINE(misc-definitions-in-headers)
+__constant__ ROCSHMEM_ONE_IF_LINKED ROCSHMEM_NATIVE::Context<> rocshmem_module_context;
+}
+
+namespace ROCSHMEM_NATIVE {
+
+ROCSHMEM_INLINE const Context<>& default_context() { return rocshmem_module_context; }
+
+}  // namespace ROCSHMEM_NATIVE
+
+namespace rocshmem_compat {
+namespace {  // NOLINT(misc-anonymous-namespace-in-header): each unit needs its own.
+
+struct Unit {
+  Unit() { rocshmem_rs_register_unit(fill, abi::HASH, ROCSHMEM_NETWORK != 0); }
+  ~Unit() { rocshmem_rs_unregister_unit(fill); }
+
+  static bool fill(const abi::ContextData* data) {
+    // The copy may return before it has landed, and kernels may run on any stream.
+    if (ROCSHMEM_RUNTIME(MemcpyToSymbol)(rocshmem_module_context, data, sizeof *data) == 0)
+      return ROCSHMEM_RUNTIME(StreamSynchronize)(nullptr) == 0;
+    // The error is ours, and the program must not find it.
+    static_cast<void>(ROCSHMEM_RUNTIME(GetLastError)());
+    return false;
+  }
+};
+
+const Unit UNIT;
+
+}  // namespace
+}  // namespace rocshmem_compat
+
+#endif

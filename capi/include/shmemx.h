@@ -1,0 +1,2 @@
+/* The specification requires this header, although there are no extensions to declare. */
+#include "shmem.h"

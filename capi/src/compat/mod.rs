@@ -1,0 +1,236 @@
+//! The host side of `<rocshmem/rocshmem.hpp>`, whose `compat/library.hpp` declares these exports.
+//! The heap may be a GPU's, so they go through the Rust interface.
+//!
+//! # Safety
+//! Each `unsafe` export needs its local pointers to be what rocSHMEM's routine asks for.
+
+mod collectives;
+mod operations;
+mod units;
+
+use std::ffi::{c_int, c_void};
+
+use bytemuck::bytes_of;
+use rocshmem::{Builder, Error, Meeting, Settings, Sym, UniqueId};
+use rocshmem_abi::ContextData;
+
+use crate::Address;
+use crate::job::{ERROR, Handle, INVALID, Job, SUCCESS, Singleton, TeamConfig, WORLD, die, report};
+
+struct State {
+    job: Job,
+    /// A `ContextData` for each team handle. Kernels find it at the start of the heap.
+    teams: Sym<u8>,
+}
+
+static JOB: Singleton<State> = Singleton::new("rocshmem_init");
+
+fn job() -> &'static Job {
+    let job = &JOB.expect().job;
+    units::fill_late_ones(job);
+    job
+}
+
+impl State {
+    fn start(meeting: Meeting) -> rocshmem::Result<Self> {
+        let job = Job::new(Builder::new().meeting(meeting).init()?);
+        let teams = job
+            .world
+            .alloc(job.team_capacity() * size_of::<ContextData>())?;
+        assert_eq!(
+            teams.as_ptr(),
+            job.heap.as_ptr(),
+            "the first allocation starts the heap"
+        );
+        let state = Self { job, teams };
+        let invalid = state.job.world.team_invalid().kernel_data();
+        state.job.world.write(
+            &state.teams,
+            &bytes_of(&invalid).repeat(state.job.team_capacity()),
+        )?;
+        (WORLD..=WORLD + 1).for_each(|team| state.publish(team));
+        units::fill_all(&state.job);
+        Ok(state)
+    }
+
+    fn publish(&self, handle: Handle) {
+        if let Some((team, _)) = self.job.entry(handle) {
+            let place = self.teams.slice(handle * size_of::<ContextData>()..);
+            self.job
+                .ok(self.job.world.write(place, bytes_of(&team.kernel_data())));
+        }
+    }
+}
+
+fn status(outcome: rocshmem::Result<()>) -> c_int {
+    outcome.map_err(report).map_or(ERROR, |()| SUCCESS)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rocshmem_rs_init() {
+    JOB.enter(|| State::start(Meeting::Environment))
+        .unwrap_or_else(|error| die(error));
+}
+
+type IdBytes = [u8; 128];
+
+#[unsafe(no_mangle)]
+extern "C" fn rocshmem_rs_unique_id(dest: Option<&mut IdBytes>) -> c_int {
+    let create =
+        |dest: &mut IdBytes| Ok(*dest = *UniqueId::new(&Settings::from_env()?)?.as_bytes());
+    dest.map_or(ERROR, |dest| status(create(dest)))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rocshmem_rs_init_with_id(id: &IdBytes, pe: c_int, n_pes: c_int) -> c_int {
+    status(JOB.enter(|| {
+        if !(0..n_pes).contains(&pe) {
+            return Err(Error::Invalid(format!(
+                "rank {pe} is not one of {n_pes} ranks"
+            )));
+        }
+        State::start(Meeting::UniqueId {
+            id: UniqueId::from_bytes(id)?,
+            pe: pe as usize,
+            n_pes: n_pes as usize,
+        })
+    }))
+}
+
+/// `communicator` points to an `MPI_Comm`, or is null for the world's.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rocshmem_rs_init_with_mpi(communicator: *const c_void) -> c_int {
+    // SAFETY: the caller's promise.
+    status(JOB.enter(|| State::start(unsafe { over_mpi(communicator) }?)))
+}
+
+#[cfg(feature = "mpi")]
+unsafe fn over_mpi(communicator: *const c_void) -> rocshmem::Result<Meeting> {
+    use rocshmem::mpi::ffi::{MPI_Comm, RSMPI_COMM_WORLD};
+    use rocshmem::mpi::{raw::FromRaw, topology::SimpleCommunicator};
+    // SAFETY: the caller's promise. The communicator stays the program's, so it is not dropped.
+    unsafe {
+        Ok(match communicator.cast::<MPI_Comm>().as_ref() {
+            Some(&raw) if raw != RSMPI_COMM_WORLD => Meeting::mpi(&*std::mem::ManuallyDrop::new(
+                SimpleCommunicator::from_raw(raw),
+            )),
+            _ => Meeting::mpi_world(),
+        })
+    }
+}
+
+#[cfg(not(feature = "mpi"))]
+unsafe fn over_mpi(_: *const c_void) -> rocshmem::Result<Meeting> {
+    Err(Error::Invalid(
+        "ROCSHMEM_INIT_WITH_MPI_COMM needs a library that was installed with `--features mpi`; a unique id needs none".into(),
+    ))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rocshmem_rs_finalize() {
+    if let Some(State { job, .. }) = JOB.leave() {
+        job.world.finalize().unwrap_or_else(|error| die(error));
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rocshmem_rs_global_exit(status: c_int) -> ! {
+    job().world.global_exit(status)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rocshmem_rs_dump_stats() {
+    match job().world.statistics() {
+        Ok(statistics) => println!("{statistics}"),
+        Err(error) => report(error),
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rocshmem_rs_reset_stats() {
+    // Without statistics there is nothing to reset.
+    let _ = job().world.reset_statistics();
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rocshmem_rs_align(alignment: usize, bytes: usize) -> Address {
+    job().align(alignment, bytes)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rocshmem_rs_calloc(count: usize, size: usize) -> Address {
+    job().calloc(count, size)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rocshmem_rs_free(address: Address) {
+    job().free(address);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rocshmem_rs_ptr(address: Address, pe: c_int) -> Address {
+    let job = job();
+    let pointer = job
+        .try_slice(address, 1)
+        .and_then(|byte| job.world.ptr(byte, pe as usize).ok()?);
+    pointer.map_or(0, |pointer| pointer as Address)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rocshmem_rs_my_pe(team: Handle) -> c_int {
+    job().team_my_pe(team)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rocshmem_rs_n_pes(team: Handle) -> c_int {
+    job().team_n_pes(team)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rocshmem_rs_translate_pe(from: Handle, pe: c_int, to: Handle) -> c_int {
+    job().translate_pe(from, pe, to)
+}
+
+/// Shows new teams to kernels and to the program.
+fn deliver<const N: usize>(teams: Option<[Handle; N]>, dests: [&mut Handle; N]) -> c_int {
+    for (team, dest) in teams.unwrap_or([INVALID; N]).into_iter().zip(dests) {
+        JOB.expect().publish(team);
+        *dest = team;
+    }
+    teams.map_or(ERROR, |_| SUCCESS)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rocshmem_rs_split_strided(
+    parent: Handle,
+    start: c_int,
+    stride: c_int,
+    size: c_int,
+    dest: &mut Handle,
+) -> c_int {
+    let team = job().split_strided(parent, [start, stride, size], TeamConfig::default());
+    deliver(team.map(|team| [team]), [dest])
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rocshmem_rs_split_2d(
+    parent: Handle,
+    width: c_int,
+    row: &mut Handle,
+    column: &mut Handle,
+) -> c_int {
+    deliver(
+        job().split_2d(parent, width, Default::default()),
+        [row, column],
+    )
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rocshmem_rs_destroy_team(team: Handle) {
+    job().destroy_team(team);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rocshmem_rs_create_context(team: Handle) -> Handle {
+    job().create_context(team)
+}

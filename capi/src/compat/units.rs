@@ -1,0 +1,95 @@
+//! Each translation unit with kernels has its own copy of the default context, and registers a
+//! function that fills it. That is what makes relocatable device code unnecessary.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use parking_lot::Mutex;
+use rocshmem_abi::ContextData;
+
+use super::{JOB, job};
+use crate::job::Job;
+
+/// Copies the context to the device, and says whether it could.
+type Setter = extern "C" fn(&ContextData) -> bool;
+
+struct Unit {
+    setter: Setter,
+    /// The ABI that it was compiled for, and whether with the network.
+    terms: (u64, bool),
+    is_filled: bool,
+}
+
+static UNITS: Mutex<Vec<Unit>> = Mutex::new(Vec::new());
+/// Whether a unit registered during the job, before its GPU runtime knew of it.
+static ANY_LATE: AtomicBool = AtomicBool::new(false);
+
+impl Unit {
+    fn fill(&mut self, job: &Job) {
+        self.is_filled = (self.setter)(&context_for(job, self.terms));
+    }
+}
+
+fn context_for(job: &Job, (hash, has_network): (u64, bool)) -> ContextData {
+    let context = job.world.kernel_data();
+    if hash != rocshmem_abi::abi_hash() {
+        job.fail("the program was compiled with the headers of another version; compile it again");
+    }
+    if context.uses_network != 0 && !has_network {
+        job.fail("the job needs a network, but the program was compiled with ROCSHMEM_NETWORK=0");
+    }
+    context
+}
+
+pub(super) fn fill_all(job: &Job) {
+    UNITS
+        .lock()
+        .iter_mut()
+        .for_each(|unit| unit.is_filled = false);
+    fill_the_rest(job);
+}
+
+pub(super) fn fill_late_ones(job: &Job) {
+    if ANY_LATE.load(Ordering::Relaxed) && ANY_LATE.swap(false, Ordering::Relaxed) {
+        fill_the_rest(job);
+    }
+}
+
+fn fill_the_rest(job: &Job) {
+    for unit in UNITS.lock().iter_mut().filter(|unit| !unit.is_filled) {
+        if job.world.device().backend == rocshmem::Backend::Cpu {
+            job.fail("the program has GPU kernels, but the job runs on the CPU back end; `rocshmem info` says why");
+        }
+        unit.fill(job);
+        if !unit.is_filled {
+            job.fail("cannot give the context to the program's kernels: were they compiled for this GPU?");
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rocshmem_rs_register_unit(setter: Setter, hash: u64, has_network: bool) {
+    let mut unit = Unit {
+        setter,
+        terms: (hash, has_network),
+        is_filled: false,
+    };
+    if let Some(state) = JOB.get() {
+        unit.fill(&state.job);
+    }
+    let is_late = !unit.is_filled && JOB.get().is_some();
+    UNITS.lock().push(unit);
+    ANY_LATE.fetch_or(is_late, Ordering::Relaxed);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rocshmem_rs_unregister_unit(setter: Setter) {
+    UNITS
+        .lock()
+        .retain(|unit| !std::ptr::fn_addr_eq(unit.setter, setter));
+}
+
+/// The context for a module that the program has loaded itself.
+#[unsafe(no_mangle)]
+extern "C" fn rocshmem_rs_module_context(hash: u64, has_network: bool) -> ContextData {
+    context_for(job(), (hash, has_network))
+}

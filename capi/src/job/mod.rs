@@ -1,0 +1,146 @@
+//! What both interfaces keep between init and finalize: a world, its allocations and its teams.
+
+mod memory;
+mod teams;
+
+use std::collections::HashMap;
+use std::ffi::c_int;
+use std::fmt::Display;
+use std::io::Write;
+use std::mem::ManuallyDrop;
+use std::ptr;
+use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
+
+use parking_lot::Mutex;
+use rocshmem::{Sym, World};
+
+pub(crate) use self::teams::{Handle, INVALID, TeamConfig, WORLD, team_of};
+use crate::Address;
+
+pub(crate) const SUCCESS: c_int = 0;
+pub(crate) const ERROR: c_int = 1;
+
+pub(crate) struct Job {
+    pub heap: ManuallyDrop<Sym<u8>>,
+    allocations: Mutex<HashMap<Address, Sym<u8>>>,
+    teams: teams::Table,
+    contexts_created: AtomicUsize,
+    pub world: World,
+}
+
+impl Job {
+    pub fn new(world: World) -> Self {
+        let job = Self {
+            // SAFETY: C programs manage the heap by address, and no `Sym` reaches safe code of theirs.
+            heap: unsafe { world.whole_heap() },
+            allocations: Mutex::default(),
+            teams: teams::Table::new(world.settings().max_num_teams),
+            contexts_created: AtomicUsize::new(0),
+            world,
+        };
+        for team in [job.world.team_world(), job.world.team_shared()] {
+            job.add_team(team, TeamConfig::default());
+        }
+        job
+    }
+
+    /// The value, or else the end of the job.
+    #[inline]
+    pub fn ok<T>(&self, result: rocshmem::Result<T>) -> T {
+        result.unwrap_or_else(|error| self.fail(error))
+    }
+
+    /// Tells the other PEs and the user why the job ends, lets kernels drain, and exits.
+    #[cold]
+    pub fn fail(&self, cause: impl Display) -> ! {
+        let error = self.world.fail(&cause.to_string());
+        report(format_args!("PE {}: {error}", self.world.my_pe()));
+        self.world.drain();
+        exit()
+    }
+
+    /// The variant of an enumeration that a C constant stands for.
+    #[inline]
+    pub fn decode<T>(&self, from_code: fn(u32) -> Option<T>, code: c_int, what: &str) -> T {
+        from_code(code as u32).unwrap_or_else(|| self.fail(format_args!("{code} is not {what}")))
+    }
+}
+
+/// One write, so that PEs' lines do not mix.
+pub(crate) fn report(message: impl Display) {
+    let _ = std::io::stderr().write_all(format!("rocshmem: {message}\n").as_bytes());
+}
+
+/// Ends a process that is in no job.
+#[cold]
+pub(crate) fn die(cause: impl Display) -> ! {
+    report(cause);
+    exit()
+}
+
+fn exit() -> ! {
+    // SAFETY: a null stream means all of C's streams. `exit` would run the program's handlers,
+    // which may call back into a job that has failed.
+    unsafe {
+        libc::fflush(ptr::null_mut());
+        libc::_exit(1)
+    }
+}
+
+/// A state that exists from the first init to the last finalize.
+pub(crate) struct Singleton<T> {
+    current: AtomicPtr<T>,
+    /// Inits that have not been matched yet.
+    depth: Mutex<usize>,
+    init_name: &'static str,
+}
+
+impl<T> Singleton<T> {
+    pub const fn new(init_name: &'static str) -> Self {
+        Self {
+            current: AtomicPtr::new(ptr::null_mut()),
+            depth: Mutex::new(0),
+            init_name,
+        }
+    }
+
+    #[inline]
+    pub fn get(&self) -> Option<&T> {
+        // SAFETY: only the last finalize frees it, and both interfaces forbid calls during that.
+        unsafe { self.current.load(Ordering::Acquire).as_ref() }
+    }
+
+    #[inline]
+    pub fn expect(&self) -> &T {
+        self.get().unwrap_or_else(|| self.missing())
+    }
+
+    #[cold]
+    fn missing(&self) -> ! {
+        die(format_args!(
+            "a routine was called before {}, or after finalize",
+            self.init_name
+        ))
+    }
+
+    /// Counts an init. The first one calls `start`.
+    pub fn enter(&self, start: impl FnOnce() -> rocshmem::Result<T>) -> rocshmem::Result<()> {
+        let mut depth = self.depth.lock();
+        if *depth == 0 {
+            self.current
+                .store(Box::into_raw(Box::new(start()?)), Ordering::Release);
+        }
+        *depth += 1;
+        Ok(())
+    }
+
+    /// Counts a finalize. The last one is given the state.
+    pub fn leave(&self) -> Option<T> {
+        let mut depth = self.depth.lock();
+        *depth = depth.checked_sub(1).unwrap_or_else(|| self.missing());
+        // SAFETY: `enter` made it from a box, and nobody else can take it.
+        (*depth == 0).then(|| *unsafe {
+            Box::from_raw(self.current.swap(ptr::null_mut(), Ordering::AcqRel))
+        })
+    }
+}

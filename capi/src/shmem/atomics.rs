@@ -1,0 +1,62 @@
+//! Atomics and signals.
+
+use std::ffi::c_int;
+
+use bytemuck::{Pod, cast};
+use rocshmem_abi::{AtomicOp, SignalOp};
+
+use super::{core, rma, with_core};
+use crate::Address;
+use crate::job::Handle;
+
+#[inline]
+fn bits<T: Pod>(value: T) -> u64 {
+    if size_of::<T>() == size_of::<u32>() {
+        cast::<T, u32>(value).into()
+    } else {
+        cast(value)
+    }
+}
+
+/// An atomic that returns the earlier value.
+#[inline(never)]
+pub(super) fn fetch<T: Pod>(
+    ctx: Handle,
+    op: AtomicOp,
+    dest: Address,
+    operand: T,
+    compare: T,
+    pe: c_int,
+) -> T {
+    // SAFETY: the core checks the only address.
+    let earlier = with_core(ctx, |ctx, at| unsafe {
+        core::fetch(
+            ctx,
+            op,
+            size_of::<T>(),
+            at(dest),
+            bits(operand),
+            bits(compare),
+            pe,
+        )
+    });
+    if size_of::<T>() == size_of::<u32>() {
+        cast(earlier as u32)
+    } else {
+        cast(earlier)
+    }
+}
+
+/// An atomic that need not be complete before a quiet.
+#[inline(never)]
+pub(super) fn update<T: Pod>(ctx: Handle, op: AtomicOp, dest: Address, operand: T, pe: c_int) {
+    // SAFETY: the core checks the only address.
+    with_core(ctx, |ctx, at| unsafe {
+        core::update(ctx, op, size_of::<T>(), at(dest), bits(operand), pe)
+    });
+}
+
+pub(super) fn signal(ctx: Handle, signal: Address, value: u64, op: SignalOp, pe: c_int) {
+    // SAFETY: an empty payload has no local address.
+    unsafe { rma::put_signal(ctx, 0, 0, 0, (signal, value, op as c_int), pe, false) }
+}

@@ -1,0 +1,211 @@
+//! Collectives over teams and over active sets. The core checks all their addresses.
+
+use std::ffi::c_int;
+
+use rocshmem_abi::{ContextData, Element, ElementType, ReduceOp, Reduction};
+
+use super::rma::{Blocks, bytes};
+use super::{core, job, with_core};
+use crate::Address;
+use crate::job::{ERROR, Handle, INVALID, SUCCESS, WORLD};
+
+/// As in `core/wide_arithmetic.hpp`.
+#[derive(Clone, Copy)]
+#[repr(u32)]
+pub(super) enum WideType {
+    LongDouble,
+    ComplexFloat,
+    ComplexDouble,
+}
+
+pub(super) enum Arithmetic {
+    Element(ElementType),
+    Wide(WideType),
+}
+
+pub(super) trait Reducible {
+    const ARITHMETIC: Arithmetic;
+}
+
+impl<T: Element> Reducible for T {
+    const ARITHMETIC: Arithmetic = Arithmetic::Element(T::TYPE);
+}
+
+/// The C types that Rust lacks, under their names in routines. Only their sizes matter.
+#[allow(non_camel_case_types, dead_code)]
+pub(super) mod wide {
+    use super::{Arithmetic, Reducible, WideType};
+
+    macro_rules! wide_types {
+        ($($name:ident: $bytes:literal, $code:ident;)*) => {$(
+            pub(in super::super) struct $name([u8; $bytes]);
+
+            impl Reducible for $name {
+                const ARITHMETIC: Arithmetic = Arithmetic::Wide(WideType::$code);
+            }
+        )*};
+    }
+
+    wide_types! {
+        longdouble: 16, LongDouble;
+        complexf: 8, ComplexFloat;
+        complexd: 16, ComplexDouble;
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Among {
+    Team(Handle),
+    /// The first PE, the logarithm of the stride and the size; and `pSync`.
+    ActiveSet([c_int; 3], Address),
+}
+
+impl Among {
+    /// Gives `call` the team, the `pSync` or 0, and the two buffers.
+    #[inline]
+    fn run(
+        self,
+        buffers: [Address; 2],
+        call: impl FnOnce(&ContextData, Address, Address, Address),
+    ) -> c_int {
+        let [dest, source] = buffers;
+        match self {
+            Self::Team(INVALID) => return ERROR,
+            Self::Team(team) => with_core(team, |team, at| call(team, 0, at(dest), at(source))),
+            Self::ActiveSet(_, 0) => job().fail("a collective's pSync is null"),
+            Self::ActiveSet(triplet, words) => with_core(WORLD, |world, at| {
+                let set = ActiveSet::new(world, triplet);
+                call(&set.context(world), at(words), at(dest), at(source));
+            }),
+        }
+        SUCCESS
+    }
+
+    pub fn barrier(self) -> c_int {
+        // SAFETY: see the module.
+        self.run([0, 0], |team, words, _, _| unsafe {
+            core::barrier(team, words)
+        })
+    }
+
+    #[inline(never)]
+    pub fn broadcast(self, dest: Address, source: Address, bytes: usize, root: c_int) -> c_int {
+        self.run([dest, source], |team, words, dest, source| {
+            if !(0..team.n_pes).contains(&root) {
+                job().fail(rocshmem::Error::BadRoot { root: root.into() });
+            }
+            // SAFETY: see the module.
+            unsafe { core::broadcast(team, words, dest, source, bytes, root) }
+        })
+    }
+
+    #[inline(never)]
+    pub fn collect(self, dest: Address, source: Address, bytes: usize) -> c_int {
+        // SAFETY: see the module.
+        self.run([dest, source], |team, words, dest, source| unsafe {
+            core::collect(team, words, dest, source, bytes)
+        })
+    }
+
+    #[inline(never)]
+    pub fn fcollect(self, dest: Address, source: Address, bytes: usize) -> c_int {
+        // SAFETY: see the module.
+        self.run([dest, source], |team, words, dest, source| unsafe {
+            core::fcollect(team, words, dest, source, bytes)
+        })
+    }
+
+    #[inline(never)]
+    pub fn alltoall(self, dest: Address, source: Address, bytes: usize) -> c_int {
+        // SAFETY: see the module.
+        self.run([dest, source], |team, words, dest, source| unsafe {
+            core::alltoall(team, words, dest, source, bytes)
+        })
+    }
+
+    #[inline(never)]
+    pub fn alltoalls(self, dest: Address, source: Address, blocks: Blocks) -> c_int {
+        let Blocks {
+            strides,
+            bytes,
+            count,
+        } = blocks;
+        // SAFETY: see the module.
+        self.run([dest, source], |team, words, dest, source| unsafe {
+            core::alltoalls(
+                team, words, dest, source, strides[0], strides[1], bytes, count,
+            );
+        })
+    }
+
+    #[inline(never)]
+    pub fn reduce<T: Reducible>(
+        self,
+        dest: Address,
+        source: Address,
+        count: usize,
+        op: ReduceOp,
+        kind: Reduction,
+    ) -> c_int {
+        let bytes = bytes::<T>(count);
+        // SAFETY: see the module.
+        self.run([dest, source], |team, words, dest, source| unsafe {
+            match T::ARITHMETIC {
+                Arithmetic::Element(element) => {
+                    core::reduce(team, words, dest, source, bytes, element, op, kind)
+                }
+                Arithmetic::Wide(element) => {
+                    core::reduce_wide(team, words, dest, source, bytes, element, op, kind)
+                }
+            }
+        })
+    }
+}
+
+/// The tables that a team keeps in its slot, for one call.
+struct ActiveSet {
+    members: Vec<c_int>,
+    heaps: Vec<u64>,
+    my_pe: c_int,
+}
+
+impl ActiveSet {
+    fn new(world: &ContextData, [start, log_stride, size]: [c_int; 3]) -> Self {
+        let member = |index: c_int| {
+            let distance = i64::from(index) << u32::try_from(log_stride).ok()?.min(31);
+            let pe = c_int::try_from(i64::from(start) + distance).ok()?;
+            (0..world.n_pes).contains(&pe).then_some(pe)
+        };
+        let members: Vec<_> = (0..size)
+            .map(member)
+            .collect::<Option<_>>()
+            .unwrap_or_default();
+        let Some(my_pe) = members.iter().position(|&pe| pe == world.my_pe) else {
+            job().fail(format_args!(
+                "the active set (PE_start {start}, logPE_stride {log_stride}, PE_size {size}) lacks its caller, or reaches outside the {} PEs",
+                world.n_pes
+            ))
+        };
+        // SAFETY: it only computes.
+        let heaps = members
+            .iter()
+            .map(|&pe| unsafe { core::ptr(world, world.heap as Address, pe) } as u64);
+        Self {
+            heaps: heaps.collect(),
+            members,
+            my_pe: my_pe as c_int,
+        }
+    }
+
+    fn context(&self, world: &ContextData) -> ContextData {
+        ContextData {
+            peer_heaps: self.heaps.as_ptr() as u64,
+            members: self.members.as_ptr() as u64,
+            my_pe: self.my_pe,
+            n_pes: self.members.len() as c_int,
+            window_count: 0,
+            all_mapped: (!self.heaps.contains(&0)).into(),
+            ..*world
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! The specification's environment variables.
+
+use std::env;
+
+use rocshmem::{Error, Result, World};
+
+use super::setup::VERSION;
+use crate::job::report;
+
+const VARIABLES: [(&str, &str); 4] = [
+    ("VERSION", "If set, PE 0 prints the library's version."),
+    ("INFO", "If set, PE 0 prints this list."),
+    (
+        "SYMMETRIC_SIZE",
+        "The bytes of each PE's heap, such as 20m or .5G. It overrides ROCSHMEM_HEAP_SIZE.",
+    ),
+    ("DEBUG", "If set, each PE prints how it reaches the others."),
+];
+
+/// The value of `SHMEM_name`, or else of the deprecated `SMA_name`.
+fn variable(name: &str) -> Option<String> {
+    let value = ["SHMEM", "SMA"]
+        .iter()
+        .find_map(|prefix| env::var_os(format!("{prefix}_{name}")))?;
+    Some(value.to_string_lossy().into_owned())
+}
+
+pub(super) fn symmetric_size() -> Result<Option<u64>> {
+    let parse = |text: String| {
+        parse_size(&text).ok_or_else(|| {
+            Error::Invalid(format!(
+                "SHMEM_SYMMETRIC_SIZE={text:?} is not a number with an optional K, M, G or T"
+            ))
+        })
+    };
+    variable("SYMMETRIC_SIZE").map(parse).transpose()
+}
+
+/// Unlike our own sizes, it may be 0, and whatever follows its suffix is ignored.
+fn parse_size(text: &str) -> Option<u64> {
+    let text = text.trim().to_ascii_lowercase();
+    let end = text.find(['k', 'm', 'g', 't']).unwrap_or(text.len());
+    let power = text[end..]
+        .chars()
+        .next()
+        .and_then(|suffix| "kmgt".find(suffix))
+        .map_or(0, |index| index + 1);
+    let bytes = (text[..end].parse::<f64>().ok()? * 1024_f64.powi(power as i32)).ceil();
+    (0.0..u64::MAX as f64)
+        .contains(&bytes)
+        .then_some(bytes as u64)
+}
+
+/// Prints what the variables ask for at start-up.
+pub(super) fn announce(world: &World) {
+    let wants = |name| variable(name).is_some();
+    if world.my_pe() == 0 && (wants("VERSION") || wants("INFO")) {
+        println!(
+            "rocshmem-rs {}, OpenSHMEM {}.{}",
+            env!("CARGO_PKG_VERSION"),
+            VERSION[0],
+            VERSION[1]
+        );
+    }
+    if world.my_pe() == 0 && wants("INFO") {
+        for (name, help) in VARIABLES {
+            println!(
+                "SHMEM_{name}={}\n    {help}",
+                variable(name).unwrap_or_default()
+            );
+        }
+        for row in world.settings().describe() {
+            println!("{}={}\n    {}", row.name, row.value, row.help);
+        }
+    }
+    if wants("DEBUG") {
+        report(format_args!(
+            "PE {} of {}: {}",
+            world.my_pe(),
+            world.n_pes(),
+            world.transports()
+        ));
+    }
+}

@@ -1,0 +1,176 @@
+//! Puts, gets and direct access.
+
+use std::ffi::c_int;
+
+use bytemuck::Pod;
+use rocshmem_abi::SignalOp;
+
+use super::{JOB, State, core, job, setup, with_core};
+use crate::Address;
+use crate::job::{Handle, INVALID};
+
+/// A size that no heap has, on overflow.
+#[inline]
+pub(super) fn bytes<T>(count: usize) -> usize {
+    count.saturating_mul(size_of::<T>())
+}
+
+pub(super) unsafe fn store<T>(dest: Address, value: T) {
+    // SAFETY: the caller's promise.
+    unsafe { (dest as *mut T).write(value) }
+}
+
+#[inline(never)]
+pub(super) unsafe fn put(
+    ctx: Handle,
+    dest: Address,
+    source: Address,
+    bytes: usize,
+    pe: c_int,
+    blocking: bool,
+) {
+    // SAFETY: the caller's promise.
+    with_core(ctx, |ctx, at| unsafe {
+        core::put(ctx, at(dest), at(source), bytes, pe, blocking)
+    });
+}
+
+#[inline(never)]
+pub(super) unsafe fn get(
+    ctx: Handle,
+    dest: Address,
+    source: Address,
+    bytes: usize,
+    pe: c_int,
+    blocking: bool,
+) {
+    // SAFETY: the caller's promise.
+    with_core(ctx, |ctx, at| unsafe {
+        core::get(ctx, at(dest), at(source), bytes, pe, blocking)
+    });
+}
+
+pub(super) fn p<T>(ctx: Handle, dest: Address, value: T, pe: c_int) {
+    // SAFETY: the source outlives a blocking put.
+    unsafe {
+        put(
+            ctx,
+            dest,
+            &raw const value as Address,
+            size_of::<T>(),
+            pe,
+            true,
+        )
+    }
+}
+
+pub(super) fn g<T: Pod>(ctx: Handle, source: Address, pe: c_int) -> T {
+    let mut value = T::zeroed();
+    // SAFETY: the destination outlives a blocking get, and takes any bits.
+    unsafe {
+        get(
+            ctx,
+            &raw mut value as Address,
+            source,
+            size_of::<T>(),
+            pe,
+            true,
+        )
+    };
+    value
+}
+
+#[inline(never)]
+pub(super) unsafe fn put_signal(
+    ctx: Handle,
+    dest: Address,
+    source: Address,
+    bytes: usize,
+    (signal, value, op): (Address, u64, c_int),
+    pe: c_int,
+    blocking: bool,
+) {
+    let op = job().decode(SignalOp::from_code, op, "a signal operator");
+    // SAFETY: the caller's promise.
+    with_core(ctx, |ctx, at| unsafe {
+        core::put_signal(
+            ctx,
+            at(dest),
+            at(source),
+            bytes,
+            at(signal),
+            value,
+            op,
+            pe,
+            blocking,
+        );
+    });
+}
+
+/// Equally spaced blocks, in bytes.
+#[derive(Clone, Copy)]
+pub(super) struct Blocks {
+    /// The destination's and the source's.
+    pub strides: [isize; 2],
+    pub bytes: usize,
+    pub count: usize,
+}
+
+impl Blocks {
+    pub fn of<T>(strides: [isize; 2], len: usize, count: usize) -> Self {
+        Self {
+            strides: strides.map(|stride| stride.saturating_mul(size_of::<T>() as isize)),
+            bytes: bytes::<T>(len),
+            count,
+        }
+    }
+}
+
+#[inline(never)]
+pub(super) unsafe fn strided(
+    ctx: Handle,
+    is_put: bool,
+    [dest, source]: [Address; 2],
+    blocks: Blocks,
+    pe: c_int,
+) {
+    let Blocks {
+        strides,
+        bytes,
+        count,
+    } = blocks;
+    // SAFETY: the caller's promise.
+    with_core(ctx, |ctx, at| unsafe {
+        core::strided(
+            ctx,
+            is_put,
+            at(dest),
+            at(source),
+            strides[0],
+            strides[1],
+            bytes,
+            count,
+            pe,
+        );
+    });
+}
+
+pub(super) fn is_accessible(address: Address, pe: c_int) -> bool {
+    let State { job, statics } = JOB.expect();
+    setup::is_pe(pe) && job.try_slice(statics.in_heap(address), 1).is_some()
+}
+
+pub(super) fn ptr(team: Handle, address: Address, pe: c_int) -> Address {
+    if team == INVALID {
+        return 0;
+    }
+    with_core(team, |team, at| {
+        // SAFETY: it only computes.
+        let copy = unsafe { core::ptr(team, at(address), pe) };
+        if copy != 0 && pe == team.my_pe {
+            address
+        } else {
+            copy
+        }
+    })
+}

@@ -1,0 +1,105 @@
+//! Joining and leaving the job, and queries about the library.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::sync::Once;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::{process, ptr};
+
+use rocshmem::Builder;
+use rocshmem::settings::DeviceChoice;
+
+use super::collectives::Among;
+use super::statics::{Image, Statics};
+use super::{JOB, State, environment, job};
+use crate::job::{ERROR, Job, SUCCESS, WORLD, die, report};
+
+pub(super) const THREAD_MULTIPLE: c_int = 3;
+pub(super) const VERSION: [c_int; 2] = [1, 6];
+const NAME: &CStr = c"rocshmem-rs";
+
+/// The process that joined the job. A child that it forks is no PE.
+static MEMBER: AtomicU32 = AtomicU32::new(0);
+
+unsafe extern "C" {
+    fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+}
+
+fn start() -> rocshmem::Result<State> {
+    let image = Image::of_executable();
+    let heap_size = environment::symmetric_size()?;
+    let builder = Builder::new().settings(|settings| {
+        // The CPU back end never opens a GPU.
+        settings.device = DeviceChoice::Cpu;
+        let wanted = heap_size.unwrap_or(settings.heap_size);
+        settings.heap_size = wanted.saturating_add(image.room() as u64);
+    });
+    let job = Job::new(builder.init()?);
+    let statics = Statics::share(image, &job);
+    environment::announce(&job.world);
+
+    MEMBER.store(process::id(), Ordering::Relaxed);
+    static HANDLERS: Once = Once::new();
+    // SAFETY: the library is linked so that it is never unloaded.
+    HANDLERS.call_once(|| unsafe {
+        on_exit(finalize_at_exit, ptr::null_mut());
+        super::statics::keep_forks_apart();
+    });
+    Ok(State { job, statics })
+}
+
+/// A PE that exits with an error does not wait for the others, which then end too.
+extern "C" fn finalize_at_exit(status: c_int, _: *mut c_void) {
+    while status == 0 && is_member() && JOB.get().is_some() {
+        finalize();
+    }
+}
+
+pub(super) fn is_member() -> bool {
+    MEMBER.load(Ordering::Relaxed) == process::id()
+}
+
+pub(super) fn init() {
+    JOB.enter(start).unwrap_or_else(|error| die(error));
+}
+
+/// Unlike `shmem_init`, it is not counted.
+pub(super) fn start_pes() {
+    if JOB.get().is_none() {
+        init();
+    }
+}
+
+/// Every level is served by the highest.
+pub(super) unsafe fn init_thread(_requested: c_int, provided: *mut c_int) -> c_int {
+    if let Err(error) = JOB.enter(start) {
+        report(error);
+        return ERROR;
+    }
+    // SAFETY: the caller's promise.
+    if let Some(provided) = unsafe { provided.as_mut() } {
+        *provided = THREAD_MULTIPLE;
+    }
+    SUCCESS
+}
+
+pub(super) fn finalize() {
+    Among::Team(WORLD).barrier();
+    if let Some(State { job, statics }) = JOB.leave() {
+        statics.withdraw(&job);
+        job.world.finalize().unwrap_or_else(|error| die(error));
+    }
+}
+
+pub(super) fn is_pe(pe: c_int) -> bool {
+    (0..job().team_n_pes(WORLD)).contains(&pe)
+}
+
+pub(super) unsafe fn version(major: *mut c_int, minor: *mut c_int) {
+    // SAFETY: the caller's promise.
+    unsafe { [*major, *minor] = VERSION };
+}
+
+pub(super) unsafe fn name(dest: *mut c_char) {
+    // SAFETY: the caller has room for `SHMEM_MAX_NAME_LEN` characters.
+    unsafe { ptr::copy_nonoverlapping(NAME.as_ptr(), dest, NAME.count_bytes() + 1) };
+}

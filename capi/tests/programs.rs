@@ -1,0 +1,200 @@
+//! Builds the C and C++ programs of `programs/` against the shared library, and runs them.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+use std::time::Duration;
+use std::{env, fs};
+
+use rocshmem::launch::Job;
+use rstest::rstest;
+
+static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("c-programs");
+    rocshmem_capi_generator::write_headers(&folder.join("include")).unwrap();
+    folder
+});
+
+static CASES: LazyLock<PathBuf> =
+    LazyLock::new(|| compile(&["cases.c", "access.c", "together.c"], &["-O1"]));
+
+fn compile(sources: &[&str], flags: &[&str]) -> PathBuf {
+    let (name, extension) = sources[0].split_once('.').unwrap();
+    let (compiler, standard) = if extension == "c" {
+        ("cc", "-std=c11")
+    } else {
+        ("c++", "-std=c++17")
+    };
+    // The library is built beside this test.
+    let libraries = env::current_exe().unwrap().with_file_name("");
+    let program = FOLDER.join(name);
+    let output = Command::new(compiler)
+        .current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/programs"))
+        .args([
+            standard,
+            "-Wall",
+            "-Wextra",
+            "-Wpedantic",
+            "-Werror",
+            "-pthread",
+        ])
+        .args(flags)
+        .args(sources)
+        .arg("-I")
+        .arg(FOLDER.join("include"))
+        .arg(libraries.join("librocshmem_rs.so"))
+        .args(["-Xlinker", "-rpath", "-Xlinker"])
+        .arg(libraries)
+        .arg("-o")
+        .arg(&program)
+        .output()
+        .unwrap();
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    program
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Link {
+    SharedMemory,
+    Tcp,
+    /// Two hosts.
+    Mixed,
+}
+
+fn job(program: &Path, n_pes: usize, link: Link) -> Job {
+    let job = Job::new(program, n_pes)
+        .time_limit(Duration::from_secs(120))
+        .env("ROCSHMEM_HEAP_SIZE", "8M");
+    let job = job.env("ROCSHMEM_DEVICE", "cpu").env("ROCSHMEM_NET", "tcp");
+    match link {
+        Link::SharedMemory => job,
+        Link::Tcp => job.env("ROCSHMEM_DISABLE_IPC", "1"),
+        Link::Mixed => job.nodes(2),
+    }
+}
+
+/// Runs a job that must end with `status`, and gives its output and its errors.
+#[track_caller]
+fn run(job: Job, status: i32) -> (String, String) {
+    let (outcome, output) = job.output().unwrap();
+    assert_eq!(outcome.status, status, "{outcome}\n{}", output.stderr);
+    (output.stdout, output.stderr)
+}
+
+fn case(name: &str, n_pes: usize, link: Link) -> Job {
+    job(&CASES, n_pes, link).args([name])
+}
+
+#[test]
+fn every_routine_of_the_specification_links_and_no_other_is_declared() {
+    let program = compile(&["every_routine.c"], &[]);
+    let (count, _) = run(job(&program, 1, Link::SharedMemory), 0);
+    let declared = fs::read_to_string(FOLDER.join("include/rocshmem/shmem/routines.h")).unwrap();
+    assert_eq!(count.trim(), declared.matches(';').count().to_string());
+}
+
+#[rstest]
+#[case(1, Link::SharedMemory)]
+#[case(2, Link::SharedMemory)]
+#[case(7, Link::SharedMemory)]
+// More than one level of an active set's tree.
+#[case(10, Link::SharedMemory)]
+#[case(3, Link::Tcp)]
+#[case(4, Link::Mixed)]
+fn operations_follow_the_specification(#[case] n_pes: usize, #[case] link: Link) {
+    run(case("all", n_pes, link), 0);
+}
+
+#[test]
+fn operations_hold_on_a_network_that_reorders() {
+    run(
+        case("all", 2, Link::Tcp).env("ROCSHMEM_NET_JITTER", "0.0002"),
+        0,
+    );
+}
+
+#[rstest]
+fn a_process_lives_through(
+    #[values("repeated_init", "implicit_finalize", "forking")] name: &str,
+    #[values(Link::SharedMemory, Link::Tcp)] link: Link,
+) {
+    run(case(name, 2, link), 0);
+}
+
+#[rstest]
+#[case("global_exit", 7, "")]
+#[case("error_exit", 5, "")]
+#[case("bad_pe", 1, "put names PE 2, which is out of range")]
+#[case("bad_address", 1, "outside symmetric memory")]
+#[case("bad_size", 1, "outside symmetric memory")]
+#[case("bad_free", 1, "is not an allocation")]
+#[case("bad_comparison", 1, "6 is not a comparison")]
+#[case("bad_context", 1, "has been destroyed")]
+#[case("bad_set", 1, "the active set (PE_start 0, logPE_stride 1, PE_size 2)")]
+fn one_pe_ends_the_job(#[case] how: &str, #[case] status: i32, #[case] cause: &str) {
+    let (stdout, stderr) = run(case(how, 2, Link::SharedMemory), status);
+    assert!(stdout.contains("unflushed"), "{stdout}");
+    assert!(
+        stderr.contains(cause) && !stderr.contains("the call returned"),
+        "{stderr}"
+    );
+}
+
+#[test]
+fn a_call_before_init_says_so() {
+    let (_, stderr) = run(case("before_init", 1, Link::SharedMemory), 1);
+    assert!(stderr.contains("before shmem_init"), "{stderr}");
+}
+
+#[rstest]
+#[case("SHMEM_SYMMETRIC_SIZE", "3.1M")]
+#[case("SHMEM_SYMMETRIC_SIZE", "3200kk")]
+#[case("SMA_SYMMETRIC_SIZE", ".0031g")]
+fn the_heap_has_the_size_asked_for(#[case] name: &str, #[case] size: &str) {
+    let (_, stderr) = run(case("sized_heap", 2, Link::SharedMemory).env(name, size), 0);
+    assert!(stderr.contains("the symmetric heap is full"), "{stderr}");
+}
+
+#[rstest]
+fn a_malformed_size_fails_init(#[values("-1", "lots", "1e30")] size: &str) {
+    let job = case("refused_init", 2, Link::SharedMemory).env("SHMEM_SYMMETRIC_SIZE", size);
+    assert!(run(job, 0).1.contains("SHMEM_SYMMETRIC_SIZE"));
+}
+
+#[test]
+fn the_library_describes_itself_only_when_asked() {
+    let job = || case("forking", 2, Link::SharedMemory);
+    assert_eq!(run(job(), 0), Default::default());
+    assert_eq!(
+        run(job().env("SHMEM_VERSION", ""), 0)
+            .0
+            .matches("OpenSHMEM 1.6")
+            .count(),
+        1
+    );
+    assert!(
+        run(job().env("SHMEM_INFO", "1"), 0)
+            .0
+            .contains("SHMEM_SYMMETRIC_SIZE")
+    );
+    assert!(
+        run(job().env("SHMEM_DEBUG", "1"), 0)
+            .1
+            .contains("PE 1 of 2")
+    );
+}
+
+#[rstest]
+// An executable at a fixed address has its globals elsewhere.
+#[case("overloads.cpp", &["-fno-pie", "-no-pie"])]
+#[case("rocshmem_host.cpp", &[])]
+fn cpp_programs_run(#[case] source: &str, #[case] flags: &[&str]) {
+    let program = compile(&[source], flags);
+    for link in [Link::SharedMemory, Link::Tcp] {
+        run(job(&program, 3, link), 0);
+    }
+}

@@ -1,0 +1,84 @@
+//! What a binding for another language needs, which works by address and calls the device library
+//! itself.
+
+use std::mem::ManuallyDrop;
+
+use rocshmem_abi::ContextData;
+
+use crate::heap::Block;
+use crate::runtime::slot::Channel;
+use crate::{Context, Error, IpcPolicy, NetworkPolicy, Result, Sym, Team, World};
+
+impl<I: IpcPolicy, N: NetworkPolicy> World<I, N> {
+    /// All of the heap that can be allocated, as if it were one allocation.
+    ///
+    /// # Safety
+    /// Calls that are given parts of it are checked against the heap only, and nothing keeps those
+    /// parts from being freed. The result must not be dropped, freed or reallocated.
+    pub unsafe fn whole_heap(&self) -> ManuallyDrop<Sym<u8>> {
+        ManuallyDrop::new(Sym::new(Block {
+            retired: self.runtime.retired.clone(),
+            offset: 0,
+            bytes: self.runtime.memory.heap_size,
+            alignment: rocshmem_device::HEAP_ALIGNMENT,
+            address: self.runtime.kernel_view.local(0),
+        }))
+    }
+
+    /// The team of all PEs.
+    pub fn team_world(&self) -> Team<I, N> {
+        Team(Context::new(
+            self.runtime.clone(),
+            self.runtime.world_team().clone(),
+            0,
+        ))
+    }
+
+    /// Wakes the proxy, if there is one. Code that posts work by itself cannot.
+    #[inline]
+    pub fn expect_traffic(&self) {
+        self.runtime.expect_traffic();
+    }
+
+    /// Says whether what has been read so far can be trusted.
+    ///
+    /// # Errors
+    /// [`Error::Job`] once the job has failed.
+    #[inline]
+    pub fn check(&self) -> Result<()> {
+        self.runtime.watch.check()
+    }
+
+    /// Fails the job on every PE, unless it has failed already, and gives the first cause.
+    pub fn fail(&self, cause: &str) -> Error {
+        self.check()
+            .err()
+            .unwrap_or_else(|| self.runtime.watch.fail(cause))
+    }
+
+    /// Waits for this PE's kernels, which end their waits once the job has failed.
+    pub fn drain(&self) {
+        let _ = self.runtime.drain();
+    }
+}
+
+impl<I: IpcPolicy, N: NetworkPolicy> Context<I, N> {
+    /// The bytes of the `rocshmem::Context<>` that a kernel receives.
+    pub fn kernel_data(&self) -> ContextData {
+        self.data
+    }
+
+    /// The same for device code that is compiled for host threads; `None` on a device heap. Its
+    /// collectives count as this context's blocking ones, so the two must not overlap.
+    pub fn host_data(&self) -> Option<ContextData> {
+        let channel = self
+            .runtime
+            .memory
+            .slots
+            .channel(self.team.slot, Channel::Host);
+        Some(ContextData {
+            sync: self.runtime.host_view.as_ref()?.local(channel),
+            ..self.team.host?
+        })
+    }
+}
