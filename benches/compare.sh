@@ -2,7 +2,8 @@
 # Prints the lines of `rocshmem bench --json`, with the baselines of the peers that are installed.
 #
 # usage: compare.sh [--bin-dir DIR] [CASE...]
-#   --bin-dir DIR   use the prebuilt `rocshmem` there, and `nvshmem-peer` if it is there too
+#   --bin-dir DIR   use the prebuilt `rocshmem` there, and `nvshmem-peer` if it is there too; group
+#                   `host` uses what `cargo xtask install` has put in DIR/prefix
 #   NVSHMEM_HOME    NVSHMEM's folder; by default that of the Python package nvidia-nvshmem
 set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
@@ -14,6 +15,23 @@ if [[ ${1:-} == --bin-dir ]]; then
 else
     rocshmem=(cargo run --quiet --release --manifest-path "$here/../cli/Cargo.toml" --)
 fi
+
+# The cases of group `host` are a C program, which needs an installed library.
+host_cases=() others=()
+for name; do
+    if [[ $name == host* ]]; then host_cases+=("$name"); else others+=("$name"); fi
+done
+if ((${#host_cases[@]} > 0 || $# == 0)); then
+    prefix=${bin_dir:-$here/../dist}/prefix
+    [[ -n $bin_dir ]] || (cd "$here" && cargo xtask install --prefix "$prefix")
+    if [[ -d $prefix || $# != 0 ]]; then
+        "$here/host/compare.sh" "$prefix" "${host_cases[@]}"
+    else
+        echo "compare.sh: nothing is installed in $prefix, so group host is left out" >&2
+    fi
+    ((${#others[@]} > 0 || $# == 0)) || exit 0
+fi
+set -- "${others[@]}"
 
 nvshmem=${NVSHMEM_HOME:-$(python3 -c 'import nvidia.nvshmem as m; print(m.__path__[0])' 2>/dev/null || true)}
 if [[ -z $nvshmem ]] || ! nvidia-smi -L >/dev/null 2>&1; then
