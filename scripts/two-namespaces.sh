@@ -25,6 +25,10 @@ address add 192.0.2.$((rank + 1))/24 dev eth0
 link set eth0 up
 IP
 done
+# The kernel reports a link as up only some time later.
+for rank in 0 1; do
+  until [[ $(ip -netns "node$rank" link show eth0) == *'state UP'* ]]; do sleep 0.1; done
+done
 
 status=0
 NODE_RANK=1 ip netns exec node1 "$@" 2>&1 | sed 's/^/[node1] /' &

@@ -95,6 +95,8 @@ class Expected {
 void compare(const char* what, Verb verb, net::Work work, const Expected& expected) {
   std::array<shared::WorkEntry, DEPTH> ring{};
   shared::Network network{};
+  shared::State state{};
+  state.network = reinterpret_cast<uint64_t>(&network);
   shared::Queue queue{};
   queue.entries = reinterpret_cast<uint64_t>(ring.data());
   queue.depth = DEPTH;
@@ -109,8 +111,8 @@ void compare(const char* what, Verb verb, net::Work work, const Expected& expect
     for (const bool fenced : {false, true}) {
       for (const bool signalled : {false, true}) {
         std::memset(static_cast<void*>(ring.data()), 0xee, sizeof ring);
-        work.code = net::code_of(verb, fenced);
-        net::write_entry(&network, &queue, index, work, signalled);
+        work.code = net::code_of(verb, fenced) | (signalled ? shared::ENTRY_SIGNALLED << 8 : 0);
+        net::write_entry(&state, &queue, index, work);
         const int flags =
             (fenced ? MLX5_WQE_CTRL_FENCE : 0) | (signalled ? MLX5_WQE_CTRL_CQ_UPDATE : 0);
         check(expected.matches(&ring[index % DEPTH], index, flags), what);

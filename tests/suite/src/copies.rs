@@ -89,11 +89,11 @@ impl Plan {
     }
 
     /// Sizes around the rows, tiles and blocks of the wide paths.
-    fn large() -> Self {
+    fn large(pe: &Pe) -> Self {
         let sizes = [511, 1041, 2065, 4095, 4096, 4129, 12_345, 32_769, 140_003];
         let skews = [(0, 0), (3, 3), (1, 0), (0, 5), (8, 4), (15, 7)];
         let cases = sizes.map(|bytes| skews.map(|(dest, source)| (bytes, dest, source)));
-        Self::new(cases.into_iter().flatten())
+        Self::new(pe.thinned(cases.into_iter().flatten()))
     }
 }
 
@@ -199,7 +199,7 @@ fn every_small_size_and_alignment_in_kernels(pe: &Pe) -> Checked {
 pub fn large_sizes_in_blocks_of_any_shape(pe: &Pe) -> Checked {
     let blocks = [[256, 1, 1], [100, 1, 1], [7, 1, 1], [5, 3, 7]];
     let methods = blocks.map(|threads| methods(&KERNELS, Shape::new_3d([2, 1, 1], threads)));
-    check(pe, &methods.concat(), |_| Plan::large())
+    check(pe, &methods.concat(), |_| Plan::large(pe))
 }
 
 fn local_sides_on_the_stack_and_in_shared_memory(pe: &Pe) -> Checked {
@@ -232,7 +232,7 @@ const HOST_SIDE: [Caller; 2] = [Caller::Host, Caller::Stream];
 
 pub fn large_sizes_from_host_and_stream(pe: &Pe) -> Checked {
     check(pe, &methods(&HOST_SIDE, Shape::new(1, 1)), |_| {
-        Plan::large()
+        Plan::large(pe)
     })
 }
 

@@ -109,9 +109,13 @@ impl Pe {
         owner: usize,
         cases: impl Iterator<Item = T>,
     ) -> impl Iterator<Item = T> {
+        self.thinned(cases).skip(owner).step_by(self.n)
+    }
+
+    /// What the divisor leaves of a list.
+    pub fn thinned<T>(&self, cases: impl Iterator<Item = T>) -> impl Iterator<Item = T> {
         // An odd step visits every alignment.
-        let cases = cases.step_by(OPTIONS.divisor | 1);
-        cases.skip(owner).step_by(self.n)
+        cases.step_by(OPTIONS.divisor | 1)
     }
 
     /// Allocates `values`. They are in place on every PE when it returns.
