@@ -86,7 +86,7 @@ ROCSHMEM_INLINE void p(const Ctx& ctx, T* dest, detail::Like<T> value, int pe) {
   if constexpr (detail::is_word<T>) {
     const auto bits = detail::bit_cast<detail::Word<T>>(value);
     const bool direct = detail::is_direct(ctx, dest, pe);
-    vendor::store(detail::as_word(detail::aim(ctx, dest, pe, direct)), bits);
+    vendor::store_if(direct, detail::as_word(detail::on_peer(ctx, dest, pe)), bits);
     if (__builtin_expect(!direct, 0)) {
       if (!detail::admit(ctx.data, abi::Operation::Put, dest, 1, pe)) return;
       if constexpr (Ctx::has_network)

@@ -39,11 +39,12 @@ ROCSHMEM_INLINE void put_and_raise(const Ctx& ctx, T* dest, const T* source, siz
            admit(ctx.data, Operation::Signal, signal, 1, pe);
   };
   if constexpr (std::is_same_v<Group, Thread> && is_word<T>) {
-    if (each(count == 1, is_mapped(ctx, pe))) {
+    if (count == 1 && !uses_network(ctx)) {
+      const Unnetworked<Ctx> near{ctx.data};
       // A lone word is all latency, so no branch stands between its load and the signal.
       const bool valid = each(is_valid(ctx.data, dest, 1, pe), is_valid(ctx.data, signal, 1, pe));
-      Outbound::move(as_word(aim(ctx, dest, pe, valid)), as_word(source));
-      raise<Purpose::PayloadSignal>(ctx, valid, signal, value, op, pe);
+      Outbound::move(as_word(aim(near, dest, pe, valid)), as_word(source));
+      raise<Purpose::PayloadSignal>(near, valid, signal, value, op, pe);
       if (valid || admit_both()) tally<Thread>(ctx, Operation::Put, sizeof(T), pe);
       return;
     }

@@ -6,12 +6,13 @@
 //   lanes_sharing       the lanes that are here together with one key, or none if the caller must
 //                       ask again; rank_among, count_of, first_among and sync_among work on them
 //   distant             an out-of-line function, called so that it costs the caller few registers
-//   load, store, update, compare_swap                       relaxed atomics on global memory
+//   THREADS_TAKE_TURNS  whether a thread that waits is suspended until its block's others have run
+//   load, store, store_if, update, compare_swap             relaxed atomics on global memory
 //   load_acquire, store_release, fence_acq_rel, fence_seq_cst
 //   load_constant_if    a word that no kernel changes, or else a given value
 //   load_remote, store_remote, finish_remote_stores         16 bytes that no cache keeps
 //   half_to_float, float_to_half                            rounding to nearest even
-//   leading_zeros, clock_ticks, jitter, relax, dynamic_shared_memory, and the macro
+//   leading_zeros, clock_ticks, jitter, relax, nap, dynamic_shared_memory, and the macro
 //   ROCSHMEM_NO_UNROLL
 //
 // Every atomic and fence is at system scope.

@@ -62,9 +62,17 @@ ROCSHMEM_INLINE Waited<T> await_in_group(const Ctx& ctx, const T* variable, Cmp 
   Waited<T> waited{T{}, true};
   if (Group::rank() == 0) {
     waited.ok = admit(ctx.data, Operation::Wait, variable, 1, ctx.my_pe());
-    if (waited.ok)
-      waited = await(state_of(ctx.data), Operation::Wait, ANY_PE, variable, cmp, value);
-    acquire_from_nic(ctx);
+    const auto wait = [&] {
+      if (waited.ok)
+        waited = await(state_of(ctx.data), Operation::Wait, ANY_PE, variable, cmp, value);
+    };
+    // Asked before the wait, since a branch after it would add to the latency.
+    if (needs_flush(ctx)) {
+      wait();
+      acquire_from_nic(ctx);
+    } else {
+      wait();
+    }
   }
   waited.ok = !Group::any(!waited.ok);
   return waited;

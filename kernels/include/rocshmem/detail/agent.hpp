@@ -85,33 +85,41 @@ enum class Purpose {
   PayloadSignal,
 };
 
-// Applies `op` to `pe`'s copy of a word if that is `valid`, and returns its earlier value.
-template <AtomicOp op, Purpose purpose = Purpose::Fetch, class Ctx, class W>
-ROCSHMEM_INLINE W apply(const Ctx& ctx, bool valid, W* word, W operand, W compare, int pe,
-                        Order order) {
-  constexpr bool is_signal = purpose == Purpose::Signal || purpose == Purpose::PayloadSignal;
+ROCSHMEM_INLINE constexpr bool is_signal(Purpose purpose) {
+  return purpose == Purpose::Signal || purpose == Purpose::PayloadSignal;
+}
+
+// Whether the caller's own instruction may do it to a mapped word. A read changes nothing, so any
+// agent may do it; beside a NIC, a signal is set by a plain write.
+template <AtomicOp op, Purpose purpose>
+ROCSHMEM_INLINE bool is_callers(const abi::ContextData& data) {
+  const auto agent = static_cast<abi::Agent>(data.agent);
+  if (is_signal(purpose) && op == AtomicOp::Set) return agent != abi::Agent::Service;
+  return op == AtomicOp::Fetch || agent == abi::Agent::Caller;
+}
+
+// Applies `op` to `pe`'s copy of a word, and returns its earlier value. Unless the caller does it
+// `direct`ly, it happens only if `is_valid()`.
+template <AtomicOp op, Purpose purpose, class Ctx, class W, class IsValid>
+ROCSHMEM_INLINE W dispatch(const Ctx& ctx, bool direct, IsValid is_valid, W* word, W operand,
+                           W compare, int pe, Order order) {
   const bool releases = order != Order::Relaxed && order != Order::Acquire;
   const bool acquires = order != Order::Relaxed && order != Order::Release;
-  const auto agent = static_cast<abi::Agent>(ctx.data.agent);
   if constexpr (Ctx::has_network && purpose != Purpose::PayloadSignal) {
     // A fenced entry orders what went to the same peer, so that need not be waited for.
-    if (releases && uses_network(ctx) && valid) {
+    if (releases && uses_network(ctx) && exists(ctx.data, pe)) {
       const int spared = order == Order::SeqCst ? ANY_PE : world_pe(ctx.data, pe);
       vendor::distant (&net::order_all)(state_of(ctx.data), ctx.data.id, Wait::Yes, spared);
     }
   }
-  // A read changes nothing, so any agent may do it. Beside a NIC, a signal is set by a plain write.
-  const bool is_callers =
-      op == AtomicOp::Fetch || (is_signal && op == AtomicOp::Set ? agent != abi::Agent::Service
-                                                                 : agent == abi::Agent::Caller);
-  const bool direct = each(valid, each(is_callers, is_mapped(ctx, pe)));
   W earlier = execute<op>(aim(ctx, word, pe, direct), operand, compare, order);
-  if (__builtin_expect(!direct, 0) && valid) {
-    if (Ctx::has_network && (is_remote(ctx, pe) || agent == abi::Agent::Network)) {
+  if (__builtin_expect(!direct, 0) && is_valid()) {
+    const bool is_nics = ctx.data.agent == static_cast<uint32_t>(abi::Agent::Network);
+    if (Ctx::has_network && (is_remote(ctx, pe) || is_nics)) {
       // No fence orders the network against stores, so an atomic on a mapped heap ends here.
       const bool waits = purpose == Purpose::Fetch || acquires || is_mapped(ctx, pe);
-      const uint32_t needs =
-          (releases ? net::FENCE : 0) | (waits ? net::RESULT : 0) | (is_signal ? net::SIGNAL : 0);
+      const uint32_t needs = (releases ? net::FENCE : 0) | (waits ? net::RESULT : 0) |
+                             (is_signal(purpose) ? net::SIGNAL : 0);
       if constexpr (Ctx::has_network) {
         earlier = static_cast<W>(vendor::distant(&net::atomic)(route_to(ctx, pe), word, op,
                                                                sizeof(W), needs, operand, compare));
@@ -126,13 +134,24 @@ ROCSHMEM_INLINE W apply(const Ctx& ctx, bool valid, W* word, W operand, W compar
   return earlier;
 }
 
+// For a word that the caller has found `valid` or not.
+template <AtomicOp op, Purpose purpose = Purpose::Fetch, class Ctx, class W>
+ROCSHMEM_INLINE W apply(const Ctx& ctx, bool valid, W* word, W operand, W compare, int pe,
+                        Order order) {
+  const bool direct = each(valid, each(is_callers<op, purpose>(ctx.data), is_mapped(ctx, pe)));
+  return dispatch<op, purpose>(
+      ctx, direct, [&] { return valid; }, word, operand, compare, pe, order);
+}
+
 // The same with the check.
 template <AtomicOp op, Purpose purpose, class Ctx, class W>
 ROCSHMEM_INLINE W admit_and_apply(const Ctx& ctx, Operation operation, W* word, W operand,
                                   W compare, int pe, Order order) {
-  const W earlier =
-      apply<op, purpose>(ctx, is_valid(ctx.data, word, 1, pe), word, operand, compare, pe, order);
-  if (admit(ctx.data, operation, word, 1, pe)) tally<Thread>(ctx, operation, sizeof(W), pe);
+  const bool direct = is_direct(ctx, word, pe, is_callers<op, purpose>(ctx.data));
+  const W earlier = dispatch<op, purpose>(
+      ctx, direct, [&] { return admit(ctx.data, operation, word, 1, pe); }, word, operand, compare,
+      pe, order);
+  if (is_valid(ctx.data, word, 1, pe)) tally<Thread>(ctx, operation, sizeof(W), pe);
   return earlier;
 }
 

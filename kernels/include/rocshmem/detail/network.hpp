@@ -13,6 +13,14 @@ ROCSHMEM_INLINE bool uses_network(const Ctx& ctx) {
   return Ctx::has_network && __builtin_expect(ctx.data.uses_network != 0, 0);
 }
 
+// A context of a job that uses no network, for calls that then need only NetworkOff's code.
+template <class Ctx>
+struct Unnetworked {
+  static constexpr bool has_ipc = Ctx::has_ipc;
+  static constexpr bool has_network = false;
+  const abi::ContextData& data;
+};
+
 // Whether `pe`, which exists, is reached through the network.
 template <class Ctx>
 ROCSHMEM_INLINE bool is_remote(const Ctx& ctx, int pe) {
@@ -41,12 +49,16 @@ ROCSHMEM_INLINE void order_one(const Ctx& ctx, int pe, Wait wait) {
   }
 }
 
+template <class Ctx>
+ROCSHMEM_INLINE bool needs_flush(const Ctx& ctx) {
+  return Ctx::has_network && __builtin_expect(ctx.data.needs_flush != 0, 0);
+}
+
 // Follows an acquire: on some GPUs a NIC's flag can show before the data that it vouches for.
 template <class Ctx>
 ROCSHMEM_INLINE void acquire_from_nic(const Ctx& ctx) {
   if constexpr (Ctx::has_network) {
-    if (__builtin_expect(ctx.data.needs_flush != 0, 0))
-      vendor::distant (&net::flush_inbound)(state_of(ctx.data));
+    if (needs_flush(ctx)) vendor::distant (&net::flush_inbound)(state_of(ctx.data));
   }
 }
 

@@ -23,7 +23,7 @@ ROCSHMEM_INLINE int world_pe(const abi::ContextData& data, int pe) {
 }
 
 // Whether `pe` exists and `count` elements at `address` are symmetric and aligned. An empty range
-// may be anywhere. Any other needs `also` to hold.
+// may be anywhere.
 template <class T>
 ROCSHMEM_INLINE bool is_valid(const abi::ContextData& data, const T* address, size_t count, int pe,
                               bool also = true) {
@@ -32,7 +32,7 @@ ROCSHMEM_INLINE bool is_valid(const abi::ContextData& data, const T* address, si
       either(count <= abi::HEAP_GRANULE / sizeof(T), count <= data.heap_size / sizeof(T));
   // What does not depend on the address goes into the bound, where a loop computes it once.
   const uint64_t bound =
-      each(exists(data, pe), has_room, also) ? data.heap_size - count * sizeof(T) + 1 : 0;
+      each(exists(data, pe), has_room) ? data.heap_size - count * sizeof(T) + 1 : 0;
   const bool fits =
       each(address_of(address) % alignof(T) == 0, address_of(address) - data.heap < bound);
   return either(fits, each(exists(data, pe), count == 0));
@@ -79,10 +79,13 @@ ROCSHMEM_INLINE T* on_peer(const Ctx& ctx, T* address, int pe) {
   return reinterpret_cast<T*>(address_of(address) + (heap_of(ctx, pe) - ctx.data.heap));
 }
 
-// Whether one element is valid, and within reach of a load or a store.
+// Whether one word is valid and within reach of a load or a store, and `also` holds.
 template <class Ctx, class T>
-ROCSHMEM_INLINE bool is_direct(const Ctx& ctx, const T* address, int pe) {
-  return is_valid(ctx.data, address, 1, pe, is_mapped(ctx, pe));
+ROCSHMEM_INLINE bool is_direct(const Ctx& ctx, const T* address, int pe, bool also = true) {
+  const abi::ContextData& data = ctx.data;
+  const uint64_t bound =
+      each(exists(data, pe), is_mapped(ctx, pe), also) ? data.heap_size - sizeof(T) + 1 : 0;
+  return each(address_of(address) % alignof(T) == 0, address_of(address) - data.heap < bound);
 }
 
 // The peer's word if `direct`, and otherwise a word that nobody reads. A single access goes there

@@ -62,7 +62,14 @@ ROCSHMEM_OUT_OF_LINE bool await_count(abi::State* state, uint32_t index, const u
                                       uint32_t ticket) {
   const auto is_there = [&] {
     // Acquire: pairs with the release before each counter's store.
-    if (has_reached(vendor::load_acquire(counter), ticket)) return true;
+    const uint32_t seen = vendor::load_acquire(counter);
+    if (has_reached(seen, ticket)) return true;
+    // Hundreds of waves may wait here, and those far from their turn must not slow the first.
+    constexpr uint32_t NEAR = 64;
+    constexpr uint32_t FAR = 2048;
+    constexpr uint32_t NANOSECONDS_PER_ENTRY = 16;
+    if (ticket - seen > NEAR)
+      vendor::nap(detail::smaller(ticket - seen, FAR) * NANOSECONDS_PER_ENTRY);
     if (counter == &queue_at(state, index)->completed) poll(state, index);
     return false;
   };
@@ -109,6 +116,12 @@ ROCSHMEM_OUT_OF_LINE void publish(abi::State* state, uint32_t index, uint32_t st
 ROCSHMEM_OUT_OF_LINE uint32_t post(abi::State* state, uint32_t index, Work work) {
   abi::Queue* queue = queue_at(state, index);
   uint32_t ticket = 0;
+  // Suspended threads that hold reservations would each cost the next a round of the whole block.
+  while (vendor::THREADS_TAKE_TURNS) {
+    const uint32_t reserved = vendor::load(&queue->reserved);
+    if (has_reached(vendor::load(&queue->written), reserved)) break;
+    if (!await_count(state, index, &queue->written, reserved)) break;
+  }
   // Lanes in lockstep go queue by queue, so that none holds a reservation while it cannot run.
   for (bool done = false; vendor::any_in_lockstep(!done);) {
     if (done) continue;
@@ -139,6 +152,7 @@ ROCSHMEM_OUT_OF_LINE uint32_t post(abi::State* state, uint32_t index, Work work)
       if (rank == 0) publish(state, index, start, end);
       start = end;
     }
+    vendor::sync_among(lanes);  // They leave together, and so can share their next batch too.
   }
   return ticket;
 }
