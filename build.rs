@@ -2,9 +2,12 @@
 
 fn main() -> Result<(), rocshmem_kernels::Error> {
     // The host counts the calls that it makes.
-    rocshmem_kernels::Build::new(rocshmem_kernels::builtin_source())
-        .without_instrumented_image()
-        .network(cfg!(any(feature = "tcp", feature = "ib")))
-        .compile()?;
+    let builtin = rocshmem_kernels::builtin_source();
+    for source in [builtin.with_file_name("blocks.hip"), builtin] {
+        rocshmem_kernels::Build::new(source)
+            .without_instrumented_image()
+            .network(cfg!(any(feature = "tcp", feature = "ib")))
+            .compile()?;
+    }
     Ok(())
 }

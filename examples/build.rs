@@ -1,6 +1,8 @@
 //! Compiles the examples' kernels for each compiler that is found.
 
 fn main() -> Result<(), rocshmem_kernels::Error> {
-    rocshmem_kernels::Build::new("jacobi/jacobi.hip").compile()?;
+    for example in ["cg", "jacobi", "moe"] {
+        rocshmem_kernels::Build::new(format!("{example}/{example}.hip")).compile()?;
+    }
     Ok(())
 }

@@ -20,6 +20,7 @@
 //! | communicate from the host | [`Context`], to which a [`World`] dereferences |
 //! | work in groups of PEs | [`Context::split_strided`] and its siblings, which give a [`Team`] |
 //! | communicate in stream order | [`Stream`] |
+//! | exchange halos, publish windows, copy between memory spaces | [`blocks`] |
 //! | run your own kernels | [`include_image!`], [`World::load`], [`Stream::launch_collective`] |
 //!
 //! A call with a bad argument returns an [`Error`] and changes nothing. When a PE dies, or a
@@ -27,6 +28,7 @@
 //! waits or reads returns [`Error::Job`].
 
 mod atomic;
+pub mod blocks;
 mod error;
 mod heap;
 mod host;

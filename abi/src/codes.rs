@@ -189,6 +189,12 @@ shared_enums! {
         ContextNotHeld,
         /// A request to `pe` has completed with the error syndrome `observed`.
         ErrorCompletion,
+        /// A window has no slot with the key `address`.
+        UnknownKey,
+        /// A copy reaches byte `observed` of the slot with the key `address`, which has `expected`.
+        PastSlotEnd,
+        /// The slot with the key `address` should be the caller's, and is `pe`'s.
+        ForeignSlot,
         /// Not a fault: a kernel asks all PEs to exit, with the status `expected`.
         Exit,
         /// A wait has lasted long, and goes on.

@@ -113,6 +113,7 @@ fn definitions() -> String {
         crate::layouts::cpp_structs(),
         crate::network::cpp_constants(),
         crate::network::cpp_structs(),
+        crate::blocks::cpp_structs(),
         crate::elements::cpp_table(),
     ]
     .concat()

@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod c_types;
+mod blocks;
 mod codes;
 mod elements;
 mod header;
@@ -13,6 +14,7 @@ mod layouts;
 mod network;
 
 pub use c_types::CType;
+pub use blocks::*;
 pub use codes::*;
 pub use elements::*;
 pub use header::{abi_hash, cpp_header};

@@ -73,6 +73,15 @@ impl Scene {
                 "a kernel's request to PE {pe} completed with an error: {} (syndrome {observed:#04x})",
                 syndrome(observed)
             ),
+            Problem::UnknownKey => {
+                format!("a kernel uses a window that has no slot with key {address}")
+            }
+            Problem::PastSlotEnd => format!(
+                "a kernel's copy up to byte {observed} goes past the end of the slot with key {address}, which has {expected} bytes"
+            ),
+            Problem::ForeignSlot => format!(
+                "a kernel's call needs a slot of the caller's own, but the one with key {address} is on PE {pe}"
+            ),
             Problem::Exit => format!(
                 "a kernel asked for a global exit with status {}",
                 expected as i32

@@ -123,7 +123,7 @@ impl Stream {
     }
 
     /// Queues work that touches the allocations at these offsets.
-    fn queue(
+    pub(crate) fn queue(
         &self,
         blocks: impl IntoIterator<Item = usize>,
         work: impl FnOnce(&dyn rocshmem_device::Stream) -> rocshmem_device::Result<()>,

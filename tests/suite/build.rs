@@ -5,6 +5,7 @@ use rocshmem_kernels::{Build, Error};
 const MODULES: &[&str] = &[
     "arithmetic",
     "atomics",
+    "blocks",
     "collectives",
     "copies",
     "elements",

@@ -7,7 +7,7 @@
 
 namespace rocshmem::abi {
 
-inline constexpr uint64_t HASH = 0x16c763fbe366f236ULL;
+inline constexpr uint64_t HASH = 0xc30e936e5331eee5ULL;
 inline constexpr uint32_t PROTOCOL_VERSION = 1;
 inline constexpr uint32_t HEAP_GRANULE = 128;
 inline constexpr uint32_t TICKS_PER_BEAT_LOG2 = 16;
@@ -119,6 +119,9 @@ enum class Problem : uint32_t {
   BadPortion,
   ContextNotHeld,
   ErrorCompletion,
+  UnknownKey,
+  PastSlotEnd,
+  ForeignSlot,
   Exit,
   Stalled,
   TimedOut,
@@ -540,6 +543,74 @@ static_assert(offsetof(Network, my_pe) == 88);
 static_assert(offsetof(Network, lanes) == 92);
 static_assert(offsetof(Network, has_errand_lane) == 96);
 static_assert(offsetof(Network, nic_atomics) == 100);
+
+struct alignas(8) HaloLink {
+  uint64_t indices;
+  uint64_t inbox;
+  uint64_t outbox;
+  uint64_t arrived;
+  uint64_t consumed;
+  uint64_t rounds;
+  uint32_t count;
+  int32_t pe;
+};
+static_assert(sizeof(HaloLink) == 56);
+static_assert(offsetof(HaloLink, indices) == 0);
+static_assert(offsetof(HaloLink, inbox) == 8);
+static_assert(offsetof(HaloLink, outbox) == 16);
+static_assert(offsetof(HaloLink, arrived) == 24);
+static_assert(offsetof(HaloLink, consumed) == 32);
+static_assert(offsetof(HaloLink, rounds) == 40);
+static_assert(offsetof(HaloLink, count) == 48);
+static_assert(offsetof(HaloLink, pe) == 52);
+
+struct alignas(8) HaloPlan {
+  uint64_t links;
+  uint32_t sends;
+  uint32_t receives;
+  uint32_t word_bytes;
+  uint32_t element_words;
+};
+static_assert(sizeof(HaloPlan) == 24);
+static_assert(offsetof(HaloPlan, links) == 0);
+static_assert(offsetof(HaloPlan, sends) == 8);
+static_assert(offsetof(HaloPlan, receives) == 12);
+static_assert(offsetof(HaloPlan, word_bytes) == 16);
+static_assert(offsetof(HaloPlan, element_words) == 20);
+
+struct alignas(8) SlotState {
+  uint64_t sent;
+  uint64_t received;
+  uint64_t doomed;
+};
+static_assert(sizeof(SlotState) == 24);
+static_assert(offsetof(SlotState, sent) == 0);
+static_assert(offsetof(SlotState, received) == 8);
+static_assert(offsetof(SlotState, doomed) == 16);
+
+struct alignas(8) SlotEntry {
+  uint64_t key;
+  uint64_t data;
+  uint64_t bytes;
+  uint64_t state;
+  uint64_t lock;
+  uint64_t pe;
+};
+static_assert(sizeof(SlotEntry) == 48);
+static_assert(offsetof(SlotEntry, key) == 0);
+static_assert(offsetof(SlotEntry, data) == 8);
+static_assert(offsetof(SlotEntry, bytes) == 16);
+static_assert(offsetof(SlotEntry, state) == 24);
+static_assert(offsetof(SlotEntry, lock) == 32);
+static_assert(offsetof(SlotEntry, pe) == 40);
+
+struct alignas(8) WindowTable {
+  uint64_t entries;
+  uint64_t count;
+};
+static_assert(sizeof(WindowTable) == 16);
+static_assert(offsetof(WindowTable, entries) == 0);
+static_assert(offsetof(WindowTable, count) == 8);
 
 #define ROCSHMEM_INTEGER_TYPES(X) \
   X(I8, int8_t) \

@@ -6,6 +6,7 @@ mod agents;
 mod atomics;
 mod bad_input;
 mod barriers;
+mod blocks;
 mod collectives;
 mod contexts;
 mod copies;

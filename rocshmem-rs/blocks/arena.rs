@@ -1,0 +1,226 @@
+//! A part of the symmetric heap that each PE divides in its own way.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::heap::{FreeList, GRANULE};
+use crate::{
+    Context, Error, Image, IpcPolicy, Kernel, NetworkPolicy, Pod, Result, Stream, Sym, SymSlice,
+    World,
+};
+
+/// The memory of exchanges, halos and windows. Every PE's arena has the same size, and holds pieces
+/// whose sizes are that PE's own business.
+///
+/// Dropping one of those objects waits for nobody. Making another reclaims the memory, once every
+/// PE has dropped the old one and no stream uses the arena.
+pub struct Arena(pub(super) Arc<Shared>);
+
+pub(super) struct Shared {
+    pub context: Context,
+    pub memory: Sym<u8>,
+    pub halo_kernel: Kernel,
+    /// Has no work but quiets.
+    stream: Stream,
+    books: Mutex<Books>,
+}
+
+struct Books {
+    free: FreeList,
+    /// The objects made so far, which numbers them alike on all PEs.
+    objects: u64,
+    /// The pieces of the objects that this PE has dropped.
+    retired: BTreeMap<u64, Vec<usize>>,
+    tags: BTreeSet<u64>,
+}
+
+impl Arena {
+    /// Takes `bytes` of every PE's heap, and loads the kernel of halos. Collective. As with
+    /// [`World::load`], do so before starting a kernel that spins.
+    ///
+    /// # Errors
+    /// As [`World::alloc`].
+    pub fn new<I: IpcPolicy, N: NetworkPolicy>(world: &World<I, N>, bytes: usize) -> Result<Self> {
+        let runtime = &world.runtime;
+        let memory = world.alloc(bytes.max(1).div_ceil(GRANULE).saturating_mul(GRANULE))?;
+        let parts = load_halo_kernel(world).and_then(|kernel| Ok((kernel, world.stream()?)));
+        let (halo_kernel, stream) = runtime.agree("making an arena", parts)?;
+        let books = Books {
+            free: FreeList::new(memory.len()),
+            objects: 0,
+            retired: BTreeMap::new(),
+            tags: BTreeSet::new(),
+        };
+        Ok(Self(Arc::new(Shared {
+            context: Context::new(runtime.clone(), runtime.world_team().clone(), 0),
+            memory,
+            halo_kernel,
+            stream,
+            books: Mutex::new(books),
+        })))
+    }
+
+    /// The bytes that this PE has not given out.
+    pub fn free_bytes(&self) -> usize {
+        self.0.books.lock().free.free_bytes()
+    }
+
+    /// Starts to make an object, and reclaims those that all PEs have dropped. Collective.
+    pub(super) fn lease(&self, call: &str) -> Result<Lease> {
+        let arena = &self.0;
+        let mut dropped = BTreeSet::from_iter(arena.books.lock().retired.keys().copied());
+        if arena.context.runtime.is_in_use(arena.memory.block.offset) {
+            dropped.clear();
+        }
+        // A dropped object's last signals may still be on the wire.
+        let quiet = if dropped.is_empty() {
+            Ok(())
+        } else {
+            arena.quiet()
+        };
+        let lists = arena.gather(call, quiet.map(|()| dropped))?;
+        let mut books = arena.books.lock();
+        let everywhere = lists.into_iter().reduce(|all, list| &all & &list);
+        for object in everywhere.unwrap_or_default() {
+            for offset in books.retired.remove(&object).unwrap_or_default() {
+                books.free.release(offset);
+            }
+        }
+        books.objects += 1;
+        Ok(Lease {
+            arena: arena.clone(),
+            object: books.objects,
+            pieces: Mutex::default(),
+            tag: None,
+        })
+    }
+}
+
+/// Like the other built-in kernels it has every path compiled in, and so fits any world.
+fn load_halo_kernel<I, N>(world: &World<I, N>) -> Result<Kernel> {
+    const NAME: &str = "rocshmem_halo";
+    let runtime = &world.runtime;
+    let image: Image<'_> = include!(concat!(env!("OUT_DIR"), "/blocks.image.rs"));
+    let code = image.code(runtime.device.info().backend);
+    let code = code.map_err(|problem| Error::Module {
+        name: image.name.into(),
+        problem: problem.into(),
+    })?;
+    // SAFETY: the image is our build script's output.
+    let module: Arc<dyn rocshmem_device::Module> = unsafe { runtime.device.load(code) }?.into();
+    runtime.modules.lock().push(module.clone());
+    Ok(Kernel {
+        loaded: module.kernel(NAME)?,
+        name: NAME.into(),
+        runtime: runtime.clone(),
+    })
+}
+
+impl Shared {
+    /// `len` elements, from a byte offset on.
+    pub fn slice<T: Pod>(&self, offset: usize, len: usize) -> SymSlice<'_, T> {
+        let bytes = self.memory.slice(offset..offset + len * size_of::<T>());
+        bytes.cast()
+    }
+
+    pub fn word(&self, offset: usize) -> SymSlice<'_, u64> {
+        self.slice(offset, 1)
+    }
+
+    /// Where this PE's kernels find an offset.
+    pub fn address(&self, offset: usize) -> u64 {
+        self.memory.as_ptr() as u64 + offset as u64
+    }
+
+    /// Completes the host's calls, and those of kernels that have ended.
+    pub fn quiet(&self) -> Result<()> {
+        self.stream.quiet()?;
+        self.stream.synchronize()?;
+        self.context.quiet()
+    }
+
+    /// Every PE's `part`, if all have one and make this call on this arena.
+    pub fn gather<T: Serialize + DeserializeOwned>(
+        &self,
+        call: &str,
+        part: Result<T>,
+    ) -> Result<Vec<T>> {
+        let call = format!("{call} in the arena at {}", self.memory.block.offset);
+        self.context.runtime.gather(&call, part)
+    }
+
+    /// For an error that peers cannot learn of otherwise, and that would leave them waiting.
+    pub fn fail_job(&self, cause: &str) -> Error {
+        self.context.runtime.watch.fail(cause)
+    }
+}
+
+/// One object's pieces of an arena.
+pub(super) struct Lease {
+    pub arena: Arc<Shared>,
+    object: u64,
+    pieces: Mutex<BTreeSet<usize>>,
+    tag: Option<u64>,
+}
+
+impl Lease {
+    /// The offset of a new piece with arbitrary contents.
+    pub fn take(&self, bytes: usize) -> Result<usize> {
+        let free = &mut self.arena.books.lock().free;
+        let offset = free.allocate(bytes.max(1), GRANULE).ok_or_else(|| {
+            Error::Invalid(format!(
+                "the arena is full: {bytes} bytes were requested, {} of {} are free, and the largest free piece has {}; give Arena::new more",
+                free.free_bytes(),
+                self.arena.memory.len(),
+                free.largest_free()
+            ))
+        })?;
+        self.pieces.lock().insert(offset);
+        Ok(offset)
+    }
+
+    /// The offset of a new piece that holds `values`.
+    pub fn take_with<T: Pod>(&self, values: &[T]) -> Result<usize> {
+        let offset = self.take(size_of_val(values))?;
+        let piece = self.arena.slice(offset, values.len());
+        self.arena.context.write(piece, values).map(|()| offset)
+    }
+
+    /// Frees a piece that nobody touches any more.
+    pub fn give_back(&self, offset: usize) {
+        self.pieces.lock().remove(&offset);
+        self.arena.books.lock().free.release(offset);
+    }
+
+    /// Keeps other objects from having this tag.
+    pub fn claim_tag(&mut self, tag: u64) -> Result<()> {
+        if !self.arena.books.lock().tags.insert(tag) {
+            return Err(Error::Invalid(format!(
+                "the arena already has a window with tag {tag}"
+            )));
+        }
+        self.tag = Some(tag);
+        Ok(())
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let pieces = Vec::from_iter(std::mem::take(self.pieces.get_mut()));
+        let mut books = self.arena.books.lock();
+        books.retired.insert(self.object, pieces);
+        if let Some(tag) = self.tag {
+            books.tags.remove(&tag);
+        }
+    }
+}
+
+impl std::fmt::Debug for Arena {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "Arena({} bytes)", self.0.memory.len())
+    }
+}

@@ -1,0 +1,329 @@
+//! Halo plans. `blocks/halo.hpp` has the protocol.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::marker::PhantomData;
+
+use bytemuck::bytes_of;
+use rocshmem_abi::{HaloLink, HaloPlan};
+
+use super::arena::Lease;
+use super::edges::{End, Ends, check_counts};
+use super::state::{Idle, Started};
+use super::{Arena, Buffer};
+use crate::heap::{GRANULE, Retired};
+use crate::{Argument, Backend, Error, Pod, Result, Shape, Stream, Sym, SymSlice};
+
+/// An edge is cut into links of about this size, so that several blocks can serve it.
+const LINK_BYTES: usize = 8 << 10;
+const GPU_THREADS: u32 = 256;
+
+/// What a PE swaps with one peer, which may be itself. Either list may be empty.
+#[derive(Clone, Debug, Default)]
+pub struct Neighbour {
+    /// The peer.
+    pub pe: usize,
+    /// The indices of the elements that go there.
+    pub send: Vec<u32>,
+    /// The indices that the elements of its `send` list get here, in the same order.
+    pub receive: Vec<u32>,
+}
+
+mod sealed {
+    pub trait Sealed<T> {
+        fn elements(&self) -> usize;
+    }
+}
+
+/// An array of `T`s that kernels can reach: a [`Sym`], a [`SymSlice`] or a [`Buffer`].
+pub trait Field<T>: Argument + sealed::Sealed<T> {}
+
+macro_rules! fields {
+    ($($array:ty),*) => {$(
+        impl<T: Pod> Field<T> for $array {}
+        impl<T: Pod> sealed::Sealed<T> for $array {
+            fn elements(&self) -> usize {
+                self.len()
+            }
+        }
+    )*};
+}
+fields!(Sym<T>, SymSlice<'_, T>, Buffer<T>);
+
+/// A plan for updating the ghost elements of fields of `T`s. One kernel gathers straight into the
+/// neighbours' memory, and another waits and scatters. All rounds of one halo must be in order: on
+/// one stream, or with a synchronization between.
+///
+/// A kernel that is given an idle halo receives a `rocshmem::blocks::Halo<T>`, and can do both
+/// steps itself.
+///
+/// ```
+/// use rocshmem::blocks::{Arena, Halo, Neighbour};
+///
+/// let world = rocshmem::init()?;
+/// let (stream, arena) = (world.stream()?, Arena::new(&world, 1 << 20)?);
+/// let periodic = Neighbour { pe: world.my_pe(), send: vec![1, 2], receive: vec![3, 0] };
+/// let halo = Halo::<f64>::new(&arena, 4, &[periodic])?;
+/// let field = world.alloc(4)?;
+/// world.write(&field, &[0.0, 1.0, 2.0, 0.0])?;
+/// let started = halo.start(&stream, &field)?;
+/// // Work that needs no ghost element can be queued here.
+/// let _halo = started.finish(&stream, &field)?;
+/// stream.synchronize()?;
+/// assert_eq!(world.read(&field)?, [2.0, 1.0, 2.0, 1.0]);
+/// world.finalize()?;
+/// # Ok::<(), rocshmem::Error>(())
+/// ```
+///
+/// It cannot be started twice,
+///
+/// ```compile_fail,E0599
+/// fn twice(halo: rocshmem::blocks::Halo<f64>, on: &rocshmem::Stream, field: &rocshmem::Sym<f64>) {
+///     halo.start(on, field).unwrap().start(on, field);
+/// }
+/// ```
+///
+/// or given a field of another type:
+///
+/// ```compile_fail,E0277
+/// fn mistyped(halo: rocshmem::blocks::Halo<f64>, on: &rocshmem::Stream, field: &rocshmem::Sym<f32>) {
+///     halo.start(on, field);
+/// }
+/// ```
+///
+/// # Errors
+/// Neighbours wait for each round, so a field that is too short or out of reach fails the job.
+#[must_use]
+pub struct Halo<T, State = Idle> {
+    parts: Parts,
+    types: PhantomData<(T, State)>,
+}
+
+struct Parts {
+    lease: Lease,
+    plan: HaloPlan,
+    shape: Shape,
+    field_len: usize,
+    /// Whether an element is both sent and overwritten.
+    overlaps: bool,
+}
+
+impl<T: Pod> Halo<T> {
+    /// A plan for fields of at least `field_len` elements. Collective.
+    ///
+    /// # Errors
+    /// An index or a PE is out of range, a PE or a received index is listed twice, the two ends of
+    /// an edge disagree, or an arena is full. All PEs get the error.
+    pub fn new(arena: &Arena, field_len: usize, neighbours: &[Neighbour]) -> Result<Self> {
+        const { assert!(size_of::<T>() > 0 && size_of::<T>() < 1 << 30) }
+        let call = format!("making a halo of {}-byte elements", size_of::<T>());
+        let lease = arena.lease(&call)?;
+        let own = check_lists(arena, field_len, neighbours).and_then(|()| {
+            Ok(Ends {
+                sends: reserve::<T>(&lease, neighbours, |lists| &lists.send)?,
+                receives: reserve::<T>(&lease, neighbours, |lists| &lists.receive)?,
+            })
+        });
+        let ends = arena.0.gather(&call, own)?;
+        check_counts(&ends)?;
+        let parts = Parts::new::<T>(lease, field_len, neighbours, &ends);
+        Ok(Self::of(arena.0.context.runtime.agree(&call, parts)?))
+    }
+
+    /// Queues the kernel that sends. It waits only for a neighbour that is two rounds behind.
+    pub fn start(self, stream: &Stream, field: &impl Field<T>) -> Result<Halo<T, Started<T>>> {
+        self.parts.launch(stream, field, [true, false])?;
+        Ok(Halo::of(self.parts))
+    }
+
+    /// Queues both steps, as one kernel where the lists allow.
+    pub fn exchange(&mut self, stream: &Stream, field: &impl Field<T>) -> Result<()> {
+        let overlaps = self.parts.overlaps;
+        if overlaps {
+            self.parts.launch(stream, field, [true, false])?;
+        }
+        self.parts.launch(stream, field, [!overlaps, true])
+    }
+}
+
+impl<T: Pod> Halo<T, Started<T>> {
+    /// Queues the kernel that waits and scatters. The stream's later work sees the ghost elements.
+    pub fn finish(self, stream: &Stream, field: &impl Field<T>) -> Result<Halo<T>> {
+        self.parts.launch(stream, field, [false, true])?;
+        Ok(Halo::of(self.parts))
+    }
+}
+
+impl<T, State> Halo<T, State> {
+    fn of(parts: Parts) -> Self {
+        Self {
+            parts,
+            types: PhantomData,
+        }
+    }
+}
+
+impl<T> Argument for Halo<T> {
+    fn bytes(&self) -> &[u8] {
+        bytes_of(&self.parts.plan)
+    }
+
+    fn check(&self, world: &Retired) -> Result<Option<usize>> {
+        self.parts.check(world)
+    }
+}
+
+impl Argument for Parts {
+    fn bytes(&self) -> &[u8] {
+        bytes_of(&self.plan)
+    }
+
+    fn check(&self, world: &Retired) -> Result<Option<usize>> {
+        self.lease.arena.memory.check(world)
+    }
+}
+
+fn check_lists(arena: &Arena, field_len: usize, neighbours: &[Neighbour]) -> Result<()> {
+    let refuse = |problem| Err(Error::Invalid(problem));
+    let (mut pes, mut ghosts) = (BTreeSet::new(), HashSet::new());
+    for Neighbour { pe, send, receive } in neighbours {
+        arena.0.context.runtime.check_pe(*pe)?;
+        if !pes.insert(pe) {
+            return refuse(format!("PE {pe} is listed twice as a neighbour"));
+        }
+        let mut indices = send.iter().chain(receive);
+        if let Some(index) = indices.find(|&&index| index as usize >= field_len) {
+            return refuse(format!(
+                "index {index} in the lists for PE {pe} is out of range: the field has {field_len} elements"
+            ));
+        }
+        if let Some(index) = receive.iter().find(|&&index| !ghosts.insert(index)) {
+            return refuse(format!("index {index} is received twice"));
+        }
+    }
+    Ok(())
+}
+
+/// How both ends of an edge lay out their piece of the arena. Each link has a granule with a signal
+/// and a count of rounds. Room for two rounds of each link follows, and then the indices.
+struct Layout {
+    link_len: usize,
+    boxes: usize,
+    indices: usize,
+}
+
+impl Layout {
+    fn of<T>(count: usize) -> Self {
+        let link_len = (LINK_BYTES / size_of::<T>()).max(1);
+        let boxes = count.div_ceil(link_len) * GRANULE;
+        Self {
+            link_len,
+            boxes,
+            indices: boxes + (2 * count * size_of::<T>()).next_multiple_of(GRANULE),
+        }
+    }
+}
+
+/// Prepares this PE's ends of the edges in one direction.
+fn reserve<T>(
+    lease: &Lease,
+    neighbours: &[Neighbour],
+    list: fn(&Neighbour) -> &[u32],
+) -> Result<BTreeMap<usize, End>> {
+    let arena = &lease.arena;
+    let end = |neighbour: &Neighbour| {
+        let (indices, count) = (list(neighbour), list(neighbour).len());
+        let layout = Layout::of::<T>(count);
+        let offset = lease.take(layout.indices + size_of_val(indices))?;
+        let zeros = vec![0_u8; layout.boxes];
+        let context = &arena.context;
+        context.write(arena.slice(offset, zeros.len()), &zeros)?;
+        context.write(arena.slice(offset + layout.indices, count), indices)?;
+        Ok((neighbour.pe, End { count, offset }))
+    };
+    let used = neighbours.iter().filter(|&lists| !list(lists).is_empty());
+    used.map(end).collect()
+}
+
+impl Parts {
+    fn new<T>(lease: Lease, field_len: usize, lists: &[Neighbour], ends: &[Ends]) -> Result<Self> {
+        let arena = &lease.arena;
+        let me = arena.context.my_pe();
+        let mut links = Vec::new();
+        let mut cut = |pe: usize, own: End, sender: End, receiver: End| {
+            let layout = Layout::of::<T>(own.count);
+            for (link, first) in (0..own.count).step_by(layout.link_len).enumerate() {
+                let (words, boxes) = (link * GRANULE, layout.boxes + 2 * first * size_of::<T>());
+                links.push(HaloLink {
+                    indices: arena.address(own.offset + layout.indices + first * size_of::<u32>()),
+                    inbox: arena.address(receiver.offset + boxes),
+                    outbox: arena.address(sender.offset + boxes),
+                    arrived: arena.address(receiver.offset + words),
+                    consumed: arena.address(sender.offset + words),
+                    rounds: arena.address(own.offset + words + GRANULE / 2),
+                    count: layout.link_len.min(own.count - first) as u32,
+                    pe: pe as i32,
+                });
+            }
+            links.len() as u32
+        };
+        let (mut sends, mut all) = (0, 0);
+        for (&pe, &end) in &ends[me].sends {
+            sends = cut(pe, end, end, ends[pe].receives[&me]);
+        }
+        for (&pe, &end) in &ends[me].receives {
+            all = cut(pe, end, ends[pe].sends[&me], end);
+        }
+        let word_bytes = match align_of::<T>() {
+            8.. => 8,
+            4 => 4,
+            _ => 1,
+        };
+        let plan = HaloPlan {
+            links: arena.address(lease.take_with(&links)?),
+            sends,
+            receives: all.saturating_sub(sends),
+            word_bytes,
+            element_words: size_of::<T>() as u32 / word_bytes,
+        };
+        let shape = if arena.context.runtime.device.info().backend == Backend::Cpu {
+            Shape::new(1, 1)
+        } else {
+            let resident = arena
+                .halo_kernel
+                .resident_blocks(Shape::new(1, GPU_THREADS))?;
+            Shape::new(sends.max(plan.receives).min(resident).max(1), GPU_THREADS)
+        };
+        let ghosts: HashSet<_> = lists.iter().flat_map(|lists| &lists.receive).collect();
+        let mut sent = lists.iter().flat_map(|lists| &lists.send);
+        Ok(Self {
+            overlaps: sent.any(|index| ghosts.contains(index)),
+            lease,
+            plan,
+            shape,
+            field_len,
+        })
+    }
+
+    /// `steps` says whether to send, and whether to receive.
+    fn launch<T>(&self, stream: &Stream, field: &impl Field<T>, steps: [bool; 2]) -> Result<()> {
+        let arena = &self.lease.arena;
+        if field.elements() < self.field_len {
+            return Err(arena.fail_job(&format!(
+                "a halo for fields of {} elements is given one of {}",
+                self.field_len,
+                field.elements()
+            )));
+        }
+        let [source, dest] = steps.map(|wanted| {
+            if wanted {
+                field
+            } else {
+                &0_u64 as &dyn Argument
+            }
+        });
+        let arguments = [&arena.context, self as &dyn Argument, source, dest];
+        // SAFETY: these are the kernel's parameters, and every index is inside the field.
+        unsafe { stream.launch(&arena.halo_kernel, self.shape, &arguments) }
+            .map_err(|error| arena.fail_job(&error.to_string()))
+    }
+}
