@@ -25,8 +25,11 @@ pub(crate) fn compile(job: Job<'_>) -> Result<Code, Error> {
     tool::write(&input, &entries)?;
 
     let mut command = compiler()?;
+    // Without optimization a spin is too slow even for a debug build.
+    let is_debug = std::env::var("OPT_LEVEL").is_ok_and(|level| level == "0");
+    command.arg(if is_debug { "-O1" } else { "-O2" });
     // Sources for GPUs are full of `#pragma unroll`, and of casts that their compilers tolerate.
-    command.args(["-O2", "-Wno-unknown-pragmas", "-fno-strict-aliasing"]);
+    command.args(["-Wno-unknown-pragmas", "-fno-strict-aliasing"]);
     command.args([
         "-shared",
         "-fPIC",

@@ -24,7 +24,13 @@
 
 #include "abi.hpp"
 
+// A call costs a GPU registers. It costs a CPU little, and inlining everything takes a host
+// compiler several times as long.
+#if defined(__HIP__) || defined(__CUDACC__)
 #define ROCSHMEM_INLINE __device__ inline __attribute__((always_inline))
+#else
+#define ROCSHMEM_INLINE inline
+#endif
 #define ROCSHMEM_OUT_OF_LINE __device__ inline __attribute__((noinline))
 
 namespace rocshmem::vendor {
