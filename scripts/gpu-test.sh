@@ -79,17 +79,25 @@ step() {
 }
 
 suite=("$bin_dir/suite" --skip cpu_only:: --test-threads 6 --quiet --nocapture "${filters[@]}")
+[[ $ROCSHMEM_DEVICE == cuda ]] || suite+=(--skip cuda_graphs::)
 some_passed='^test result: ok\. [1-9]'
 step suite "$some_passed" env ROCSHMEM_TEST_PES="${ROCSHMEM_TEST_PES:-2,4,8}" \
   ROCSHMEM_TEST_TIMEOUT="${ROCSHMEM_TEST_TIMEOUT:-20}" "${suite[@]}"
+over_tcp=(env ROCSHMEM_NET=tcp ROCSHMEM_TEST_DIVISOR="${ROCSHMEM_TEST_DIVISOR:-100}")
+step 'suite over TCP' "$some_passed" "${over_tcp[@]}" ROCSHMEM_DISABLE_IPC=1 \
+  ROCSHMEM_TEST_PES="${ROCSHMEM_TEST_PES:-3}" "${suite[@]}"
+step 'suite on two nodes' "$some_passed" "${over_tcp[@]}" ROCSHMEM_TEST_NODES=2 \
+  ROCSHMEM_TEST_PES="${ROCSHMEM_TEST_PES:-4}" "${suite[@]}"
 step jacobi "\\($ROCSHMEM_DEVICE back end\\)" env ROCSHMEM_TIMEOUT=20 "$bin_dir/jacobi"
 if $sanitize; then
   # The library probes for features by calls that may fail, and some tests provoke failures. The
-  # tests that are skipped measure time or the process's memory, which the sanitizer changes.
+  # sanitizer runs one kernel or copy of a process at a time. The tests that are skipped need more,
+  # or measure time or the process's memory.
   wrapper='compute-sanitizer --tool memcheck --error-exitcode 99 --report-api-errors no'
   wrapper+=' --require-cuda-init no'
   step compute-sanitizer "$some_passed" env ROCSHMEM_TEST_PES=2 ROCSHMEM_TEST_DIVISOR=50 \
-    ROCSHMEM_TEST_WRAPPER="$wrapper" "${suite[@]}" --skip absent_and_slow_pes --skip cycles_of_init
+    ROCSHMEM_TEST_SERIAL_KERNELS=1 ROCSHMEM_TEST_WRAPPER="$wrapper" "${suite[@]}" \
+    --skip on_a_device_heap --skip absent_and_slow_pes --skip cycles_of_init
 fi
 
 printf '\n== summary (%s back end)\n' "$ROCSHMEM_DEVICE"

@@ -16,6 +16,7 @@ pub struct Build {
     flags: Vec<OsString>,
     targets: Vec<Target>,
     is_instrumented: bool,
+    has_network: bool,
 }
 
 /// What [`Build::compile`] made.
@@ -41,6 +42,7 @@ impl Build {
             flags: Vec::new(),
             targets: vec![Target::Cpu, Target::Cuda, Target::Hip],
             is_instrumented: true,
+            has_network: true,
         }
     }
 
@@ -68,7 +70,8 @@ impl Build {
     }
 
     /// Chooses `NetworkOn`, the default, or `NetworkOff`. It must match the world too.
-    pub fn network(self, on: bool) -> Self {
+    pub fn network(mut self, on: bool) -> Self {
+        self.has_network = on;
         self.define("ROCSHMEM_NETWORK", u8::from(on))
     }
 
@@ -148,7 +151,7 @@ impl Build {
             };
             match target {
                 Target::Cpu => cpu::compile(job),
-                Target::Cuda => gpu::compile_cuda(job),
+                Target::Cuda => gpu::compile_cuda(job, self.has_network),
                 Target::Hip => gpu::compile_hip(job),
             }
         };

@@ -9,10 +9,15 @@ ROCSHMEM_INLINE uint64_t never_reached() {
 #endif
   __builtin_unreachable();
 }
+ROCSHMEM_INLINE uint64_t not_loaded(bool /*wanted*/, const uint64_t* /*address*/, uint64_t value) {
+  return value;
+}
 }  // namespace rocshmem::vendor
 
 // The slow part of a spin starts by reading the clock.
 #define clock_ticks never_reached
+// The peer is in the window, but the compiler cannot see through the assembly that finds it there.
+#define load_constant_if not_loaded
 #include <rocshmem/device.hpp>
 
 using namespace rocshmem;
@@ -33,8 +38,12 @@ ROCSHMEM_INLINE Context<> known(Context<> ctx) {
   ctx.data.heap = HEAP;
   ctx.data.heap_size = HEAP;
   ctx.data.agent = static_cast<uint32_t>(abi::Agent::Caller);
+  ctx.data.window |= HEAP;  // Not 0, so the peer is mapped.
+  ctx.data.window_stride = 0;
   ctx.data.window_first = 0;
   ctx.data.window_count = 2;
+  ctx.data.uses_network = 0;
+  ctx.data.needs_flush = 0;
   return ctx;
 }
 

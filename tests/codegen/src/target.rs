@@ -66,7 +66,7 @@ impl Target {
             target: self,
             folder: TempDir::new().expect("a temporary folder"),
         };
-        let mut command = self.compiler();
+        let mut command = self.compiler(flags);
         command.args(["-std=c++17", "-DROCSHMEM_MODULE", "-I"]);
         command.arg(rocshmem_kernels::include_dir()).args(flags);
         let sources = Path::new(env!("CARGO_MANIFEST_DIR")).join("kernels");
@@ -77,16 +77,19 @@ impl Target {
         Ok(binary)
     }
 
-    fn compiler(self) -> Command {
+    fn compiler(self, flags: &[&str]) -> Command {
         let (program, flags) = match self {
             Self::Cpu => (
                 env::var_os("CXX").unwrap_or("c++".into()),
                 "-x c++ -O2 -c -fPIC".into(),
             ),
-            Self::Nvidia(arch) => (
-                nvcc().into(),
-                format!("-x cu -O3 -Xptxas -maxntid=1024 -cubin -arch={arch}"),
-            ),
+            Self::Nvidia(arch) => {
+                // As the build helper does.
+                let is_off = flags.contains(&"-DROCSHMEM_NETWORK=0");
+                let bound = if is_off { "" } else { " -Xptxas -maxntid=1024" };
+                let options = format!("-x cu -O3 -cubin -arch={arch}{bound}");
+                (nvcc().into(), options)
+            }
             Self::Amd(arch) => (
                 hipcc().into(),
                 format!(
@@ -109,7 +112,8 @@ pub struct Binary {
 }
 
 impl Binary {
-    fn file(&self) -> PathBuf {
+    /// Where the compiler put it.
+    pub fn file(&self) -> PathBuf {
         self.folder.path().join("binary")
     }
 

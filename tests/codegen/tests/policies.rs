@@ -4,12 +4,31 @@ use rocshmem_codegen_tests::{Target, test_on};
 
 const IPC_OFF: &str = "-DROCSHMEM_IPC=0";
 
-fn ipc_off_leaves_no_peer_lookup(target: Target) {
-    let [on, off] = ["-DROCSHMEM_IPC=1", IPC_OFF]
-        .map(|policy| target.compile("peer_lookup.hip", &[policy]).disassemble());
-    for marked_address in ["0x5eed0000", "0x7ab1e000"] {
-        on.kernel("reach_peer").has(marked_address);
-        off.kernel("reach_peer").lacks(marked_address);
+fn an_off_policy_leaves_no_code(target: Target) {
+    for (ipc, network) in [(1, 1), (1, 0), (0, 1), (0, 0)] {
+        let flags = [("IPC", ipc), ("NETWORK", network)]
+            .map(|(policy, is_on)| format!("-DROCSHMEM_{policy}={is_on}"));
+        let binary = target.compile("peer_lookup.hip", &[&flags[0], &flags[1]]);
+        let listing = binary.disassemble();
+        let kernel = listing.kernel("reach_peer");
+        for (marker, is_on) in [
+            ("0x5eed0000", ipc),
+            ("0x7ab1e000", ipc),
+            ("0x1a9e0", network),
+        ] {
+            if is_on == 1 {
+                kernel.has(marker);
+            } else if !(target == Target::Cpu && network == 1) {
+                // Around the network's calls, g++ stores the whole context, read or not.
+                kernel.lacks(marker);
+            }
+        }
+        let code = std::fs::read(binary.file()).expect("it has just been compiled");
+        let namespace = b"8rocshmem3net";
+        let has_functions = code
+            .windows(namespace.len())
+            .any(|bytes| bytes == namespace);
+        assert_eq!(has_functions, network == 1, "{flags:?}");
     }
 }
 
@@ -19,8 +38,11 @@ fn only_the_instrumented_image_counts(target: Target) {
         Target::Nvidia(_) => r"^(ATOM|RED)\S*\.ADD\.64",
         Target::Amd(_) => "atomic_add_x2",
     };
-    let [normal, instrumented] = [&[][..], &["-DROCSHMEM_INSTRUMENTED"]]
-        .map(|flags| target.compile("counted.hip", flags).disassemble());
+    let [normal, instrumented] = [&[][..], &["-DROCSHMEM_INSTRUMENTED"]].map(|flags| {
+        target
+            .compile("counted.hip", &[flags, &["-DROCSHMEM_NETWORK=0"]].concat())
+            .disassemble()
+    });
     instrumented.kernel("counted").has(addition);
     normal.kernel("counted").lacks(addition);
 }
@@ -60,7 +82,7 @@ fn a_bitwise_reduction_needs_integers(target: Target) {
 }
 
 test_on!([cpu, sm_90, gfx942] {
-    ipc_off_leaves_no_peer_lookup,
+    an_off_policy_leaves_no_code,
     only_the_instrumented_image_counts,
     a_context_needs_the_modules_policy,
     ptr_needs_ipc,

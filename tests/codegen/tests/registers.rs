@@ -30,7 +30,10 @@ fn an_exchange_with_the_network_fits_a_full_block(target: Target) {
     let binary = target.compile("exchange.hip", &[]);
     for kernel in ["exchange_thread", "exchange_wave", "exchange_block"] {
         assert!(binary.usage(kernel, "REG") <= 64, "{kernel}");
-        assert!((1..768).contains(&binary.usage(kernel, "STACK")), "{kernel}");
+        assert!(
+            (1..768).contains(&binary.usage(kernel, "STACK")),
+            "{kernel}"
+        );
     }
 }
 

@@ -259,6 +259,40 @@ fn an_idle_network_costs_next_to_nothing() {
         });
 }
 
+fn private_kib() -> Checked<usize> {
+    let status = fs::read_to_string("/proc/self/status")?;
+    let line = status
+        .lines()
+        .find_map(|line| line.strip_prefix("RssAnon:"));
+    let kib = line.and_then(|line| line.trim().strip_suffix(" kB"));
+    Ok(kib.unwrap_or("0").parse()?)
+}
+
+/// With `--show-output`, it gives the measured rows of `docs/network.md`.
+#[test]
+fn talking_to_all_takes_two_sockets_each() {
+    let job = without_ipc(Job::on([8])).env(names::NET, "tcp");
+    let job = job.env(names::DEVICE, "cpu").afterwards(|folder| {
+        let usage = fs::read_to_string(folder.join("usage"));
+        println!("{}", usage.expect("PE 0 has written it"));
+    });
+    job.run_without_init(|process| {
+        let kib = private_kib()?;
+        let world = rocshmem::init()?;
+        let (word, before) = (world.alloc::<u64>(1)?, sockets()?.len());
+        process.meet()?;
+        (0..process.size).try_for_each(|pe| world.g(&word, pe).map(drop))?;
+        process.meet()?;
+        let (added, kib) = (sockets()?.len() - before, private_kib()? - kib);
+        assert_eq!(added, 2 * (process.size - 1));
+        if process.rank == 0 {
+            let usage = format!("{added} connections, {kib} KiB of private memory");
+            fs::write(process.folder.join("usage"), usage)?;
+        }
+        Ok(world.finalize()?)
+    });
+}
+
 fn a_broken_link_names_the_peer(pe: &Pe) -> Checked {
     let side = Pe::new(over_tcp(pe)?)?;
     let (words, flood) = (side.alloc::<u64>(1)?, side.kernel(IMAGE, "flood")?);
