@@ -25,8 +25,8 @@ ROCSHMEM_INLINE int world_pe(const abi::ContextData& data, int pe) {
 // Whether `pe` exists and `count` elements at `address` are symmetric and aligned. An empty range
 // may be anywhere.
 template <class T>
-ROCSHMEM_INLINE bool is_valid(const abi::ContextData& data, const T* address, size_t count, int pe,
-                              bool also = true) {
+ROCSHMEM_INLINE bool is_valid(const abi::ContextData& data, const T* address, size_t count,
+                              int pe) {
   // A heap has room for any small element, which spares a check where the count is known to be 1.
   const bool has_room =
       either(count <= abi::HEAP_GRANULE / sizeof(T), count <= data.heap_size / sizeof(T));
