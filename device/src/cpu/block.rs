@@ -33,7 +33,10 @@ pub fn give_way() -> bool {
     const REMEMBERED_FOR: Duration = Duration::from_millis(50);
     thread_local!(static LAST_LOSS: Cell<Option<Instant>> = const { Cell::new(None) });
     let before = Instant::now();
-    if LAST_LOSS.get().is_some_and(|loss| before - loss < REMEMBERED_FOR) {
+    if LAST_LOSS
+        .get()
+        .is_some_and(|loss| before - loss < REMEMBERED_FOR)
+    {
         return false;
     }
     thread::yield_now();
