@@ -299,10 +299,8 @@ fn a_broken_link_names_the_peer(pe: &Pe) -> Checked {
     let link = connect_0_to_1(pe, &side)?;
     if pe.me == 1 {
         // SAFETY: the engine keeps the socket open until it sees this.
-        rustix::net::shutdown(
-            unsafe { BorrowedFd::borrow_raw(link[0]) },
-            rustix::net::Shutdown::Both,
-        )?;
+        let socket = unsafe { BorrowedFd::borrow_raw(link[0]) };
+        rustix::net::shutdown(socket, rustix::net::Shutdown::Both)?;
     }
     pe.process.meet()?;
     let outcome = if pe.me == 0 {
