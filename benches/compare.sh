@@ -2,8 +2,8 @@
 # Prints the lines of `rocshmem bench --json`, with the baselines of the peers that are installed.
 #
 # usage: compare.sh [--bin-dir DIR] [CASE...]
-#   --bin-dir DIR   use the prebuilt `rocshmem` there, and `nvshmem-peer` if it is there too; group
-#                   `host` uses what `cargo xtask install` has put in DIR/prefix
+#   --bin-dir DIR   use the prebuilt `rocshmem` there, and `nvshmem-peer` and `halo-mpi` if any;
+#                   group `host` uses what `cargo xtask install` has put in DIR/prefix
 #   NVSHMEM_HOME    NVSHMEM's folder; by default that of the Python package nvidia-nvshmem
 set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
@@ -33,16 +33,29 @@ if ((${#host_cases[@]} > 0 || $# == 0)); then
 fi
 set -- "${others[@]}"
 
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+if nvidia-smi -L >/dev/null 2>&1 && command -v mpicxx >/dev/null; then
+    mpi_peer=$bin_dir/halo-mpi
+    if [[ -z $bin_dir || ! -x $mpi_peer ]]; then
+        mpi_peer=$scratch/halo-mpi
+        "$here/peers/build-halo-mpi.sh" native "$mpi_peer" >&2
+    fi
+    set -- --mpi-peer "$mpi_peer" "$@"
+else
+    echo "compare.sh: no MPI or no NVIDIA GPU, so the baseline of halo is null" >&2
+fi
+
 nvshmem=${NVSHMEM_HOME:-$(python3 -c 'import nvidia.nvshmem as m; print(m.__path__[0])' 2>/dev/null || true)}
 if [[ -z $nvshmem ]] || ! nvidia-smi -L >/dev/null 2>&1; then
     echo "compare.sh: no NVSHMEM (NVSHMEM_HOME) or no NVIDIA GPU, so its baselines are null" >&2
-    exec "${rocshmem[@]}" bench --json "$@"
+    "${rocshmem[@]}" bench --json "$@"
+    exit
 fi
 
 peer=$bin_dir/nvshmem-peer
 if [[ -z $bin_dir || ! -x $peer ]]; then
-    scratch=$(mktemp -d)
-    trap 'rm -rf "$scratch"' EXIT
     peer=$scratch/nvshmem-peer
     "$here/peers/build-nvshmem.sh" "$nvshmem" native "$peer" >&2
 fi

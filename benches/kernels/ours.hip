@@ -2,6 +2,8 @@
 #include <rocshmem/device.hpp>
 
 #include "collectives.hpp"
+#include "moe.hpp"
+#include "moe_api.hpp"
 #include "workloads.hpp"
 
 namespace shmem = rocshmem;
@@ -68,6 +70,7 @@ struct Api {
 WORKLOADS(WORKLOAD_KERNELS)
 COLLECTIVE_WORKLOADS(WORKLOAD_KERNELS)
 WORKLOAD_KERNELS(ScatteredP)
+MOE_KERNELS(moe::Rocshmem)
 
 // The kernel of the host-driven round trip.
 extern "C" __global__ void count_hop(uint64_t* count) { ++*count; }

@@ -17,6 +17,7 @@
 #include <vector>
 
 #include "../kernels/collectives.hpp"
+#include "../kernels/moe.hpp"
 #include "../kernels/workloads.hpp"
 
 struct Api {
@@ -71,8 +72,28 @@ struct Api {
   __device__ void fcollect(uint64_t* dest, const uint64_t* source, size_t count) const {
     nvshmemx_uint64_fcollect_block(NVSHMEM_TEAM_WORLD, dest, source, count);
   }
+
+  static __device__ uint32_t wave_width() { return 32; }
+  static __device__ void wave_sync() { __syncwarp(); }
+  static __device__ bool block_any(bool value) { return __syncthreads_or(value) != 0; }
+  __device__ void wave_put(void* dest, const void* source, size_t bytes, int pe) const {
+    nvshmemx_putmem_nbi_warp(dest, source, bytes, pe);
+  }
+  __device__ void block_fence() const {
+    __syncthreads();
+    if (threadIdx.x == 0) nvshmem_fence();
+    __syncthreads();
+  }
+  __device__ void signal(uint64_t* signal, uint64_t value, int pe) const {
+    nvshmemx_signal_op(signal, value, NVSHMEM_SIGNAL_SET, pe);
+  }
+  __device__ bool wait(uint64_t* signal, uint64_t least) const {
+    nvshmem_signal_wait_until(signal, NVSHMEM_CMP_GE, least);
+    return true;
+  }
 };
 
+MOE_KERNELS(Api)
 WORKLOADS(WORKLOAD_KERNELS)
 COLLECTIVE_WORKLOADS(WORKLOAD_KERNELS)
 
@@ -85,7 +106,8 @@ struct Kernels {
 };
 
 #define ENTRY(W) {#W, {prepare_##W, run_##W, check_##W}},
-const std::map<std::string, Kernels> KERNELS = {WORKLOADS(ENTRY) COLLECTIVE_WORKLOADS(ENTRY)};
+const std::map<std::string, Kernels> KERNELS = {WORKLOADS(ENTRY) COLLECTIVE_WORKLOADS(ENTRY)
+                                                    ENTRY(Moe)};
 
 void require(bool holds, const std::string& what) {
   if (holds) return;

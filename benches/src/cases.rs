@@ -39,6 +39,10 @@ pub(crate) enum Method {
     StreamPut,
     /// The workload's kernel over TCP with IPC off, beside a plain socket.
     Network(Baseline),
+    /// The Jacobi example's kernel, beside iterations that the host drives.
+    Jacobi,
+    /// A halo plan on a stream, beside the MPI peer's exchange.
+    Halo,
     /// Init, once each PE has its GPU context.
     Init,
 }
@@ -115,6 +119,13 @@ pub const CASES: &[Case] = &[
            method: Method::Network(Baseline::SendEach), blocks: 16, bytes: 4 * MIB, iterations: 1, unit: Unit::MegawordsPerSecond, ..BANDWIDTH },
     Case { name: "net_put_64MiB", group: "net", what: "TCP loopback, 64 MiB from heap to heap",
            method: Method::Network(Baseline::Stream), threads: 256, iterations: 2, ..BANDWIDTH },
+    Case { name: "jacobi", group: "app", what: "4 PEs, 1024 x 1024 grid, an iteration", pes: 4, method: Method::Jacobi,
+           threads: 1024, bytes: 8 * MIB, iterations: 1024, ..LATENCY },
+    Case { name: "halo", group: "app", what: "4 PEs, unstructured, 4096 doubles a neighbour", pes: 4, method: Method::Halo,
+           bytes: 4096 * 8, iterations: 1024, ..LATENCY },
+    // Seven blocks are what an eighth of a GPU with 132 multiprocessors is sure to hold.
+    Case { name: "moe", group: "app", what: "8 PEs, 128 tokens each, hidden 7168, top-8 of 256, bf16, dispatch and combine",
+           pes: 8, workload: "Moe", blocks: 7, threads: 1024, bytes: 160 * MIB, iterations: 64, ..LATENCY },
     Case { name: "init", group: "setup", what: "init of 8 PEs, GPU context creation aside", pes: 8, method: Method::Init,
            iterations: 1, ..LATENCY },
 ];
@@ -126,6 +137,11 @@ impl Case {
             self.blocks = self.blocks.min(2);
             if self.group == "coll" {
                 self.iterations = self.iterations.div_ceil(64);
+            }
+            if self.group == "app" {
+                self.threads = 64;
+                self.iterations /= 32;
+                self.bytes = self.bytes.min(MIB / 2);
             }
             self.bytes = self.bytes.min(4 * MIB);
             self.iterations = self.iterations.min(if self.unit == Unit::Microseconds {

@@ -1,5 +1,6 @@
 //! The benchmark cases behind `rocshmem bench`. `docs/performance.md` gives the method.
 
+mod app;
 mod cases;
 mod pe;
 mod sockets;
@@ -67,7 +68,8 @@ pub fn select(names: &[String]) -> Result<Vec<Case>> {
 /// Runs cases, in as few jobs as possible.
 ///
 /// `pe_command` is a program and its first argument, which passes the others to [`run_pe`]. `peer`
-/// is a program like `peers/nvshmem.cu`, which supplies baselines.
+/// is a program like `peers/nvshmem.cu`, which supplies baselines, and `mpi_peer` is
+/// `peers/halo-mpi.cu`.
 ///
 /// # Errors
 /// A job fails, or finds wrong data.
@@ -75,11 +77,12 @@ pub fn run(
     cases: &[Case],
     pe_command: (&Path, &str),
     peer: Option<&Path>,
+    mpi_peer: Option<&Path>,
     mut report: impl FnMut(Measurement) -> std::io::Result<()>,
 ) -> Result<()> {
     let backend = probe::backend(&Settings::from_env()?)?;
     ensure!(
-        peer.is_none() || backend == Backend::Cuda,
+        peer.or(mpi_peer).is_none() || backend == Backend::Cuda,
         "the peer needs an NVIDIA GPU, but the back end is {backend}"
     );
     let device = probe::devices(backend)?.remove(0);
@@ -95,13 +98,14 @@ pub fn run(
             Method::Kernel | Method::StreamSum => with_equal_share(job, pes),
             Method::StreamPut => job.env(names::HEAP_SIZE, (3 * bytes).to_string()),
             Method::Network(_) => job.env(names::DISABLE_IPC, "1").env(names::NET, "tcp"),
-            Method::Init => job,
+            Method::Jacobi | Method::Halo | Method::Init => job,
         };
         let ours = seconds_of(job)?;
         let theirs = match peer {
             Some(peer) if matches!(method, Method::Kernel | Method::StreamSum) => {
                 run_peer(peer, batch).context("the peer failed")?
             }
+            _ if method == Method::Halo => run_mpi_peer(mpi_peer, &batch[0])?,
             _ => HashMap::new(),
         };
         for case in batch {
@@ -160,6 +164,20 @@ fn run_peer(peer: &Path, batch: &[Case]) -> Result<HashMap<String, f64>> {
             .env("NVSHMEM_REMOTE_TRANSPORT", "none")
             .env("NVSHMEM_DISABLE_NCCL", "1"),
     )
+}
+
+fn run_mpi_peer(peer: Option<&Path>, case: &Case) -> Result<HashMap<String, f64>> {
+    let Some(peer) = peer else {
+        return Ok(HashMap::new());
+    };
+    // Our launcher sets up the sharing of the GPU as for our own PEs, and the first starts all ranks.
+    const SCRIPT: &str =
+        r#"[ "$ROCSHMEM_PE" != 0 ] || exec mpirun -np "$ROCSHMEM_N_PES" "$0" "$@""#;
+    let numbers = [REPEATS as u64, case.bytes / 8, case.iterations];
+    let job = launch::job("sh", case.pes)?
+        .args(["-c", SCRIPT])
+        .args([peer]);
+    seconds_of(job.args(numbers.map(|number| number.to_string()))).context("the MPI peer failed")
 }
 
 /// Runs a job, and collects its lines of the form `measured NAME SECONDS`.

@@ -38,7 +38,18 @@ pub fn run_pe(names: &[String]) -> Result<()> {
     // SAFETY: the image is our build script's output.
     let module = unsafe { world.load(rocshmem::include_image!("ours")) }?;
     for case in cases {
-        let bench = Bench::new(&world, &module, case.sized_for(world.device().backend))?;
+        let case = case.sized_for(world.device().backend);
+        if case.method == Method::Jacobi {
+            let (ours, baseline) = crate::app::jacobi::seconds(&world, &case)?;
+            print(&world, case.name, ours);
+            print(&world, BASELINE, baseline);
+            continue;
+        }
+        if case.method == Method::Halo {
+            print(&world, case.name, crate::app::halo::seconds(&world, &case)?);
+            continue;
+        }
+        let bench = Bench::new(&world, &module, case)?;
         match case.method {
             Method::StreamSum => bench.time_stream_sum()?,
             Method::StreamPut => bench.time_stream_put()?,

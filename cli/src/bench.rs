@@ -20,6 +20,9 @@ pub struct Options {
     /// A program that measures baselines; benches/compare.sh builds one
     #[arg(long, value_name = "PROGRAM")]
     peer: Option<PathBuf>,
+    /// A program that measures the baseline of `halo` under mpirun; that script builds it too
+    #[arg(long, value_name = "PROGRAM")]
+    mpi_peer: Option<PathBuf>,
     /// Cases or groups; all by default
     cases: Vec<String>,
 }
@@ -67,6 +70,7 @@ pub fn run(options: &Options) -> Result<()> {
         &cases,
         (&std::env::current_exe()?, PE_COMMAND),
         options.peer.as_deref(),
+        options.mpi_peer.as_deref(),
         report,
     )
 }

@@ -89,7 +89,15 @@ fn info_gives_settings_and_a_reason_for_all_that_is_unavailable() {
 #[test]
 fn bench_prints_an_object_for_each_case() {
     let (status, stdout, stderr) = rocshmem(
-        &["bench", "--json", "message_rtt", "put_grid", "reduce_4B"],
+        &[
+            "bench",
+            "--json",
+            "message_rtt",
+            "put_grid",
+            "reduce_4B",
+            "jacobi",
+            "halo",
+        ],
         &[],
     );
     assert_eq!(status, 0, "{stderr}");
@@ -110,6 +118,8 @@ fn bench_prints_an_object_for_each_case() {
         r#""message_rtt" "us" true"#,
         r#""put_grid" "GB/s" false"#,
         r#""reduce_4B" "us" true"#,
+        r#""jacobi" "us" false"#,
+        r#""halo" "us" true"#,
     ];
     assert_eq!(Vec::from_iter(stdout.lines().map(summary)), expected);
 }

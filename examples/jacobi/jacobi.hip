@@ -35,21 +35,22 @@ struct Strip {
   }
 };
 
+// A thread takes a few cells of a column, and loads all that they need before it stores any.
 __device__ void relax(const double* old, double* next, uint32_t rows, uint32_t size) {
+  constexpr uint32_t RUN = 4;
   const size_t width = size + 2;
-  // Neighbouring threads take neighbouring cells, across row ends too.
-  uint32_t row = 1 + threadIdx.x / size;
-  uint32_t column = threadIdx.x % size;
-  const uint32_t row_step = blockDim.x / size;
-  const uint32_t column_step = blockDim.x % size;
-  while (row <= rows) {
-    const size_t cell = row * width + column + 1;
-    next[cell] = 0.25 * ((old[cell - width] + old[cell + width]) + (old[cell - 1] + old[cell + 1]));
-    row += row_step;
-    column += column_step;
-    if (column >= size) {
-      column -= size;
-      ++row;
+  const uint32_t runs = (rows + RUN - 1) / RUN;
+  for (uint32_t task = threadIdx.x; task < runs * size; task += blockDim.x) {
+    const uint32_t first = 1 + task / size * RUN;
+    const uint32_t column = 1 + task % size;
+    double values[RUN];
+    for (uint32_t i = 0; i < RUN; ++i) {
+      const size_t cell = (first + i <= rows ? first + i : rows) * width + column;
+      values[i] =
+          0.25 * ((old[cell - width] + old[cell + width]) + (old[cell - 1] + old[cell + 1]));
+    }
+    for (uint32_t i = 0; i < RUN && first + i <= rows; ++i) {
+      next[(first + i) * width + column] = values[i];
     }
   }
 }

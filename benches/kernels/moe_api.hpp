@@ -1,0 +1,1 @@
+../../examples/moe/api.hpp

@@ -1,0 +1,1 @@
+../../examples/moe/exchange.hpp
