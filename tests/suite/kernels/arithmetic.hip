@@ -1,13 +1,15 @@
 // Reductions of other types, and the conversions of the 16-bit floats.
 #include "steps.hpp"
 
-#define REDUCTION(kernel, name, Group, T, Op)                                         \
-  __global__ void kernel(STEP_PARAMETERS) {                                           \
-    play<Group, T>(verdict, steps, count, arena, images,                              \
-                   [&](const Step& step, Pointer<T> dest, const T* source, size_t*) { \
-                     return name<Group>(team, dest, source, step.count, Op{});        \
-                   });                                                                \
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names.
+#define REDUCTION(kernel, name, Group, T, Op)                                  \
+  __global__ void kernel(STEP_PARAMETERS) {                                    \
+    play<Group, T>(verdict, steps, count, arena, images,                       \
+                   [&](const Step& step, T* dest, const T* source, size_t*) {  \
+                     return name<Group>(team, dest, source, step.count, Op{}); \
+                   });                                                         \
   }
+// NOLINTEND(bugprone-macro-parentheses)
 
 extern "C" {
 

@@ -52,8 +52,9 @@ ROCSHMEM_INLINE uint64_t low_word(const Chunk& chunk) {
 
 template <class T>
 ROCSHMEM_INLINE T combine(ReduceOp op, T left, T right) {
-  if (op == ReduceOp::Min) return right < left || right != right ? right : left;
-  if (op == ReduceOp::Max) return right > left || right != right ? right : left;
+  const bool is_nan = right != right;  // NOLINT(misc-redundant-expression)
+  if (op == ReduceOp::Min) return right < left || is_nan ? right : left;
+  if (op == ReduceOp::Max) return right > left || is_nan ? right : left;
   if constexpr (std::is_floating_point_v<T>) {
     return op == ReduceOp::Sum ? left + right : left * right;
   } else {
