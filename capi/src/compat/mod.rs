@@ -106,11 +106,12 @@ unsafe extern "C" fn rocshmem_rs_init_with_mpi(communicator: *const c_void) -> c
 
 #[cfg(feature = "mpi")]
 unsafe fn over_mpi(communicator: *const c_void) -> rocshmem::Result<Meeting> {
-    use rocshmem::mpi::ffi::{MPI_Comm, RSMPI_COMM_WORLD};
+    use rocshmem::mpi::ffi::{MPI_Comm, RSMPI_COMM_SELF, RSMPI_COMM_WORLD};
     use rocshmem::mpi::{raw::FromRaw, topology::SimpleCommunicator};
     // SAFETY: the caller's promise. The communicator stays the program's, so it is not dropped.
     unsafe {
         Ok(match communicator.cast::<MPI_Comm>().as_ref() {
+            Some(&raw) if raw == RSMPI_COMM_SELF => Meeting::mpi(&SimpleCommunicator::self_comm()),
             Some(&raw) if raw != RSMPI_COMM_WORLD => Meeting::mpi(&*std::mem::ManuallyDrop::new(
                 SimpleCommunicator::from_raw(raw),
             )),

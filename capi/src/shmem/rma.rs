@@ -1,13 +1,18 @@
 //! Puts, gets and direct access.
 
 use std::ffi::c_int;
+use std::slice;
 
 use bytemuck::Pod;
-use rocshmem_abi::SignalOp;
+use rocshmem::{Context, SymSlice};
+use rocshmem_abi::{LARGE_BOUNCE_BYTES, SignalOp};
 
-use super::{JOB, State, core, job, setup, with_core};
+use super::{JOB, State, core, job, setup, sync, with_core};
 use crate::Address;
 use crate::job::{Handle, INVALID};
+
+/// The core takes a round trip for each bounce buffer, so from here on streaming is worth two.
+const STREAMED_BYTES: usize = 4 * LARGE_BOUNCE_BYTES as usize;
 
 /// A size that no heap has, on overflow.
 #[inline]
@@ -30,6 +35,17 @@ pub(super) unsafe fn put(
     blocking: bool,
 ) {
     // SAFETY: the caller's promise.
+    let copy = |team: &Context, dest: SymSlice<u8>| {
+        team.put(
+            dest,
+            unsafe { slice::from_raw_parts(source as *const u8, bytes) },
+            pe as usize,
+        )
+    };
+    if bytes >= STREAMED_BYTES && stream(ctx, source, dest, bytes, pe, &copy) {
+        return;
+    }
+    // SAFETY: the caller's promise.
     with_core(ctx, |ctx, at| unsafe {
         core::put(ctx, at(dest), at(source), bytes, pe, blocking)
     });
@@ -45,9 +61,43 @@ pub(super) unsafe fn get(
     blocking: bool,
 ) {
     // SAFETY: the caller's promise.
+    let copy = |team: &Context, source: SymSlice<u8>| {
+        team.get(
+            unsafe { slice::from_raw_parts_mut(dest as *mut u8, bytes) },
+            source,
+            pe as usize,
+        )
+    };
+    if bytes >= STREAMED_BYTES && stream(ctx, dest, source, bytes, pe, &copy) {
+        return;
+    }
+    // SAFETY: the caller's promise.
     with_core(ctx, |ctx, at| unsafe {
         core::get(ctx, at(dest), at(source), bytes, pe, blocking)
     });
+}
+
+/// Lets the proxy stream between a peer that is not mapped and private memory. False if the
+/// transfer is of another kind.
+#[cold]
+fn stream(
+    ctx: Handle,
+    local: Address,
+    remote: Address,
+    bytes: usize,
+    pe: c_int,
+    copy: &dyn Fn(&Context, SymSlice<u8>) -> rocshmem::Result<()>,
+) -> bool {
+    let State { job, statics } = JOB.expect();
+    let in_heap = |address| job.try_slice(statics.in_heap(address), bytes);
+    let (None, Some(slice), 0) = (in_heap(local), in_heap(remote), ptr(ctx, remote, pe)) else {
+        return false;
+    };
+    // Fences order the core's queues only, so this transfer overlaps nothing in them.
+    sync::quiet(ctx);
+    let team = job.team(ctx);
+    job.ok(copy(&team, slice).and_then(|()| team.quiet()));
+    true
 }
 
 pub(super) fn p<T>(ctx: Handle, dest: Address, value: T, pe: c_int) {
