@@ -193,7 +193,7 @@ using SkewedPut = Bandwidth<Transfer::BlockPut, 1>;
 template <class W>
 WORKLOAD_INLINE void prepare(const Work& work, int pe) {
   const uint64_t first = blockIdx.x * blockDim.x + threadIdx.x;
-  const uint64_t step = gridDim.x * blockDim.x;
+  const uint64_t step = uint64_t{gridDim.x} * blockDim.x;
   for (uint64_t word = first; word <= work.words; word += step) {
     work.source[word] = W::source(work, pe, word);
     if (word < work.words) work.dest[word] = W::initial(work, pe, word);
@@ -204,7 +204,7 @@ WORKLOAD_INLINE void prepare(const Work& work, int pe) {
 // Sets `*wrong`, which starts as 0, if the destination is not as expected.
 template <class W>
 WORKLOAD_INLINE void check(const Work& work, int pe, int n_pes, uint64_t* wrong) {
-  const uint64_t step = gridDim.x * blockDim.x;
+  const uint64_t step = uint64_t{gridDim.x} * blockDim.x;
   for (uint64_t word = blockIdx.x * blockDim.x + threadIdx.x; word < work.words; word += step) {
     if (work.dest[word] != W::expected(work, pe, n_pes, word)) *wrong = 1;
   }

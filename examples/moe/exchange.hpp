@@ -41,18 +41,12 @@ struct Layer {
   uint32_t drift;  // Each round adds this to every chosen expert.
 };
 
-MOE_INLINE float low_half(uint32_t pair) {
-  pair <<= 16;
-  float value;
-  memcpy(&value, &pair, sizeof value);
-  return value;
-}
+MOE_INLINE float low_half(uint32_t pair) { return __builtin_bit_cast(float, pair << 16); }
 MOE_INLINE float high_half(uint32_t pair) { return low_half(pair >> 16); }
 
 // Rounds a finite number to nearest even.
 MOE_INLINE uint32_t to_bfloat16(float value) {
-  uint32_t bits;
-  memcpy(&bits, &value, sizeof bits);
+  const auto bits = __builtin_bit_cast(uint32_t, value);
   return (bits + 0x7fffU + (bits >> 16 & 1U)) >> 16;
 }
 MOE_INLINE uint32_t pair_of(float low, float high) {
