@@ -5,7 +5,9 @@ use std::thread;
 use rocshmem::settings::AtomicsChoice;
 use rocshmem::{Atomic, Cmp, Pod, Shape, SignalOp, Team, Zeroable};
 
-use crate::harness::{Checked, Job, Pe, Scope, assert_refused, assert_same, stamps};
+use crate::harness::{
+    Checked, Job, Pe, Scope, assert_refused, assert_same, kernels_overlap, stamps,
+};
 use crate::teams::{IMAGE, in_threads};
 
 /// As in `teams.hip`.
@@ -150,7 +152,8 @@ fn on_hosts_and_from_the_pool() {
     Job::on([1, 2, 3, 4, 7, 8]).run(|pe| {
         assert_eq!(pe.settings().max_num_contexts, 1024);
         the_pool_runs_dry_and_fills_again(pe)?;
-        for atomics in [pe.settings().atomics, AtomicsChoice::Service] {
+        let service = kernels_overlap().then_some(AtomicsChoice::Service);
+        for atomics in [pe.settings().atomics].into_iter().chain(service) {
             let builder = pe.process.side_world()?.settings(|settings| {
                 settings.atomics = atomics;
                 settings.max_num_contexts = 2;

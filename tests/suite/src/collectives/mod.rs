@@ -14,7 +14,7 @@ use rocshmem_abi::{PACKET_PAYLOAD, ROUND_PACKETS, STAGING_BYTES};
 
 use self::cases::{Case, Kind, cases, vary};
 use self::stage::{Stage, callers, mixed_scopes};
-use crate::harness::{Caller, Checked, Job, Pe, Scope, assert_same};
+use crate::harness::{Caller, Checked, Job, Pe, Scope, assert_same, kernels_overlap};
 
 /// Room for the buffers of any case here.
 const STAGE_BYTES: usize = 4 << 20;
@@ -113,7 +113,9 @@ fn a_block_of_1024_threads(pe: &Pe) -> Checked {
 fn every_kind_size_and_caller() {
     Job::on([1, 2, 3, 4, 7, 8]).run(|pe| {
         let mut stage = Stage::new(pe, STAGE_BYTES)?;
-        first_use::no_built_in_kernel_waits_for_a_spinning_one(pe, &stage)?;
+        if kernels_overlap() {
+            first_use::no_built_in_kernel_waits_for_a_spinning_one(pe, &stage)?;
+        }
         small_and_medium_sizes(&stage, pe, &callers(pe))?;
         large_sizes(&stage, pe)?;
         other_element_sizes(&stage, pe)?;

@@ -9,7 +9,7 @@ use std::thread;
 use rocshmem::{Image, include_image};
 
 use crate::collectives::stage::Stage;
-use crate::harness::{Checked, Job};
+use crate::harness::{Checked, Job, kernels_overlap};
 
 pub const IMAGE: Image = include_image!("teams");
 
@@ -35,7 +35,9 @@ fn splits_slots_threads_and_bad_input() {
         let stage = Stage::new(pe, STAGE_BYTES)?;
         refusals::the_job_goes_on(pe, &stage)?;
         splits::every_split_matches_a_list(pe, &stage)?;
-        slots::threads_split_and_use_teams_at_once(pe)?;
+        if kernels_overlap() {
+            slots::threads_split_and_use_teams_at_once(pe)?;
+        }
         // It finds any slot that the others have leaked.
         slots::the_pool_runs_dry_and_fills_again(pe, &stage)
     });

@@ -5,7 +5,7 @@ use rocshmem::{Cmp, Context, Result, Team};
 use super::{COUNTS, STAGE_BYTES, in_threads};
 use crate::collectives::cases::{Case, Kind};
 use crate::collectives::stage::{Stage, callers, mixed_scopes};
-use crate::harness::{Caller, Checked, Pe, assert_refused};
+use crate::harness::{Caller, Checked, Pe, assert_refused, kernels_overlap};
 
 /// One, two or three teams that together have every member, in an order that depends on `turn`.
 fn some_team(parent: &Context, turn: usize) -> Result<Team> {
@@ -68,14 +68,21 @@ pub fn the_pool_runs_dry_and_fills_again(pe: &Pe, stage: &Stage) -> Checked {
     // The row takes the one slot, and must give it back.
     assert_refused(pe.split_2d(1), &["no slot is free"]);
 
+    if kernels_overlap() {
+        a_stream_keeps_a_dropped_teams_slot(pe, stage)?;
+    }
+    exercise(stage, &*some_team(pe, 1)?, Caller::Stream, 0)
+}
+
+/// One slot is free.
+fn a_stream_keeps_a_dropped_teams_slot(pe: &Pe, stage: &Stage) -> Checked {
     let (gate, team) = (pe.alloc_zeroed::<u64>(1)?, some_team(pe, 0)?);
     stage.stream.wait_until(&gate, Cmp::Eq, 1)?;
     stage.stream.barrier(&team)?;
     drop(team);
-    expect_no_slot();
+    assert_refused(some_team(pe, 0), &["no slot is free"]);
     pe.p(&gate, 1, pe.me)?;
-    stage.stream.synchronize()?;
-    exercise(stage, &*some_team(pe, 1)?, Caller::Stream, 0)
+    Ok(stage.stream.synchronize()?)
 }
 
 /// Their splits race for the same slots.
