@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use rocshmem::settings::{NetChoice, names};
-use rocshmem::{Builder, Cmp, Image, IpcOff, NetworkOn, Shape, World, include_image};
+use rocshmem::{Builder, Cmp, Image, IpcOff, NetworkOn, Shape, SignalOp, World, include_image};
 use rocshmem_device::Choice;
 use rstest::rstest;
 
-use crate::harness::{Checked, Job, Pe, assert_refused, stamp};
+use crate::harness::{Checked, Job, Pe, assert_refused, noise, stamp};
 use crate::{agents, barriers, copies, elements, messages, ordering};
 
 const IMAGE: Image = include_image!("network");
@@ -147,6 +147,45 @@ fn a_world_without_ipc_uses_the_network() {
         );
         assert_eq!(world.wait_until(&inbox, Cmp::Ne, 0)?, expected);
         Ok(world.finalize()?)
+    });
+}
+
+macro_rules! each_atomic_once {
+    ($pe:expr, $type:ty) => {{
+        let (pe, word) = ($pe, $pe.alloc_zeroed::<$type>(1)?);
+        let earlier = [
+            pe.atomic_swap(&word, 0b1100, pe.next)?,
+            pe.atomic_fetch_add(&word, 1, pe.next)?,
+            pe.atomic_fetch_and(&word, 0b0111, pe.next)?,
+            pe.atomic_fetch_or(&word, 0b0010, pe.next)?,
+            pe.atomic_fetch_xor(&word, 0b0001, pe.next)?,
+            pe.atomic_compare_swap(&word, 0b0110, <$type>::MAX, pe.next)?,
+            pe.atomic_fetch(&word, pe.next)?,
+        ];
+        assert_eq!(earlier, [0, 12, 13, 5, 7, 6, <$type>::MAX]);
+    }};
+}
+
+/// Each kind of request, late and out of order, in few enough round trips for an emulated guest.
+#[test]
+fn a_short_tour() {
+    let job = without_ipc(Job::exactly(2)).env(names::NET_JITTER, "0.0003");
+    let job = job.env(names::NET_QUEUES, "2").env(names::GDA_SQ_SIZE, "8");
+    job.env(names::NET_WRAP_SOON, "1").run(|pe| {
+        quiet_holds_across_the_wrap(pe)?;
+        each_atomic_once!(pe, u32);
+        each_atomic_once!(pe, u64);
+
+        let data_of = |source| noise::<u8>(source, 0, 0, 70_001);
+        let (own, mut found) = (data_of(pe.me), data_of(pe.n));
+        let (inbox, signal) = (pe.alloc::<u8>(own.len())?, pe.alloc_zeroed::<u64>(1)?);
+        pe.put_signal(&inbox, &own, &signal, 1, SignalOp::Add, pe.next)?;
+        pe.wait_until(&signal, Cmp::Eq, 1)?;
+        assert!(pe.read(&inbox)? == data_of(pe.previous), "a put's payload");
+        pe.barrier_all()?;
+        pe.get(&mut found, &inbox, pe.next)?;
+        assert!(found == own, "a get's result");
+        barriers::nobody_leaves_before_all_have_entered(pe, 2)
     });
 }
 
