@@ -168,7 +168,9 @@ fn a_collective_launch_runs_on_all_pes_or_none(pe: &Pe) -> Checked {
 #[test]
 fn modules_and_kernels() {
     Job::on([1, 3]).run(|pe| {
-        built_in_kernels_start_while_another_spins(pe)?;
+        if crate::harness::kernels_overlap() {
+            built_in_kernels_start_while_another_spins(pe)?;
+        }
         greet(pe, IMAGE)?;
         modules_that_do_not_fit_are_refused(pe)?;
         a_lone_pe_needs_no_ipc(pe)?;

@@ -4,7 +4,7 @@ use std::thread;
 
 use rocshmem::{Image, Shape, include_image};
 
-use crate::harness::{Checked, Job, Pe, Scope, assert_same};
+use crate::harness::{Checked, Job, Pe, Scope, assert_same, kernels_overlap};
 
 pub const IMAGE: Image = include_image!("sync");
 
@@ -15,7 +15,8 @@ pub fn holders_exclude_each_other(pe: &Pe, rounds: usize) -> Checked {
     let idle_at = |ticket: u32| u64::from(ticket) << 32 | u64::from(ticket);
     let kernel = pe.kernel(IMAGE, "count_under_lock")?;
     let count_once = pe.kernel(IMAGE, "count_once")?;
-    let (stream, owner, host_rounds) = (pe.stream()?, pe.n - 1, rounds.min(10));
+    let (stream, owner) = (pe.stream()?, pe.n - 1);
+    let host_rounds = if kernels_overlap() { rounds.min(10) } else { 0 };
     for scope in Scope::ALL {
         let threads = pe.group_size(scope);
         let (counts, zero) = (

@@ -8,7 +8,7 @@ use rocshmem::{
     Image, Kernel, Packet, Pod, Shape, Stream, Sym, Zeroable, include_image, packets_for,
 };
 
-use crate::harness::{Caller, Checked, Job, Pe, Scope, assert_same, noise};
+use crate::harness::{Caller, Checked, Job, Pe, Scope, assert_same, kernels_overlap, noise};
 
 const IMAGE: Image = include_image!("messages");
 
@@ -113,7 +113,7 @@ fn deliver<T: Pod + Debug>(pe: &Pe, counts: impl Iterator<Item = usize>) -> Chec
         pe.write(&post.source, &noise(pe.me, pe.next, round, len))?;
         pe.barrier_all()?;
         // A kernel starts first, so that it has to wait. Others might hold up their own PE's sends.
-        let starts_first = matches!(receiver, Caller::Kernel(_));
+        let starts_first = matches!(receiver, Caller::Kernel(_)) && kernels_overlap();
         if starts_first {
             post.handle(receiver, &inbound, false, sequence)?;
         }
