@@ -110,6 +110,8 @@ shared_enums! {
         Whole,
         /// What precedes the first barrier.
         Publish,
+        /// Either barrier.
+        Meet,
         /// What lies between the two barriers, in many blocks.
         Move,
         /// What follows the second barrier, in many blocks.
@@ -185,6 +187,8 @@ shared_enums! {
         CountMismatch,
         /// The portion for member `pe` of an alltoallv is outside its buffer.
         BadPortion,
+        /// The caller's collective has the signature `expected`, and `pe`'s has `observed`.
+        Mismatch,
         /// A context was destroyed that is not taken.
         ContextNotHeld,
         /// A request to `pe` has completed with the error syndrome `observed`.

@@ -16,6 +16,12 @@ shared_constants! {
     SMALL_TEAM = 16;
     /// The packets that a small collective may receive. A channel has room for two such rounds.
     ROUND_PACKETS = 1024;
+    /// A collective's signature has, from the lowest bit up: this many bits of its size in bytes,
+    SIGNATURE_SIZE_BITS = 40;
+    /// this many of its root or of its reduction's type, operator and kind, a nibble each,
+    SIGNATURE_DETAIL_BITS = 16;
+    /// this many of its [`Operation`](crate::Operation), and the rest of its turn on the team.
+    SIGNATURE_OPERATION_BITS = 4;
     /// The least that a channel has for staging. It also has 16 bytes for each member.
     STAGING_BYTES = 65536;
     /// Payload bytes in a [`Packet`].
@@ -78,9 +84,11 @@ shared_structs! {
         generation: u32,
         /// What this PE contributes to a collect.
         published: u64,
+        /// The signature of the collective that this PE entered last, for a peer that waits long.
+        call: u64,
         /// Padding to a cache line.
-        reserved: [u64; 13],
-        /// The barriers that each peer has entered, by member or by logarithmic round.
+        reserved: [u64; 12],
+        /// A stamp of the last barrier that each peer has entered, by member or by logarithmic round.
         arrivals: [u64; 32],
         /// In a tree, the barrier that a child's partial result precedes, by round.
         partials: [u64; 31],

@@ -14,8 +14,17 @@ ROCSHMEM_INLINE void run_phase(abi::Phase phase, const P& plan) {
     run<Block>(plan);
     return;
   }
-  // A captured graph may outlive its team. The barriers on both sides have said so.
-  if (vendor::load(&sync_words(plan.team)->generation) != plan.team.data.generation) return;
+  if (phase == abi::Phase::Meet) {
+    const Signature signature = plan.signature();
+    Session<Block, Team<>> session(plan.team, signature);
+    session.meet(&signature);
+    session.finish();
+    return;
+  }
+  // A captured graph may outlive its team, and the first barrier may have failed.
+  if (vendor::load(&sync_words(plan.team)->generation) != plan.team.data.generation ||
+      vendor::load(&state_of(plan.team.data)->failed) != 0)
+    return;
   switch (phase) {
     case abi::Phase::Publish: return plan.template publish<Grid>();
     case abi::Phase::Move: return plan.template move<Grid>();

@@ -1,6 +1,9 @@
 //! Puts a kernel's report into words.
 
-use rocshmem_abi::{Operation, Problem, Report};
+use rocshmem_abi::{
+    ElementType, Operation, Problem, ReduceOp, Reduction, Report, SIGNATURE_DETAIL_BITS,
+    SIGNATURE_OPERATION_BITS, SIGNATURE_SIZE_BITS,
+};
 
 use super::memory::Side;
 
@@ -62,6 +65,11 @@ impl Scene {
             Problem::CountMismatch => format!(
                 "in an alltoallv, PE {pe} expects {expected} elements, but is sent {observed}"
             ),
+            Problem::Mismatch => format!(
+                "collectives do not match: it calls {}, but PE {pe} calls {}",
+                collective(expected),
+                collective(observed)
+            ),
             Problem::BadPortion => {
                 format!("in an alltoallv, the portion for member {pe} is outside its buffer")
             }
@@ -116,6 +124,45 @@ impl Scene {
                 _ => awaited_word(&place, &(expected as i64), &(observed as i64)),
             },
         }
+    }
+}
+
+/// The call that has this signature.
+fn collective(signature: u64) -> String {
+    let mut rest = signature;
+    let mut field = |bits: u32| {
+        let value = rest % (1 << bits);
+        rest >>= bits;
+        value
+    };
+    let (bytes, detail) = (
+        field(SIGNATURE_SIZE_BITS),
+        field(SIGNATURE_DETAIL_BITS) as u32,
+    );
+    let nibble = |index: u32| detail >> (4 * index) & 0xf;
+    match (
+        Operation::from_code(field(SIGNATURE_OPERATION_BITS) as u32),
+        detail,
+    ) {
+        (Some(Operation::Broadcast), root) => format!("broadcast({bytes} bytes, root {root})"),
+        (Some(Operation::Collect), 0) => format!("fcollect({bytes} bytes)"),
+        (Some(Operation::Collect), _) => "collect".into(),
+        (Some(Operation::Alltoall), 0) => format!("alltoall({bytes} bytes a member)"),
+        (Some(Operation::Alltoall), 1) => format!("alltoalls({bytes} bytes a member)"),
+        (Some(Operation::Alltoall), _) => "alltoallv".into(),
+        (Some(Operation::Reduce), _) => {
+            let name = match Reduction::from_code(nibble(2)) {
+                Some(Reduction::Scatter) => "reduce_scatter",
+                Some(Reduction::InclusiveScan) => "inclusive_scan",
+                Some(Reduction::ExclusiveScan) => "exclusive_scan",
+                _ => "reduce",
+            };
+            let element = ElementType::from_code(nibble(0))
+                .map_or("another type".into(), |element| format!("{element:?}"));
+            let op = ReduceOp::from_code(nibble(1)).map_or(String::new(), |op| format!(", {op:?}"));
+            format!("{name}({bytes} bytes of {element}{op})").to_lowercase()
+        }
+        _ => "barrier".into(),
     }
 }
 

@@ -7,13 +7,16 @@
 
 namespace rocshmem::abi {
 
-inline constexpr uint64_t HASH = 0xc30e936e5331eee5ULL;
+inline constexpr uint64_t HASH = 0x8199cfe03480f42bULL;
 inline constexpr uint32_t PROTOCOL_VERSION = 1;
 inline constexpr uint32_t HEAP_GRANULE = 128;
 inline constexpr uint32_t TICKS_PER_BEAT_LOG2 = 16;
 inline constexpr uint32_t SERVICE_SLOTS = 32;
 inline constexpr uint32_t SMALL_TEAM = 16;
 inline constexpr uint32_t ROUND_PACKETS = 1024;
+inline constexpr uint32_t SIGNATURE_SIZE_BITS = 40;
+inline constexpr uint32_t SIGNATURE_DETAIL_BITS = 16;
+inline constexpr uint32_t SIGNATURE_OPERATION_BITS = 4;
 inline constexpr uint32_t STAGING_BYTES = 65536;
 inline constexpr uint32_t PACKET_PAYLOAD = 8;
 
@@ -77,6 +80,7 @@ enum class Reduction : uint32_t {
 enum class Phase : uint32_t {
   Whole,
   Publish,
+  Meet,
   Move,
   Tidy,
 };
@@ -117,6 +121,7 @@ enum class Problem : uint32_t {
   Overlap,
   CountMismatch,
   BadPortion,
+  Mismatch,
   ContextNotHeld,
   ErrorCompletion,
   UnknownKey,
@@ -193,7 +198,8 @@ struct alignas(128) SyncWords {
   uint32_t rounds;
   uint32_t generation;
   uint64_t published;
-  uint64_t reserved[13];
+  uint64_t call;
+  uint64_t reserved[12];
   uint64_t arrivals[32];
   uint64_t partials[31];
   uint64_t parent;
@@ -203,7 +209,8 @@ static_assert(offsetof(SyncWords, barriers) == 0);
 static_assert(offsetof(SyncWords, rounds) == 8);
 static_assert(offsetof(SyncWords, generation) == 12);
 static_assert(offsetof(SyncWords, published) == 16);
-static_assert(offsetof(SyncWords, reserved) == 24);
+static_assert(offsetof(SyncWords, call) == 24);
+static_assert(offsetof(SyncWords, reserved) == 32);
 static_assert(offsetof(SyncWords, arrivals) == 128);
 static_assert(offsetof(SyncWords, partials) == 384);
 static_assert(offsetof(SyncWords, parent) == 632);

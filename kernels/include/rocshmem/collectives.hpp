@@ -4,7 +4,8 @@
 //
 // None touches a member's buffers before that member has arrived, and on return the destination is
 // complete and the source is free. An invalid or destroyed team, or a root outside the team, gives
-// every member that Status and its host an error, and the job goes on.
+// every member that Status and its host an error, and the job goes on. Calls that differ in kind,
+// size, root, type or operator fail the job.
 #pragma once
 
 #include "collectives/reductions.hpp"
@@ -18,8 +19,9 @@ using abi::Portion;
 // Completes the context's operations, and waits for all members.
 template <class Group = Thread, class Ctx>
 ROCSHMEM_INLINE Status barrier(const Ctx& team) {
-  detail::Session<Group, Ctx> session(team, abi::Operation::Barrier);
-  const bool met = session.meet();
+  const detail::Signature signature{abi::Operation::Barrier, 0, 0};
+  detail::Session<Group, Ctx> session(team, signature);
+  const bool met = session.meet(&signature);
   if (!session.is_live()) return session.finish();
   detail::tally<Group>(team, abi::Operation::Barrier, 0, team.my_pe());
   return {met ? Outcome::Ok : Outcome::JobFailed};
@@ -51,7 +53,7 @@ template <class Group = Thread, class Ctx, class T>
 ROCSHMEM_INLINE Status broadcast(const Ctx& team, T* dest, const detail::Like<T>* source,
                                  size_t count, int root) {
   if (!detail::exists(team.data, root)) {
-    const detail::Session<Group, Ctx> session(team, abi::Operation::Broadcast);
+    const detail::Session<Group, Ctx> session(team, {abi::Operation::Broadcast, 0, 0});
     return session.decline(session.is_live() ? Outcome::BadRoot : Outcome::InvalidTeam, root);
   }
   return detail::run<Group>(

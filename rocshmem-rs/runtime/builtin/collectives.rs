@@ -53,9 +53,9 @@ impl TeamCalls<'_> {
         if matches!(call.kind, Kind::Collect | Kind::Alltoallv { .. }) {
             run(Phase::Publish, 1)?;
         }
-        self.barrier()?;
+        self.run_phase(call, extra, Phase::Meet, Shape::new(1, SMALL_TEAM))?;
         run(Phase::Move, blocks)?;
-        self.barrier()?;
+        self.run_phase(call, extra, Phase::Meet, Shape::new(1, SMALL_TEAM))?;
         if matches!(
             call.kind,
             Kind::Reduce {

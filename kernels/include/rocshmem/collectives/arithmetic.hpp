@@ -88,6 +88,22 @@ ROCSHMEM_INLINE T neutral(ReduceOp op) {
   }
 }
 
+// The table's type with T's size and kind.
+template <class T>
+__host__ __device__ constexpr abi::ElementType element_type() {
+#define ROCSHMEM_INTEGER(name, Type)                        \
+  if (std::is_integral_v<T> && sizeof(T) == sizeof(Type) && \
+      std::is_signed_v<T> == std::is_signed_v<Type>)        \
+    return abi::ElementType::name;
+#define ROCSHMEM_FLOAT(name, Type) \
+  if (std::is_same_v<T, Type>) return abi::ElementType::name;
+  ROCSHMEM_INTEGER_TYPES(ROCSHMEM_INTEGER)
+  ROCSHMEM_FLOAT_TYPES(ROCSHMEM_FLOAT)
+#undef ROCSHMEM_INTEGER
+#undef ROCSHMEM_FLOAT
+  return {};
+}
+
 // What the algorithms need to know of a type and an operator.
 template <class T>
 struct Arithmetic {
@@ -95,6 +111,7 @@ struct Arithmetic {
   static_assert((std::is_arithmetic_v<T> && !std::is_same_v<T, bool> && sizeof(T) <= 8) ||
                     is_narrow_float,
                 "reductions take integers, float, double, Half and BFloat16");
+  static constexpr abi::ElementType type = element_type<T>();
   static constexpr int LANES = sizeof(Chunk) / sizeof(T);
   using Lane = std::conditional_t<is_narrow_float, float, T>;
   struct Elements {

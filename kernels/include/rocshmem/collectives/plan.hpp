@@ -1,6 +1,7 @@
 // How every collective runs. A plan is its arguments and its algorithms:
 //
 //   operation, bytes()   for reports and statistics
+//   signature()          what all members must pass alike
 //   admit()              the checks that fail the job
 //   try_rounds(session)  does it all, if packets or a tree suit it
 //   publish<Group>()     what peers must find after the first barrier
@@ -35,10 +36,11 @@ struct Plan {
 
 template <class Group, class P>
 ROCSHMEM_INLINE Status run(const P& plan) {
-  Session<Group, std::decay_t<decltype(plan.team)>> session(plan.team, P::operation);
+  Session<Group, std::decay_t<decltype(plan.team)>> session(plan.team, plan.signature());
   if (!session.is_live()) return session.finish();
   if (!plan.admit()) return {Outcome::JobFailed};
   tally<Group>(plan.team, P::operation, plan.bytes(), plan.team.my_pe());
+  session.announce(plan.signature());
   if (!plan.try_rounds(session)) {
     plan.template publish<Group>();
     // The first barrier says that all buffers are ready, and the second that all are done with.

@@ -62,6 +62,12 @@ struct Reduce : Plan {
   ROCSHMEM_INLINE size_t source_count() const { return scatters() ? for_all(team, count) : count; }
   ROCSHMEM_INLINE const T* own_part() const { return source + team.my_pe() * count; }
   ROCSHMEM_INLINE size_t bytes() const { return source_count() * sizeof(T); }
+  ROCSHMEM_INLINE Signature signature() const {
+    const uint32_t detail = static_cast<uint32_t>(arithmetic.type) |
+                            static_cast<uint32_t>(arithmetic.op) << 4 |
+                            static_cast<uint32_t>(kind) << 8;
+    return {operation, detail, count * sizeof(T)};
+  }
   ROCSHMEM_INLINE bool admit() const {
     return admit_buffers(team, operation, dest, count, source, source_count(),
                          dest == source || (scatters() && dest == own_part()));
@@ -69,7 +75,7 @@ struct Reduce : Plan {
 
   template <class Group>
   ROCSHMEM_INLINE bool try_rounds(Session<Group, Ctx>& session) const {
-    if (count == 0) return true;
+    if (count == 0) return false;
     const int me = team.my_pe();
     const size_t bytes = count * sizeof(T);
     if (!is_small(team)) {

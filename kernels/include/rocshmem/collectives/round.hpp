@@ -93,22 +93,24 @@ class Round {
       ROCSHMEM_NO_UNROLL
       for (int first = 0; first < n_pes; first += BATCH) {
         // Polled together, so that their latencies overlap.
-        uint64_t payloads[BATCH] = {};
-        int missing = 0;
+        Chunk seen[BATCH];
+        const int last = smaller(first + BATCH, n_pes) - 1;
         const auto have_arrived = [&] {
-          Chunk seen[BATCH];
-          for (int i = 0; i < BATCH; ++i)
-            seen[i] = peek(packet(smaller(first + i, n_pes - 1), index));
-          missing = -1;
-          for (int i = 0; i < BATCH; ++i) {
-            payloads[i] = unseal(seen[i]);
-            missing = is_sealed(seen[i], sequence_) ? missing : i;
-          }
-          return missing < 0;
+          for (int i = 0; i < BATCH; ++i) seen[i] = peek(packet(smaller(first + i, last), index));
+          bool all = true;
+          for (const Chunk& chunk : seen) all = each(all, is_sealed(chunk, sequence_));
+          return all;
         };
-        session_.await(have_arrived, [&] { return smaller(first + missing, n_pes - 1); });
+        // It looks again, so that `seen` takes no registers on the slow path.
+        const auto missing = [&] {
+          int pe = first;
+          while (pe < last && is_sealed(peek(packet(pe, index)), sequence_)) ++pe;
+          return pe;
+        };
+        if (!session_.await(have_arrived, missing)) return;
         for (int i = 0; i < BATCH; ++i) {
-          if (first + i < members) arithmetic.merge(sum, arithmetic.widen(low_half(payloads[i])));
+          if (first + i < members)
+            arithmetic.merge(sum, arithmetic.widen(low_half(unseal(seen[i]))));
         }
       }
       Payload<T>::write(dest, count, index, low_word(arithmetic.narrow(sum, members == 0)));

@@ -16,13 +16,16 @@ struct Broadcast : Plan {
   int root;
 
   ROCSHMEM_INLINE size_t bytes() const { return count * sizeof(T); }
+  ROCSHMEM_INLINE Signature signature() const {
+    return {operation, static_cast<uint32_t>(root), bytes()};
+  }
   ROCSHMEM_INLINE bool admit() const {
     return admit_buffers(team, operation, dest, count, source, count, dest == source);
   }
 
   template <class Group>
   ROCSHMEM_INLINE bool try_rounds(Session<Group, Ctx>& session) const {
-    if (count == 0) return true;
+    if (count == 0) return false;
     if (fits_round(team, bytes())) {
       Round(session, whole(source, count), root).gather(whole(dest, count));
       return true;
@@ -51,6 +54,7 @@ struct Exchange : Plan {
   ROCSHMEM_INLINE T* own_piece() const { return dest + team.my_pe() * count; }
   ROCSHMEM_INLINE size_t source_count() const { return is_alltoall ? for_all(team, count) : count; }
   ROCSHMEM_INLINE size_t bytes() const { return source_count() * sizeof(T); }
+  ROCSHMEM_INLINE Signature signature() const { return {operation, 0, count * sizeof(T)}; }
   ROCSHMEM_INLINE bool admit() const {
     return admit_buffers(team, operation, dest, for_all(team, count), source, source_count(),
                          !is_alltoall && source == own_piece());
@@ -58,7 +62,7 @@ struct Exchange : Plan {
 
   template <class Group>
   ROCSHMEM_INLINE bool try_rounds(Session<Group, Ctx>& session) const {
-    if (count == 0) return true;
+    if (count == 0) return false;
     if (!fits_round(team, count * sizeof(T))) return false;
     const size_t total = count * team.n_pes();
     Round(session, is_alltoall ? divided(source, count, total) : whole(source, count))
@@ -89,6 +93,7 @@ struct StridedAlltoall : Plan {
   size_t count;
 
   ROCSHMEM_INLINE size_t bytes() const { return for_all(team, count) * block * sizeof(T); }
+  ROCSHMEM_INLINE Signature signature() const { return {operation, 1, count * block * sizeof(T)}; }
   ROCSHMEM_INLINE bool admit() const {
     if (count == 0) return true;
     if (!admit_strides(team.data, operation, dest, dest_stride, source_stride, block, team.my_pe()))
@@ -121,6 +126,7 @@ struct Collect : Plan {
   uint64_t* total;
 
   ROCSHMEM_INLINE size_t bytes() const { return count * sizeof(T); }
+  ROCSHMEM_INLINE Signature signature() const { return {operation, 2, 0}; }
   ROCSHMEM_INLINE bool admit() const {
     return detail::admit(team.data, operation, source, count, team.my_pe());
   }
@@ -163,6 +169,7 @@ struct Alltoallv : Plan {
     for (int pe = 0; pe < team.n_pes(); ++pe) sum += portions[pe].source_count;
     return sum * scale * sizeof(T);
   }
+  ROCSHMEM_INLINE Signature signature() const { return {operation, 2, 0}; }
   ROCSHMEM_INLINE bool admit() const { return true; }
 
   ROCSHMEM_INLINE uint64_t* request(int pe) const {

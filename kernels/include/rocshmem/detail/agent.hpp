@@ -45,7 +45,7 @@ ROCSHMEM_INLINE uint64_t ask_service(abi::State* state, AtomicOp op, uint32_t wi
     if (done) continue;
     vendor::relax(polls);
     done = polls % POLLS_PER_CHECK == 0 &&
-           !patience.check(state, {Operation::Atomic, pe, nullptr, 0, 0});
+           !patience.check(state, [&] { return Awaited{Operation::Atomic, pe, nullptr, 0, 0}; });
   }
   return operand;
 }

@@ -79,12 +79,14 @@ inline constexpr uint32_t POLLS_PER_CHECK = 64;
 class Patience {
  public:
   // False once the wait must end in failure.
-  ROCSHMEM_INLINE bool check(abi::State* state, const Awaited& awaited) {
+  template <class Describe>
+  ROCSHMEM_INLINE bool check(abi::State* state, Describe describe) {
     const uint32_t now = beats();
     if (has_failed(state, now)) return false;
     if (started_ == 0) started_ = now;
     const bool timed_out = now - started_ > vendor::load(&state->timeout_beats);
     if (timed_out || now - started_ > vendor::load(&state->stall_beats)) {
+      const Awaited awaited = describe();
       report(state, timed_out ? Problem::TimedOut : Problem::Stalled, awaited.operation, awaited.pe,
              awaited.address, awaited.expected, awaited.observed);
     }
@@ -96,17 +98,26 @@ class Patience {
 };
 
 // Polls until `done()`, and gives false if the wait fails first. The inner loop is the fast path.
-template <class Done, class Describe>
-ROCSHMEM_INLINE bool spin_until(abi::State* state, Done done, Describe awaited) {
+// `inspect()` runs every few milliseconds, and may fail the job.
+template <class Done, class Describe, class Inspect>
+ROCSHMEM_INLINE bool spin_until(abi::State* state, Done done, Describe awaited, Inspect inspect) {
+  constexpr uint32_t POLLS_PER_INSPECTION = 256 * POLLS_PER_CHECK;
   Patience patience;
-  for (uint32_t polls = 0;; polls += POLLS_PER_CHECK) {
+  for (uint32_t polls = 0;;) {
     ROCSHMEM_NO_UNROLL
     for (uint32_t poll = 0; poll < POLLS_PER_CHECK; ++poll) {
       if (done()) return true;
       vendor::relax(polls + poll);
     }
-    if (!patience.check(state, awaited())) return false;
+    polls += POLLS_PER_CHECK;
+    if (polls % POLLS_PER_INSPECTION == 0) inspect();
+    if (!patience.check(state, awaited)) return false;
   }
+}
+
+template <class Done, class Describe>
+ROCSHMEM_INLINE bool spin_until(abi::State* state, Done done, Describe awaited) {
+  return spin_until(state, done, awaited, [] {});
 }
 
 // For a test that found nothing: its caller probably polls, so yield as a spin would, and say

@@ -5,6 +5,7 @@ pub mod cases;
 #[cfg(feature = "nvidia-gpu")]
 mod cuda_graphs;
 mod first_use;
+mod mismatches;
 mod numbers;
 pub mod stage;
 
