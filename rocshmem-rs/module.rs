@@ -24,11 +24,20 @@ pub struct Image<'a> {
     pub cuda: std::result::Result<&'a [u8], &'a str>,
     /// A code object or a bundle of them.
     pub hip: std::result::Result<&'a [u8], &'a str>,
+    /// The same module without network code, which is loaded instead when the job needs no
+    /// network. Its kernels take fewer registers, and are faster.
+    pub all_mapped: Option<&'a Image<'a>>,
     /// The same module with the code for statistics, which is loaded instead when they are on.
     pub instrumented: Option<&'a Image<'a>>,
 }
 
 impl<'a> Image<'a> {
+    pub(crate) fn fastest(&self, backend: Backend, needs_network: bool) -> &Self {
+        self.all_mapped
+            .filter(|lean| !needs_network && lean.code(backend).is_ok())
+            .unwrap_or(self)
+    }
+
     /// The code for one back end.
     ///
     /// # Errors
@@ -75,7 +84,7 @@ impl<I: IpcPolicy, N: NetworkPolicy> World<I, N> {
             problem,
         };
         let image = match (runtime.settings.stats, image.instrumented) {
-            (false, _) => &image,
+            (false, _) => image.fastest(runtime.device.info().backend, runtime.network.is_some()),
             (true, Some(instrumented)) => instrumented,
             (true, None) => {
                 return Err(refuse(

@@ -19,6 +19,18 @@ pub struct Build {
     has_network: bool,
 }
 
+/// One of a module's images. The loader picks the one that suits the job.
+#[derive(Clone, Copy, PartialEq)]
+enum Variant {
+    General,
+    AllMapped,
+    Instrumented,
+}
+
+fn joined<T>(compiler: thread::ScopedJoinHandle<'_, T>) -> T {
+    compiler.join().expect("compiling does not panic")
+}
+
 /// What [`Build::compile`] made.
 #[derive(Clone, Debug)]
 pub struct Compiled(Vec<(Target, PathBuf)>);
@@ -69,7 +81,8 @@ impl Build {
         self.define("ROCSHMEM_IPC", u8::from(on))
     }
 
-    /// Chooses `NetworkOn`, the default, or `NetworkOff`. It must match the world too.
+    /// Chooses `NetworkOn`, the default, or `NetworkOff`. It must match the world too. With
+    /// `NetworkOn` a GPU also gets an image without network code, for jobs on one host.
     pub fn network(mut self, on: bool) -> Self {
         self.has_network = on;
         self.define("ROCSHMEM_NETWORK", u8::from(on))
@@ -86,8 +99,8 @@ impl Build {
         self
     }
 
-    /// Leaves out the second image, which has the code for statistics and is loaded only when
-    /// they are on. That halves the compile time, and such a job then refuses the module.
+    /// Leaves out the image that has the code for statistics, and is loaded only when
+    /// they are on. That shortens the build, and such a job then refuses the module.
     pub fn without_instrumented_image(mut self) -> Self {
         self.is_instrumented = false;
         self
@@ -109,20 +122,42 @@ impl Build {
             .unwrap_or_default()
             .to_string_lossy();
         let name = self.name.as_deref().unwrap_or(&stem);
-        let (fields, files) = self.compile_image(&out_dir.join(name), &[])?;
-        let mut instrumented = "None".to_owned();
-        if self.is_instrumented {
-            let stem = out_dir.join(format!("{name}.instrumented"));
-            let (fields, _) = self.compile_image(&stem, &["-DROCSHMEM_INSTRUMENTED"])?;
-            instrumented = format!("Some(&Image {{ name: {name:?},{fields} instrumented: None }})");
-        }
-        let image = format!("Image {{ name: {name:?},{fields} instrumented: {instrumented} }}\n");
-        tool::write(&out_dir.join(format!("{name}.image.rs")), &image)?;
+        let compile = |variant| self.compile_image(&out_dir.join(name), variant);
+        let [general, all_mapped, instrumented] = thread::scope(|scope| {
+            [
+                (Variant::General, true),
+                (Variant::AllMapped, self.has_network),
+                (Variant::Instrumented, self.is_instrumented),
+            ]
+            .map(|(variant, wanted)| wanted.then(|| scope.spawn(move || compile(variant))))
+            .map(|compiler| compiler.map(joined).transpose())
+        });
+        let image = |fields: &str, [all_mapped, instrumented]: [&str; 2]| {
+            format!(
+                "Image {{ name: {name:?},{fields} all_mapped: {all_mapped}, instrumented: {instrumented} }}"
+            )
+        };
+        let [all_mapped, instrumented] = [all_mapped?, instrumented?].map(|variant| {
+            variant.map_or("None".into(), |(fields, _)| {
+                format!("Some(&{})", image(&fields, ["None"; 2]))
+            })
+        });
+        let (fields, files) = general?.expect("it is always wanted");
+        tool::write(
+            &out_dir.join(format!("{name}.image.rs")),
+            &image(&fields, [&all_mapped, &instrumented]),
+        )?;
         Ok(files)
     }
 
     /// Gives an `Image`'s field for each back end, and their files, whose paths start with `stem`.
-    fn compile_image(&self, stem: &Path, defines: &[&str]) -> Result<(String, Compiled), Error> {
+    fn compile_image(&self, stem: &Path, variant: Variant) -> Result<(String, Compiled), Error> {
+        let (suffix, defines): (_, &[&str]) = match variant {
+            Variant::General => ("", &[]),
+            Variant::AllMapped => (".all_mapped", &["-DROCSHMEM_ALL_MAPPED=1"]),
+            Variant::Instrumented => (".instrumented", &["-DROCSHMEM_INSTRUMENTED"]),
+        };
+        let is_all_mapped = variant == Variant::AllMapped;
         let source = self
             .source
             .canonicalize()
@@ -138,12 +173,13 @@ impl Build {
             (Target::Hip, "hip"),
         ];
         let compile = |target, field| {
-            if !self.targets.contains(&target) {
+            // A CPU has no registers to save.
+            if !self.targets.contains(&target) || (is_all_mapped && target == Target::Cpu) {
                 return Ok(Code::Missing(
                     "its build script leaves this back end out".into(),
                 ));
             }
-            let output = tool::with_suffix(stem, &format!(".{field}"));
+            let output = tool::with_suffix(stem, &format!("{suffix}.{field}"));
             let job = Job {
                 source: &source,
                 flags: &flags,
@@ -151,14 +187,14 @@ impl Build {
             };
             match target {
                 Target::Cpu => cpu::compile(job),
-                Target::Cuda => gpu::compile_cuda(job, self.has_network),
+                Target::Cuda => gpu::compile_cuda(job, self.has_network && !is_all_mapped),
                 Target::Hip => gpu::compile_hip(job),
             }
         };
         let results = thread::scope(|scope| {
             targets
                 .map(|(target, field)| scope.spawn(move || compile(target, field)))
-                .map(|compiler| compiler.join().expect("compiling does not panic"))
+                .map(joined)
         });
 
         let mut fields = String::new();

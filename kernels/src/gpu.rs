@@ -6,7 +6,7 @@ use std::process::Command;
 use crate::Error;
 use crate::tool::{self, Code, Job};
 
-const CUDA_ARCHS: [&str; 3] = ["sm_75", "sm_80", "sm_90"];
+const CUDA_ARCHS: [&str; 2] = ["sm_80", "sm_90"];
 const HIP_ARCHS: [&str; 4] = ["gfx90a", "gfx942", "gfx950", "gfx1100"];
 /// A compiler that does not know it also lacks builtins that the library uses.
 const LEAST_HIP_ARCH: &str = "gfx942";

@@ -174,7 +174,7 @@ impl Parts {
         );
         let load = || {
             Ok((
-                Builtins::load(&*device, memory.is_host_heap)?,
+                Builtins::load(&*device, memory.is_host_heap, reach.gap.is_some())?,
                 Executor::new(memory.clone(), &*device, agent)?,
             ))
         };

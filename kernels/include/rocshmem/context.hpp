@@ -10,6 +10,10 @@
 #ifndef ROCSHMEM_NETWORK
 #define ROCSHMEM_NETWORK 1
 #endif
+// 1 in the image for jobs that need no network, whatever their policy.
+#ifndef ROCSHMEM_ALL_MAPPED
+#define ROCSHMEM_ALL_MAPPED 0
+#endif
 
 namespace rocshmem {
 
@@ -47,7 +51,7 @@ struct Context {
                 "this Context's policies differ from those that the module is compiled with");
 
   static constexpr bool has_ipc = Ipc::enabled;
-  static constexpr bool has_network = Network::enabled;
+  static constexpr bool has_network = Network::enabled && ROCSHMEM_ALL_MAPPED == 0;
 
   // False for the invalid team and for a context that the pool could not supply.
   ROCSHMEM_INLINE bool is_valid() const { return data.n_pes > 0; }

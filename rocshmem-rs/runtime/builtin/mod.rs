@@ -56,9 +56,14 @@ pub(super) struct Builtins {
 impl Builtins {
     /// Loads every kernel now: a lazy first load would block behind a spinning kernel.
     /// The second result is the proxy's own kernel.
-    pub fn load(device: &dyn Device, is_host_heap: bool) -> Result<(Self, Box<dyn Kernel>)> {
+    pub fn load(
+        device: &dyn Device,
+        is_host_heap: bool,
+        needs_network: bool,
+    ) -> Result<(Self, Box<dyn Kernel>)> {
         let code = |backend| {
             IMAGE
+                .fastest(backend, needs_network)
                 .code(backend)
                 .map_err(|reason| rocshmem_device::Error(reason.into()))
         };

@@ -69,6 +69,7 @@ fn modules_that_do_not_fit_are_refused(pe: &Pe) -> Checked {
         cpu: reason,
         cuda: reason,
         hip: reason,
+        all_mapped: None,
         ..IMAGE
     };
     assert_refused(load(empty), &["no code", "its compiler was absent"]);
