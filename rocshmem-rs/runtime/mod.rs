@@ -25,7 +25,7 @@ use rocshmem_bootstrap::Bootstrap;
 use rocshmem_device::{Device, Module};
 
 pub(crate) use self::lane::SCRATCH_BYTES;
-pub(crate) use self::watch::Spin;
+pub(crate) use self::watch::{Declined, Spin};
 use crate::heap::{FreeList, Retired, Span};
 use crate::policy::Policies;
 use crate::stream::Queue;

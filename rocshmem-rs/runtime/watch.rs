@@ -70,8 +70,8 @@ impl Watch {
         exit::join(status)
     }
 
-    /// The error of a kernel's call that did nothing and let the job go on. It is given once.
-    pub fn take_declined(&self) -> Result<()> {
+    /// The last call of a kernel that did nothing and let the job go on, since this was last asked.
+    pub fn take_declined(&self) -> Option<Declined> {
         let place = self
             .memory
             .health(Side::Kernel)
@@ -79,14 +79,7 @@ impl Watch {
         // SAFETY: as for the abort flag.
         let declined =
             unsafe { AtomicU64::from_ptr(place.host as *mut u64) }.swap(0, Ordering::Relaxed);
-        match Outcome::from_code((declined >> 32) as u32) {
-            Some(Outcome::InvalidTeam) => Err(Error::InvalidTeam),
-            Some(Outcome::BadRoot) => Err(Error::BadRoot {
-                root: (declined as i32).into(),
-            }),
-            Some(Outcome::NoRoom) => Err(Error::NoRoom),
-            _ => Ok(()),
-        }
+        (declined != 0).then_some(Declined(declined))
     }
 
     pub fn abort_flag(&self) -> &AtomicU64 {
@@ -203,6 +196,22 @@ impl Watch {
             "timed out after {:?} (ROCSHMEM_TIMEOUT) waiting for {awaited}",
             self.timeout.unwrap_or_default()
         )
+    }
+}
+
+/// A value of `Health::declined`.
+#[derive(Clone, Copy)]
+pub(crate) struct Declined(u64);
+
+impl From<Declined> for Error {
+    fn from(Declined(word): Declined) -> Self {
+        match Outcome::from_code((word >> 32) as u32) {
+            Some(Outcome::BadRoot) => Self::BadRoot {
+                root: (word as i32).into(),
+            },
+            Some(Outcome::NoRoom) => Self::NoRoom,
+            _ => Self::InvalidTeam,
+        }
     }
 }
 

@@ -10,8 +10,8 @@ use parking_lot::Mutex;
 
 use crate::Result;
 use crate::heap::Span;
-use crate::runtime::Runtime;
 use crate::runtime::builtin::Calls;
+use crate::runtime::{Declined, Runtime};
 
 /// An ordered queue of kernels and communication. Its calls check their arguments and return at
 /// once; failures of the work itself show in [`synchronize`](Self::synchronize).
@@ -34,6 +34,10 @@ struct Uses {
     calls: u64,
     /// An allocation's offset, to the last call that was given it.
     blocks: HashMap<usize, u64>,
+    /// The calls that the program has synchronized with.
+    reported: u64,
+    /// A refusal that may have come from one of the others.
+    declined: Option<Declined>,
 }
 
 impl Queue {
@@ -92,9 +96,24 @@ impl Stream {
     /// # Errors
     /// [`Error::Job`](crate::Error::Job) if any PE has failed. Results then mean nothing. Or,
     /// once, the error of a collective that a kernel of this PE was refused; the job can then go on.
+    /// A kernel does not know its stream, so every stream that had work under way gives that error.
     pub fn synchronize(&self) -> Result<()> {
+        let calls = self.queue.uses.lock().calls;
         self.complete()?;
-        self.runtime.watch.take_declined()
+        let queues = self.runtime.queues.lock();
+        if let Some(declined) = self.runtime.watch.take_declined() {
+            for queue in queues.iter() {
+                let mut uses = queue.uses.lock();
+                if uses.calls > uses.reported || Arc::ptr_eq(queue, &self.queue) {
+                    uses.declined = Some(declined);
+                }
+            }
+        }
+        let mut uses = self.queue.uses.lock();
+        uses.reported = calls;
+        uses.declined
+            .take()
+            .map_or(Ok(()), |declined| Err(declined.into()))
     }
 
     /// The same for the library's own streams, which leave a refusal to the program's.

@@ -132,8 +132,10 @@ fn a_streams_error_waits_for_a_stream(pe: &Pe) -> Checked {
         pe.put_nbi(words.at(2), words.at(3), pe.next)?;
     }
     pe.barrier_all()?;
+    // Nor can another stream take it away.
+    assert_refused(pe.stream()?.synchronize(), &["do not fit"]);
     assert_refused(stream.synchronize(), &["do not fit"]);
-    Ok(())
+    Ok(stream.synchronize()?)
 }
 
 fn bad_buffers(pe: &Pe) -> Checked {
