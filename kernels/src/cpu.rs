@@ -10,6 +10,9 @@ use crate::tool::{self, Code, Job};
 const MARKER: &str = "rocshmem_kernel_marker";
 
 pub(crate) fn compile(job: Job<'_>) -> Result<Code, Error> {
+    if tool::variable("ROCSHMEM_CXX").is_some_and(|name| name.eq_ignore_ascii_case("none")) {
+        return Ok(Code::Missing("it was built with ROCSHMEM_CXX=none".into()));
+    }
     let mut listing = compiler()?;
     listing
         .args(job.flags)

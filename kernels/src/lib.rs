@@ -17,6 +17,7 @@
 //! | Variable | Meaning | Default |
 //! |---|---|---|
 //! | `CXX` | the host compiler | `c++` |
+//! | `ROCSHMEM_CXX` | `none` compiles nothing for the CPU, which speeds up linters | |
 //! | `ROCSHMEM_NVCC` | nvcc, or `none` | from `CUDA_HOME`, `CUDA_PATH`, `PATH` or `/usr/local/cuda` |
 //! | `ROCSHMEM_HIPCC` | hipcc or clang++, or `none` | from `ROCM_PATH`, `PATH` or `/opt/rocm` |
 //! | `ROCSHMEM_CUDA_ARCHS` | NVIDIA targets; the last also gets PTX | `sm_80,sm_90` |
