@@ -187,8 +187,9 @@ using SkewedPut = Bandwidth<Transfer::BlockPut, 1>;
 
 #define WORKLOADS(X)                                                                      \
   X(PQuiet)                                                                               \
-  X(GetChain) X(FetchAddChain) X(PRate) X(SignalRoundTrip) X(MessageRoundTrip) X(WavePut) \
-      X(BlockPut) X(BlockGet) X(SkewedPut)
+  X(GetChain)                                                                             \
+  X(FetchAddChain) X(PRate) X(SignalRoundTrip) X(MessageRoundTrip) X(WavePut) X(BlockPut) \
+      X(BlockGet) X(SkewedPut)
 
 template <class W>
 WORKLOAD_INLINE void prepare(const Work& work, int pe) {
