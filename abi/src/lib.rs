@@ -5,16 +5,16 @@
 
 #![forbid(unsafe_code)]
 
-mod c_types;
 mod blocks;
+mod c_types;
 mod codes;
 mod elements;
 mod header;
 mod layouts;
 mod network;
 
-pub use c_types::CType;
 pub use blocks::*;
+pub use c_types::CType;
 pub use codes::*;
 pub use elements::*;
 pub use header::{abi_hash, cpp_header};
