@@ -105,7 +105,9 @@ fn load_halo_kernel<I, N>(world: &World<I, N>) -> Result<Kernel> {
     const NAME: &str = "rocshmem_halo";
     let runtime = &world.runtime;
     let image: Image<'_> = include!(concat!(env!("OUT_DIR"), "/blocks.image.rs"));
-    let code = image.code(runtime.device.info().backend);
+    let backend = runtime.device.info().backend;
+    let image = image.fastest(backend, runtime.network.is_some());
+    let code = image.code(backend);
     let code = code.map_err(|problem| Error::Module {
         name: image.name.into(),
         problem: problem.into(),
