@@ -23,15 +23,20 @@ fi
 for ((run = 0; run < runs; run++)); do
     ROCSHMEM_DEVICE=cpu "$ours/oshrun" -np 2 "$scratch/ours" >>"$scratch/ours.txt"
     [[ -x $scratch/peer ]] || continue
-    # Open MPI 4.1's memory hooks crash at exit.
-    "$peer/oshrun" --oversubscribe --bind-to none --mca memory ^patcher -np 2 "$scratch/peer" \
-        >>"$scratch/peer.txt"
+    # Open MPI 4.1 sometimes crashes in its init.
+    for ((attempt = 0; attempt < 5; attempt++)); do
+        if lines=$("$peer/oshrun" --oversubscribe --bind-to none --mca memory ^patcher -np 2 "$scratch/peer"); then
+            echo "$lines" >>"$scratch/peer.txt"
+            break
+        fi
+    done
 done
+echo "compare.sh: the peer finished $(grep -c host_barrier "$scratch/peer.txt") of $runs runs" >&2
 
 # median FILE CASE: seconds, or nothing.
 median() {
     awk -v name="$2" '$1 == "measured" && $2 == name { print $3 }' "$1" | sort -g |
-        sed -n "$((runs / 2 + 1))p"
+        awk '{ sorted[NR] = $1 } END { print sorted[int((NR + 1) / 2)] }'
 }
 
 processor=$(sed -n '/^model name/{s/.*: //;s/["\\]//g;p;q}' /proc/cpuinfo)

@@ -33,18 +33,29 @@ ROCSHMEM_INLINE bool is_direct(const Context<>& ctx, const char* remote, size_t 
   return detail::is_valid(ctx.data, remote, bytes, pe) && detail::is_mapped(ctx, pe);
 }
 
-// The network, and refusals.
 template <class Way>
 ROCSHMEM_OUT_OF_LINE void transfer(const Context<>& ctx, char* dest, const char* source,
                                    size_t bytes, int pe, bool blocking) {
+  constexpr bool is_put = std::is_same_v<Way, detail::Outbound>;
+  if (is_direct(ctx, is_put ? dest : source, bytes, pe)) {
+    return copy_mapped(is_put ? detail::on_peer(ctx, dest, pe) : dest,
+                       is_put ? source : detail::on_peer(ctx, source, pe), bytes);
+  }
   core::enter();
   detail::transfer<Thread, Way, false>(ctx, dest, source, bytes, pe);
   if (blocking && detail::exists(ctx.data, pe)) detail::finish_parts<Thread, Way>(ctx, bytes, pe);
 }
 
+// The commonest transfer is all latency, so it has a path of its own.
+ROCSHMEM_INLINE bool is_direct_word(const Context<>& ctx, const char* remote, size_t bytes,
+                                    int pe) {
+  const auto* word = reinterpret_cast<const uint64_t*>(remote);
+  return bytes == sizeof *word && detail::is_direct(ctx, word, pe);
+}
+
 template <Purpose purpose, class W>
-ROCSHMEM_INLINE W atomic(const Context<>& ctx, AtomicOp op, void* dest, W operand, W compare,
-                         int pe) {
+ROCSHMEM_OUT_OF_LINE W atomic(const Context<>& ctx, AtomicOp op, void* dest, W operand, W compare,
+                              int pe) {
   // Programs poll with fetching atomics, and then read what the value vouches for.
   constexpr Order ORDER = purpose == Purpose::Fetch ? Order::Acquire : Order::Relaxed;
 #define CASE(name)                                           \
@@ -53,8 +64,9 @@ ROCSHMEM_INLINE W atomic(const Context<>& ctx, AtomicOp op, void* dest, W operan
         ctx, Operation::Atomic, static_cast<W*>(dest), operand, compare, pe, ORDER);
   switch (op) {
     CASE(Fetch)
-    CASE(Set) CASE(Swap) CASE(CompareSwap) CASE(Add) CASE(And) CASE(Or) CASE(Xor) default
-        : __builtin_unreachable();
+    CASE(Set)
+    CASE(Swap)
+    CASE(CompareSwap) CASE(Add) CASE(And) CASE(Or) CASE(Xor) default : __builtin_unreachable();
   }
 #undef CASE
 }
@@ -63,18 +75,22 @@ ROCSHMEM_INLINE W atomic(const Context<>& ctx, AtomicOp op, void* dest, W operan
 
 extern "C" {
 
-void rocshmem_core_put(const Context<>& ctx, char* dest, const char* source, size_t bytes, int pe,
-                       bool blocking) {
-  if (!is_direct(ctx, dest, bytes, pe))
+ROCSHMEM_FLAT void rocshmem_core_put(const Context<>& ctx, char* dest, const char* source,
+                                     size_t bytes, int pe, bool blocking) {
+  if (!is_direct_word(ctx, dest, bytes, pe))
     return transfer<detail::Outbound>(ctx, dest, source, bytes, pe, blocking);
-  copy_mapped(detail::on_peer(ctx, dest, pe), source, bytes);
+  uint64_t word;
+  memcpy(&word, source, sizeof word);
+  vendor::store(reinterpret_cast<uint64_t*>(detail::on_peer(ctx, dest, pe)), word);
 }
 
-void rocshmem_core_get(const Context<>& ctx, char* dest, const char* source, size_t bytes, int pe,
-                       bool blocking) {
-  if (!is_direct(ctx, source, bytes, pe))
+ROCSHMEM_FLAT void rocshmem_core_get(const Context<>& ctx, char* dest, const char* source,
+                                     size_t bytes, int pe, bool blocking) {
+  if (!is_direct_word(ctx, source, bytes, pe))
     return transfer<detail::Inbound>(ctx, dest, source, bytes, pe, blocking);
-  copy_mapped(dest, detail::on_peer(ctx, source, pe), bytes);
+  const uint64_t word =
+      vendor::load(reinterpret_cast<const uint64_t*>(detail::on_peer(ctx, source, pe)));
+  memcpy(dest, &word, sizeof word);
 }
 
 void rocshmem_core_put_signal(const Context<>& ctx, char* dest, const char* source, size_t bytes,
@@ -108,9 +124,16 @@ void rocshmem_core_strided(const Context<>& ctx, bool is_put, char* dest, const 
   });
 }
 
-uint64_t rocshmem_core_fetch(const Context<>& ctx, AtomicOp op, size_t width, void* dest,
-                             uint64_t operand, uint64_t compare, int pe) {
-  core::enter();
+ROCSHMEM_FLAT uint64_t rocshmem_core_fetch(const Context<>& ctx, AtomicOp op, size_t width,
+                                           void* dest, uint64_t operand, uint64_t compare, int pe) {
+  auto* word = static_cast<uint64_t*>(dest);
+  // The commonest atomic has a path of its own. Without a network, a host thread is its own agent.
+  if (op == AtomicOp::Add && width == sizeof *word && !detail::uses_network(ctx) &&
+      detail::is_direct(ctx, word, pe)) {
+    return detail::execute<AtomicOp::Add>(detail::on_peer(ctx, word, pe), operand, compare,
+                                          Order::Acquire);
+  }
+  core::enter_if_queued(ctx);
   if (width == sizeof(uint32_t))
     return atomic<Purpose::Fetch, uint32_t>(ctx, op, dest, operand, compare, pe);
   return atomic<Purpose::Fetch, uint64_t>(ctx, op, dest, operand, compare, pe);
@@ -118,7 +141,7 @@ uint64_t rocshmem_core_fetch(const Context<>& ctx, AtomicOp op, size_t width, vo
 
 void rocshmem_core_update(const Context<>& ctx, AtomicOp op, size_t width, void* dest,
                           uint64_t operand, int pe) {
-  core::enter();
+  core::enter_if_queued(ctx);
   if (width == sizeof(uint32_t)) {
     atomic<Purpose::Update, uint32_t>(ctx, op, dest, operand, 0, pe);
   } else {
@@ -130,13 +153,13 @@ void* rocshmem_core_ptr(const Context<>& ctx, char* address, int pe) {
   return ptr(ctx, address, pe);
 }
 
-void rocshmem_core_fence(const Context<>& ctx) {
-  if (detail::uses_network(ctx)) core::enter();
+ROCSHMEM_FLAT void rocshmem_core_fence(const Context<>& ctx) {
+  core::enter_if_queued(ctx);
   fence(ctx);
 }
 
-void rocshmem_core_quiet(const Context<>& ctx) {
-  if (detail::uses_network(ctx)) core::enter();
+ROCSHMEM_FLAT void rocshmem_core_quiet(const Context<>& ctx) {
+  core::enter_if_queued(ctx);
   quiet(ctx);
 }
 

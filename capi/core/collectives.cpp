@@ -27,7 +27,7 @@ void perform(Team<> team, SetWords* words, Arguments... arguments) {
 
 extern "C" {
 
-void rocshmem_core_barrier(const Team<>& team, SetWords* words) {
+ROCSHMEM_FLAT void rocshmem_core_barrier(const Team<>& team, SetWords* words) {
   core::enter();
   if (words == nullptr) {
     barrier(team);

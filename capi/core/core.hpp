@@ -7,6 +7,9 @@
 
 extern "C" void rocshmem_core_back_off(uint64_t polls);
 
+// For the calls that take nanoseconds, in which the compiler would leave calls of its own.
+#define ROCSHMEM_FLAT __attribute__((flatten))
+
 namespace rocshmem::core {
 
 inline uint64_t pause_alone(uint64_t /*scheduler*/, abi::Pause reason, uint64_t value) {
@@ -20,5 +23,10 @@ inline const abi::CpuThread LONE_THREAD{
 
 // Whatever may spin starts with this.
 inline void enter() { vendor::this_thread = &LONE_THREAD; }
+
+// For calls that spin only on a network's queues: finding a thread's variable takes time.
+ROCSHMEM_INLINE void enter_if_queued(const Context<>& ctx) {
+  if (detail::uses_network(ctx)) enter();
+}
 
 }  // namespace rocshmem::core

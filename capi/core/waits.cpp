@@ -9,7 +9,7 @@ template <class Visit>
 ROCSHMEM_INLINE size_t with_integer(abi::ElementType type, Visit visit) {
   switch (type) {
 #define CASE(name, T) \
-  case abi::ElementType::name: return visit(T{});
+  case abi::ElementType::name: return visit(static_cast<T>(0));
     ROCSHMEM_INTEGER_TYPES(CASE)
 #undef CASE
     default: __builtin_unreachable();
@@ -30,7 +30,7 @@ ROCSHMEM_INLINE size_t with_integer(abi::ElementType type, Visit visit) {
 
 extern "C" {
 
-size_t rocshmem_core_all(const Context<>& ctx, SET_PARAMETERS, bool blocking) {
+ROCSHMEM_FLAT size_t rocshmem_core_all(const Context<>& ctx, SET_PARAMETERS, bool blocking) {
   core::enter();
   return with_integer(type, [&](auto zero) {
     return blocking ? detail::all_of<true>(ctx, SET) : detail::all_of<false>(ctx, SET);

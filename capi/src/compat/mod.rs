@@ -76,9 +76,8 @@ type IdBytes = [u8; 128];
 
 #[unsafe(no_mangle)]
 extern "C" fn rocshmem_rs_unique_id(dest: Option<&mut IdBytes>) -> c_int {
-    let create =
-        |dest: &mut IdBytes| Ok(*dest = *UniqueId::new(&Settings::from_env()?)?.as_bytes());
-    dest.map_or(ERROR, |dest| status(create(dest)))
+    let create = || Ok(*UniqueId::new(&Settings::from_env()?)?.as_bytes());
+    dest.map_or(ERROR, |dest| status(create().map(|id| *dest = id)))
 }
 
 #[unsafe(no_mangle)]

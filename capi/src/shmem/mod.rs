@@ -16,6 +16,8 @@ mod statics;
 mod sync;
 mod teams;
 
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use rocshmem_abi::ContextData;
 
 use crate::Address;
@@ -24,6 +26,8 @@ use crate::job::{Handle, Job, Singleton};
 struct State {
     job: Job,
     statics: statics::Statics,
+    /// The flag behind `World::check`, which is several loads further away.
+    abort: *const AtomicU64,
 }
 
 static JOB: Singleton<State> = Singleton::new("shmem_init");
@@ -40,9 +44,20 @@ fn with_core<R>(
     handle: Handle,
     call: impl FnOnce(&ContextData, &dyn Fn(Address) -> Address) -> R,
 ) -> R {
-    let State { job, statics } = JOB.expect();
-    job.world.expect_traffic();
-    let result = call(job.view(handle), &|address| statics.in_heap(address));
-    job.ok(job.world.check());
+    let state = JOB.expect();
+    let view = state.job.view(handle);
+    if view.uses_network != 0 {
+        wake_proxy(&state.job);
+    }
+    let result = call(view, &|address| state.statics.in_heap(address));
+    // SAFETY: the flag is mapped while the world lives. Acquire: as in `World::check`.
+    if unsafe { &*state.abort }.load(Ordering::Acquire) != 0 {
+        state.job.fail("it found the job aborted");
+    }
     result
+}
+
+#[cold]
+fn wake_proxy(job: &Job) {
+    job.world.expect_traffic();
 }

@@ -4,7 +4,6 @@ use std::ffi::c_int;
 use std::slice;
 
 use bytemuck::Pod;
-use rocshmem::{Context, SymSlice};
 use rocshmem_abi::{LARGE_BOUNCE_BYTES, SignalOp};
 
 use super::{JOB, State, core, job, setup, sync, with_core};
@@ -35,14 +34,7 @@ pub(super) unsafe fn put(
     blocking: bool,
 ) {
     // SAFETY: the caller's promise.
-    let copy = |team: &Context, dest: SymSlice<u8>| {
-        team.put(
-            dest,
-            unsafe { slice::from_raw_parts(source as *const u8, bytes) },
-            pe as usize,
-        )
-    };
-    if bytes >= STREAMED_BYTES && stream(ctx, source, dest, bytes, pe, &copy) {
+    if bytes >= STREAMED_BYTES && unsafe { stream(ctx, true, source, dest, bytes, pe) } {
         return;
     }
     // SAFETY: the caller's promise.
@@ -61,14 +53,7 @@ pub(super) unsafe fn get(
     blocking: bool,
 ) {
     // SAFETY: the caller's promise.
-    let copy = |team: &Context, source: SymSlice<u8>| {
-        team.get(
-            unsafe { slice::from_raw_parts_mut(dest as *mut u8, bytes) },
-            source,
-            pe as usize,
-        )
-    };
-    if bytes >= STREAMED_BYTES && stream(ctx, dest, source, bytes, pe, &copy) {
+    if bytes >= STREAMED_BYTES && unsafe { stream(ctx, false, dest, source, bytes, pe) } {
         return;
     }
     // SAFETY: the caller's promise.
@@ -80,23 +65,39 @@ pub(super) unsafe fn get(
 /// Lets the proxy stream between a peer that is not mapped and private memory. False if the
 /// transfer is of another kind.
 #[cold]
-fn stream(
+unsafe fn stream(
     ctx: Handle,
+    is_put: bool,
     local: Address,
     remote: Address,
     bytes: usize,
     pe: c_int,
-    copy: &dyn Fn(&Context, SymSlice<u8>) -> rocshmem::Result<()>,
 ) -> bool {
-    let State { job, statics } = JOB.expect();
+    let State { job, statics, .. } = JOB.expect();
     let in_heap = |address| job.try_slice(statics.in_heap(address), bytes);
-    let (None, Some(slice), 0) = (in_heap(local), in_heap(remote), ptr(ctx, remote, pe)) else {
+    let (None, Some(symmetric), 0) = (in_heap(local), in_heap(remote), ptr(ctx, remote, pe)) else {
         return false;
     };
     // Fences order the core's queues only, so this transfer overlaps nothing in them.
     sync::quiet(ctx);
     let team = job.team(ctx);
-    job.ok(copy(&team, slice).and_then(|()| team.quiet()));
+    // SAFETY: the caller's promise.
+    let started = unsafe {
+        if is_put {
+            team.put(
+                symmetric,
+                slice::from_raw_parts(local as *const u8, bytes),
+                pe as usize,
+            )
+        } else {
+            team.get(
+                slice::from_raw_parts_mut(local as *mut u8, bytes),
+                symmetric,
+                pe as usize,
+            )
+        }
+    };
+    job.ok(started.and_then(|()| team.quiet()));
     true
 }
 
@@ -206,7 +207,7 @@ pub(super) unsafe fn strided(
 }
 
 pub(super) fn is_accessible(address: Address, pe: c_int) -> bool {
-    let State { job, statics } = JOB.expect();
+    let State { job, statics, .. } = JOB.expect();
     setup::is_pe(pe) && job.try_slice(statics.in_heap(address), 1).is_some()
 }
 

@@ -44,7 +44,13 @@ fn start() -> rocshmem::Result<State> {
         on_exit(finalize_at_exit, ptr::null_mut());
         super::statics::keep_forks_apart();
     });
-    Ok(State { job, statics })
+    // SAFETY: a view names its side's state, whose address of the flag never changes.
+    let abort = unsafe { (*(job.view(WORLD).state as *const rocshmem_abi::State)).abort } as _;
+    Ok(State {
+        job,
+        statics,
+        abort,
+    })
 }
 
 /// A PE that exits with an error does not wait for the others, which then end too.
@@ -84,7 +90,7 @@ pub(super) unsafe fn init_thread(_requested: c_int, provided: *mut c_int) -> c_i
 
 pub(super) fn finalize() {
     Among::Team(WORLD).barrier();
-    if let Some(State { job, statics }) = JOB.leave() {
+    if let Some(State { job, statics, .. }) = JOB.leave() {
         statics.withdraw(&job);
         job.world.finalize().unwrap_or_else(|error| die(error));
     }

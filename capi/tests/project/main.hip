@@ -13,8 +13,7 @@
 using namespace rocshmem;
 
 #define CHECK(condition) \
-  ((condition) ? void()  \
-               : (std::printf("line %d: %s\n", __LINE__, #condition), rocshmem_global_exit(1)))
+  ((condition) ? void() : (printf("line %d: %s\n", __LINE__, #condition), rocshmem_global_exit(1)))
 
 extern "C" void relay(long* counter);
 
@@ -110,5 +109,5 @@ int main(int argc, char** argv) {
   rocshmem_team_destroy(reversed);
   rocshmem_free(data);
   rocshmem_finalize();
-  std::printf("PE %d passed\n", me);
+  printf("PE %d passed\n", me);
 }

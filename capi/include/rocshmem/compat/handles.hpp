@@ -74,7 +74,7 @@ ROCSHMEM_BOTH rocshmem_ctx_t rocshmem_ctx_of_handle(uintptr_t handle) {
 
 // No variable can be read on both sides without relocatable device code. Like variables, these may
 // follow `rocshmem::`.
-constexpr rocshmem_team_t ROCSHMEM_TEAM_INVALID = nullptr;
+constexpr uint64_t* ROCSHMEM_TEAM_INVALID = nullptr;
 #define ROCSHMEM_TEAM_WORLD rocshmem_team_of_handle(1)
 #define ROCSHMEM_TEAM_SHARED rocshmem_team_of_handle(2)
 #define ROCSHMEM_CTX_INVALID rocshmem_ctx_of_handle(0)

@@ -33,8 +33,8 @@ void* rocshmem_rs_ptr(const void* address, int pe);
 int rocshmem_rs_my_pe(Handle team);
 int rocshmem_rs_n_pes(Handle team);
 int rocshmem_rs_translate_pe(Handle from, int pe, Handle to);
-int rocshmem_rs_split_strided(Handle parent, int start, int stride, int size, void* team);
-int rocshmem_rs_split_2d(Handle parent, int width, void* row, void* column);
+int rocshmem_rs_split_strided(Handle parent, int start, int stride, int size, uint64_t** team);
+int rocshmem_rs_split_2d(Handle parent, int width, uint64_t** row, uint64_t** column);
 void rocshmem_rs_destroy_team(Handle team);
 Handle rocshmem_rs_create_context(Handle team);
 
@@ -55,13 +55,13 @@ void rocshmem_rs_wait_on_stream(void* signal, int cmp, uint64_t value, void* str
 void rocshmem_rs_quiet_on_stream(void* stream);
 
 // Each blocks if `stream` is null, and otherwise runs on the stream that it points to.
-void rocshmem_rs_barrier(Handle team, const void* stream);
+void rocshmem_rs_barrier(Handle team, const Stream* stream);
 void rocshmem_rs_broadcast(Handle team, void* dest, const void* source, size_t bytes, int root,
-                           const void* stream);
+                           const Stream* stream);
 void rocshmem_rs_alltoall(Handle team, void* dest, const void* source, size_t bytes,
-                          const void* stream);
+                          const Stream* stream);
 void rocshmem_rs_reduce(Handle team, abi::ElementType type, abi::ReduceOp op, void* dest,
-                        const void* source, size_t count, const void* stream);
+                        const void* source, size_t count, const Stream* stream);
 
 }  // extern "C"
 

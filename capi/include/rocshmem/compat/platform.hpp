@@ -48,9 +48,10 @@
 #define ROCSHMEM_FOR_KERNELS(...)
 #endif
 
-// Marks a device variable that every unit defines. Only relocatable device code links them together.
+// Marks a device variable that every unit defines. Only relocatable device code links them
+// together.
 #if defined(__CUDACC_RDC__) || defined(__CLANG_RDC__)
-#define ROCSHMEM_ONE_IF_LINKED __attribute__((weak))
+#define ROCSHMEM_ONE_IF_LINKED inline
 #else
 #define ROCSHMEM_ONE_IF_LINKED
 #endif
