@@ -5,10 +5,11 @@
 
 #include "check.h"
 
-#define CASES(X)                                                                              \
-  X(statics)                                                                                  \
-  X(blocks) X(signals) X(atomics) X(waits) X(locks) X(threads) X(memory) X(teams) X(contexts) \
-      X(scans) X(wide_reductions) X(exchanges) X(active_sets)
+/* clang-format off */
+#define CASES(X) \
+  X(statics) X(blocks) X(signals) X(atomics) X(waits) X(locks) X(threads) X(memory) X(teams) \
+  X(contexts) X(scans) X(wide_reductions) X(exchanges) X(active_sets)
+/* clang-format on */
 
 #define DECLARE(name) void test_##name(void);
 CASES(DECLARE)

@@ -19,15 +19,15 @@ static int routines;
 #define FLOATS(X) X(float, float) X(double, double)
 #define REALS(X) FLOATS(X) X(longdouble, long double)
 #define COMPLEX(X) X(complexf, float _Complex) X(complexd, double _Complex)
-#define BITWISE_AMO(X)                                                                         \
-  X(uint, unsigned)                                                                            \
-  X(ulong, unsigned long) X(ulonglong, unsigned long long) X(int32, int32_t) X(int64, int64_t) \
-      X(uint32, uint32_t) X(uint64, uint64_t)
+#define BITWISE_AMO(X)             \
+  X(uint, unsigned)                \
+  X(ulong, unsigned long)          \
+  X(ulonglong, unsigned long long) \
+  X(int32, int32_t) X(int64, int64_t) X(uint32, uint32_t) X(uint64, uint64_t)
 #define AMO(X) OLD_AMO(X) BITWISE_AMO(X) X(size, size_t) X(ptrdiff, ptrdiff_t)
-#define SMALL_BITS(X)                                                           \
-  X(uchar, unsigned char)                                                       \
-  X(ushort, unsigned short) X(int8, int8_t) X(int16, int16_t) X(uint8, uint8_t) \
-      X(uint16, uint16_t)
+#define SMALL_BITS(X)     \
+  X(uchar, unsigned char) \
+  X(ushort, unsigned short) X(int8, int8_t) X(int16, int16_t) X(uint8, uint8_t) X(uint16, uint16_t)
 #define RMA(X) AMO(X) REALS(X) SMALL_BITS(X) X(char, char) X(schar, signed char) X(short, short)
 
 #define SET int, int, int
