@@ -39,7 +39,12 @@ using namespace rocshmem;
 
 extern "C" {
 
-__global__ void rocshmem_barrier(Team<> team) { barrier<Block>(team); }
+__global__ void rocshmem_barrier(Team<> team) {
+  // The stream's earlier kernels may have posted to any queue.
+  if (Block::rank() == 0 && detail::uses_network(team))
+    net::complete_everything(detail::state_of(team.data));
+  barrier<Block>(team);
+}
 
 #define COLLECTIVE(name, ...)            \
   __global__ void __launch_bounds__(512) \

@@ -187,7 +187,7 @@ impl Build {
             };
             match target {
                 Target::Cpu => cpu::compile(job),
-                Target::Cuda => gpu::compile_cuda(job, self.has_network && !is_all_mapped),
+                Target::Cuda => gpu::compile_cuda(job),
                 Target::Hip => gpu::compile_hip(job),
             }
         };

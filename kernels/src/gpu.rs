@@ -11,7 +11,7 @@ const HIP_ARCHS: [&str; 4] = ["gfx90a", "gfx942", "gfx950", "gfx1100"];
 /// A compiler that does not know it also lacks builtins that the library uses.
 const LEAST_HIP_ARCH: &str = "gfx942";
 
-pub(crate) fn compile_cuda(job: Job<'_>, has_network: bool) -> Result<Code, Error> {
+pub(crate) fn compile_cuda(job: Job<'_>) -> Result<Code, Error> {
     let roots = ["CUDA_HOME", "CUDA_PATH"]
         .into_iter()
         .filter_map(tool::variable);
@@ -27,11 +27,8 @@ pub(crate) fn compile_cuda(job: Job<'_>, has_network: bool) -> Result<Code, Erro
     let archs = list("ROCSHMEM_CUDA_ARCHS").unwrap_or(CUDA_ARCHS.map(String::from).into());
     let mut command = Command::new(nvcc);
     command.args(["-x", "cu", "-O3", "-fatbin", "--threads", "0"]);
-    if has_network {
-        // The network's cold code would take registers as if they were free. With this, as in HIP,
-        // a kernel without launch bounds fits the largest block.
-        command.args(["-Xptxas", "-maxntid=1024"]);
-    }
+    // With this, as in HIP, a kernel without launch bounds fits the largest block.
+    command.args(["-Xptxas", "-maxntid=1024"]);
     for (index, arch) in archs.iter().enumerate() {
         let number = arch.trim_start_matches("sm_").replace('.', "");
         command.arg(format!("-gencode=arch=compute_{number},code=sm_{number}"));

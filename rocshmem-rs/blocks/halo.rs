@@ -291,7 +291,9 @@ impl Parts {
             let resident = arena
                 .halo_kernel
                 .resident_blocks(Shape::new(1, GPU_THREADS))?;
-            Shape::new(sends.max(plan.receives).min(resident).max(1), GPU_THREADS)
+            // Its blocks wait for peers, so they leave room for the kernels that those wait for.
+            let most = resident / 2;
+            Shape::new(sends.max(plan.receives).min(most).max(1), GPU_THREADS)
         };
         let ghosts: HashSet<_> = lists.iter().flat_map(|lists| &lists.receive).collect();
         let mut sent = lists.iter().flat_map(|lists| &lists.send);

@@ -141,10 +141,11 @@ impl Runtime {
 
     /// Checks that all PEs make this call, and reclaims the blocks that all have retired.
     fn enter(&self, list: &mut FreeList, call: &str, ready: Result<()>) -> Result<()> {
-        let unused = ready.map(|()| {
+        let unused = ready.and_then(|()| {
             let mut retired = self.retired.lock().clone();
             retired.retain(|&block| !self.is_in_use(block));
-            retired
+            // A put that is still on its way must not land in the block's next owner.
+            self.quiet_network().map(|()| retired)
         });
         let lists: Vec<BTreeSet<usize>> = self.gather(call, unused)?;
         for offset in lists

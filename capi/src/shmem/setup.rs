@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::Once;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::{process, ptr};
 
 use rocshmem::Builder;
@@ -19,6 +19,7 @@ const NAME: &CStr = c"rocshmem-rs";
 
 /// The process that joined the job. A child that it forks is no PE.
 static MEMBER: AtomicU32 = AtomicU32::new(0);
+static HAS_LEFT_AT_EXIT: AtomicBool = AtomicBool::new(false);
 
 unsafe extern "C" {
     fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
@@ -57,6 +58,7 @@ fn start() -> rocshmem::Result<State> {
 extern "C" fn finalize_at_exit(status: c_int, _: *mut c_void) {
     while status == 0 && is_member() && JOB.get().is_some() {
         finalize();
+        HAS_LEFT_AT_EXIT.store(true, Ordering::Relaxed);
     }
 }
 
@@ -89,6 +91,10 @@ pub(super) unsafe fn init_thread(_requested: c_int, provided: *mut c_int) -> c_i
 }
 
 pub(super) fn finalize() {
+    // `atexit(shmem_finalize)` from before `shmem_init` runs after our own handler.
+    if JOB.get().is_none() && HAS_LEFT_AT_EXIT.load(Ordering::Relaxed) {
+        return;
+    }
     Among::Team(WORLD).barrier();
     if let Some(State { job, statics, .. }) = JOB.leave() {
         statics.withdraw(&job);

@@ -66,7 +66,7 @@ impl Target {
             target: self,
             folder: TempDir::new().expect("a temporary folder"),
         };
-        let mut command = self.compiler(flags);
+        let mut command = self.compiler();
         command.args(["-std=c++17", "-DROCSHMEM_MODULE", "-I"]);
         command.arg(rocshmem_kernels::include_dir()).args(flags);
         let sources = Path::new(env!("CARGO_MANIFEST_DIR")).join("kernels");
@@ -77,7 +77,7 @@ impl Target {
         Ok(binary)
     }
 
-    fn compiler(self, flags: &[&str]) -> Command {
+    fn compiler(self) -> Command {
         let (program, flags) = match self {
             Self::Cpu => (
                 env::var_os("CXX").unwrap_or("c++".into()),
@@ -85,9 +85,7 @@ impl Target {
             ),
             Self::Nvidia(arch) => {
                 // As the build helper does.
-                let is_off = flags.contains(&"-DROCSHMEM_NETWORK=0");
-                let bound = if is_off { "" } else { " -Xptxas -maxntid=1024" };
-                let options = format!("-x cu -O3 -cubin -arch={arch}{bound}");
+                let options = format!("-x cu -O3 -cubin -arch={arch} -Xptxas -maxntid=1024");
                 (nvcc().into(), options)
             }
             Self::Amd(arch) => (

@@ -47,6 +47,15 @@ ROCSHMEM_INLINE void device_alltoallv(Handle team, T* dest, const size_t* dest_c
   native::alltoallv<Block>(members, words(dest), words(source), portions);
 }
 
+// For calls that return nothing: a bad root or a destroyed team fails the job.
+ROCSHMEM_INLINE void insist(const Context& members, abi::Operation operation, int root,
+                            native::Status status) {
+  if (status || status.outcome == abi::Outcome::JobFailed) return;
+  const bool has_members = status.outcome != abi::Outcome::InvalidTeam;
+  native::detail::report(native::detail::state_of(members.data), abi::Problem::BadPe, operation,
+                         root, nullptr, has_members ? members.n_pes() : 0, 0);
+}
+
 #endif
 
 }  // namespace rocshmem_compat
@@ -80,22 +89,24 @@ ROCSHMEM_BOTH void rocshmem_team_sync(rocshmem_team_t team) { rocshmem_barrier(t
 #define ROCSHMEM_BUFFERS_OF(T) rocshmem_team_t team, T *dest, const T *source, int nelems
 
 // Calls the device library's collective `call` over words, with `nelems` and any more arguments.
-#define ROCSHMEM_MOVE(call, Group, ...)                                                           \
-  rocshmem_compat::native::call<rocshmem_compat::Group>(                                          \
-      rocshmem_compat::context(rocshmem_compat::handle(ctx, team)), rocshmem_compat::words(dest), \
-      rocshmem_compat::words(source), __VA_ARGS__)
+#define ROCSHMEM_MOVE(call, operation, root, Group, ...)                             \
+  const auto members = rocshmem_compat::context(rocshmem_compat::handle(ctx, team)); \
+  rocshmem_compat::insist(                                                           \
+      members, rocshmem_compat::abi::Operation::operation, root,                     \
+      rocshmem_compat::native::call<rocshmem_compat::Group>(                         \
+          members, rocshmem_compat::words(dest), rocshmem_compat::words(source), __VA_ARGS__))
 #define ROCSHMEM_GROUP_MOVES(prefix, suffix, T, Group)                                         \
   ROCSHMEM_INLINE void rocshmem_ctx_##prefix##broadcast##suffix(                               \
       rocshmem_ctx_t ctx, ROCSHMEM_BUFFERS_OF(T), int pe_root) {                               \
-    ROCSHMEM_MOVE(broadcast, Group, nelems, pe_root);                                          \
+    ROCSHMEM_MOVE(broadcast, Broadcast, pe_root, Group, nelems, pe_root);                      \
   }                                                                                            \
   ROCSHMEM_INLINE void rocshmem_ctx_##prefix##fcollect##suffix(rocshmem_ctx_t ctx,             \
                                                                ROCSHMEM_BUFFERS_OF(T)) {       \
-    ROCSHMEM_MOVE(fcollect, Group, nelems);                                                    \
+    ROCSHMEM_MOVE(fcollect, Collect, 0, Group, nelems);                                        \
   }                                                                                            \
   ROCSHMEM_INLINE void rocshmem_ctx_##prefix##alltoall##suffix(rocshmem_ctx_t ctx,             \
                                                                ROCSHMEM_BUFFERS_OF(T)) {       \
-    ROCSHMEM_MOVE(alltoall, Group, nelems);                                                    \
+    ROCSHMEM_MOVE(alltoall, Alltoall, 0, Group, nelems);                                       \
   }                                                                                            \
   ROCSHMEM_INLINE void rocshmem_##prefix##alltoall##suffix(ROCSHMEM_BUFFERS_OF(T)) {           \
     rocshmem_ctx_##prefix##alltoall##suffix(ROCSHMEM_CTX_DEFAULT, team, dest, source, nelems); \

@@ -126,7 +126,7 @@ struct Collect : Plan {
   uint64_t* total;
 
   ROCSHMEM_INLINE size_t bytes() const { return count * sizeof(T); }
-  ROCSHMEM_INLINE Signature signature() const { return {operation, 2, 0}; }
+  ROCSHMEM_INLINE Signature signature() const { return {operation, 2, capacity * sizeof(T)}; }
   ROCSHMEM_INLINE bool admit() const {
     return detail::admit(team.data, operation, source, count, team.my_pe());
   }
