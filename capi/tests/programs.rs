@@ -119,7 +119,7 @@ fn operations_hold_on_a_network_that_reorders() {
 
 #[rstest]
 fn a_process_lives_through(
-    #[values("repeated_init", "implicit_finalize", "forking")] name: &str,
+    #[values("repeated_init", "implicit_finalize", "finalize_at_exit", "forking")] name: &str,
     #[values(Link::SharedMemory, Link::Tcp)] link: Link,
 ) {
     run(case(name, 2, link), 0);

@@ -123,6 +123,10 @@ fn solve(world: &World, matrix: &CsMat<f64>, options: &Options) -> Result<Result
     Ok(judge().inspect(|()| {
         if is_first {
             println!("time: {time:.3?}, set-up included");
+            // A singular matrix has other solutions, whose residual is as small.
+            let error = norm(known.iter().zip(&solution).map(|(a, b)| a - b));
+            let error = error / norm(known.iter().copied());
+            println!("distance from the known solution: {error:.1e}");
             println!("check: passed, true residual {residual:e} after {iterations} iterations");
         }
     }))

@@ -146,7 +146,7 @@ fn collective(signature: u64) -> String {
     ) {
         (Some(Operation::Broadcast), root) => format!("broadcast({bytes} bytes, root {root})"),
         (Some(Operation::Collect), 0) => format!("fcollect({bytes} bytes)"),
-        (Some(Operation::Collect), _) => "collect".into(),
+        (Some(Operation::Collect), _) => format!("collect(room for {bytes} bytes)"),
         (Some(Operation::Alltoall), 0) => format!("alltoall({bytes} bytes a member)"),
         (Some(Operation::Alltoall), 1) => format!("alltoalls({bytes} bytes a member)"),
         (Some(Operation::Alltoall), _) => "alltoallv".into(),

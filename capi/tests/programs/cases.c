@@ -55,6 +55,11 @@ static void repeated_init(void) {
   }
 }
 
+static void finalize_at_exit(void) {
+  atexit(shmem_finalize);
+  shmem_init();
+}
+
 static void implicit_finalize(void) {
   start_pes(0);
   start_pes(0);
@@ -125,6 +130,7 @@ int main(int argc, char** argv) {
   IF_NAMED(all)
   IF_NAMED(repeated_init)
   IF_NAMED(implicit_finalize)
+  IF_NAMED(finalize_at_exit)
   IF_NAMED(forking)
   IF_NAMED(sized_heap)
   IF_NAMED(refused_init)

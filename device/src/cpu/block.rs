@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 use std::{hint, ptr, thread};
 
@@ -145,6 +146,8 @@ pub(super) struct Grid<'a> {
     pub shape: Shape,
     pub wave_size: u32,
     pub stacks: &'a Stacks,
+    /// A block has failed, so the others, which may be waiting for it, stop.
+    pub has_failed: AtomicBool,
 }
 
 impl Grid<'_> {
@@ -185,6 +188,9 @@ impl Grid<'_> {
             .map(|thread| point(thread, self.shape.threads))
             .collect();
         let result = schedule(fibers.len(), self.wave_size as usize, |thread, answer| {
+            if self.has_failed.load(Ordering::Relaxed) {
+                return Ok(None);
+            }
             let slot = &mut fibers[thread];
             let fiber = match slot {
                 Some(fiber) => fiber,
@@ -212,6 +218,9 @@ impl Grid<'_> {
                 .extend(slot.take().map(Fiber::into_stack));
             Ok(None)
         });
+        if result.is_err() {
+            self.has_failed.store(true, Ordering::Relaxed);
+        }
         for mut fiber in fibers.into_iter().flatten() {
             // SAFETY: a suspended fiber holds only kernel frames, which own nothing.
             unsafe { fiber.force_reset() };

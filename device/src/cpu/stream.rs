@@ -88,6 +88,7 @@ unsafe fn run_grid(grid: &Grid<'_>) -> Result<()> {
         let others = (1..blocks.min(resident.into()))
             .map(|_| thread::Builder::new().spawn_scoped(scope, run_blocks))
             .collect::<std::io::Result<Vec<_>>>()
+            .inspect_err(|_| grid.has_failed.store(true, Ordering::Relaxed))
             .map_err(Error::at("starting a block's thread"))?;
         run_blocks()?;
         others
@@ -129,6 +130,7 @@ impl Stream for CpuStream {
                 shape,
                 wave_size,
                 stacks: &stacks,
+                has_failed: false.into(),
             };
             // SAFETY: the caller's promise.
             unsafe { run_grid(&grid) }
@@ -160,5 +162,44 @@ impl Drop for CpuStream {
             drop(sender);
             let _ = thread.join();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rocshmem_abi::{CpuThread, Pause};
+
+    use super::*;
+
+    /// Block 0 deadlocks, and the other waits for ever.
+    unsafe extern "C" fn wait_for_a_deadlock(place: *const CpuThread, _: *const *const u8) {
+        // SAFETY: the scheduler passes the running thread's place.
+        let place = unsafe { place.read() };
+        // SAFETY: that field holds such a function.
+        let pause: extern "C" fn(u64, Pause, u64) -> u64 =
+            unsafe { std::mem::transmute(place.pause as usize) };
+        let reason = match (place.block_index.x, place.thread_index.x) {
+            (0, 0) => Pause::Wave,
+            (0, _) => Pause::Block,
+            _ => Pause::Spin,
+        };
+        loop {
+            pause(place.scheduler, reason, 0);
+        }
+    }
+
+    #[test]
+    fn one_blocks_error_ends_the_grid() {
+        let grid = Grid {
+            entry: wait_for_a_deadlock,
+            arguments: &[],
+            shape: Shape::new(2, 2),
+            wave_size: 32,
+            stacks: &Stacks::default(),
+            has_failed: false.into(),
+        };
+        // SAFETY: the kernel has no parameters.
+        let error = unsafe { run_grid(&grid) }.unwrap_err();
+        assert!(error.to_string().contains("deadlocked"), "{error}");
     }
 }

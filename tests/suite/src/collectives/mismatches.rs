@@ -13,7 +13,14 @@ fn sum(world: &World, words: &Sym<u32>, count: usize) -> Result<()> {
     world.reduce(words, words.slice(..count), ReduceOp::Sum)
 }
 
-const MISMATCHES: [(Call, [&str; 2]); 6] = [
+const MISMATCHES: [(Call, [&str; 2]); 7] = [
+    (
+        |world, words, odd| {
+            let dest = words.slice(8..if odd { 10 } else { 16 });
+            world.collect(dest, words.slice(..1)).map(drop)
+        },
+        ["room for 8 bytes", "room for 32 bytes"],
+    ),
     (
         |world, words, odd| sum(world, words, 1 + usize::from(odd)),
         ["reduce(4 bytes of u32, sum)", "reduce(8 bytes"],
