@@ -85,32 +85,34 @@ class Round {
   // Receives all pieces, and combines those of the first `members` in their order.
   template <class T, class Arithmetic>
   ROCSHMEM_INLINE void fold(T* dest, size_t count, const Arithmetic& arithmetic, int members) {
-    constexpr int BATCH = 2;  // More would not fit a full block's 64 registers.
+    constexpr int BATCH = 4;
+    constexpr int QUICK_POLLS = 16;
     const int n_pes = session_.team.n_pes();
     ROCSHMEM_NO_UNROLL
     for (unsigned index = Group::rank(); index < packets_; index += Group::size()) {
       auto sum = arithmetic.identity();
+      // One loop both polls and advances, so that no address is kept in registers between polls.
       ROCSHMEM_NO_UNROLL
-      for (int first = 0; first < n_pes; first += BATCH) {
+      for (int first = 0, misses = 0; first < n_pes;) {
         // Polled together, so that their latencies overlap.
         Chunk seen[BATCH];
-        const int last = smaller(first + BATCH, n_pes) - 1;
-        const auto have_arrived = [&] {
-          for (int i = 0; i < BATCH; ++i) seen[i] = peek(packet(smaller(first + i, last), index));
-          bool all = true;
-          for (const Chunk& chunk : seen) all = each(all, is_sealed(chunk, sequence_));
-          return all;
-        };
-        // It looks again, so that `seen` takes no registers on the slow path.
-        const auto missing = [&] {
-          int pe = first;
-          while (pe < last && is_sealed(peek(packet(pe, index)), sequence_)) ++pe;
-          return pe;
-        };
-        if (!session_.await(have_arrived, missing)) return;
-        for (int i = 0; i < BATCH; ++i) {
-          if (first + i < members)
-            arithmetic.merge(sum, arithmetic.widen(low_half(unseal(seen[i]))));
+        const auto sender = [&](int i) { return smaller(first + i, n_pes - 1); };
+        for (int i = 0; i < BATCH; ++i) seen[i] = peek(packet(sender(i), index));
+        bool have_arrived = true;
+        for (const Chunk& chunk : seen)
+          have_arrived = each(have_arrived, is_sealed(chunk, sequence_));
+        if (have_arrived) {
+          for (int i = 0; i < BATCH; ++i) {
+            if (first + i < members)
+              arithmetic.merge(sum, arithmetic.widen(low_half(unseal(seen[i]))));
+          }
+          first += BATCH;
+        } else if (++misses > QUICK_POLLS) {
+          // A long wait is for one packet at a time, which frees the registers of `seen`.
+          const int pe = sender(misses % BATCH);
+          if (!session_.await([&] { return is_sealed(peek(packet(pe, index)), sequence_); },
+                              [&] { return pe; }))
+            return;
         }
       }
       Payload<T>::write(dest, count, index, low_word(arithmetic.narrow(sum, members == 0)));
