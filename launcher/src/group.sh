@@ -1,3 +1,4 @@
+# shellcheck shell=sh
 # Leads the PEs' process group, and ends it if the launcher dies.
 # $1 is the grace in seconds. Each line of input lists the PEs that are running.
 trap '' HUP INT QUIT TERM TTIN TTOU

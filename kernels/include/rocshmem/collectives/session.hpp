@@ -146,11 +146,12 @@ class Session {
   template <class Done, class Missing>
   ROCSHMEM_INLINE bool await(Done done, Missing missing) {
     if (failed_) return false;
-    const auto awaited = [&] {
+    // They do not capture `this`, which would make g++ keep the whole context in memory.
+    const auto awaited = [&team = team, operation = operation, missing] {
       return Awaited{operation, world_pe(team.data, missing()), nullptr, 0, 0};
     };
-    failed_ =
-        !spin_until(state_of(team.data), done, awaited, [&] { compare_calls(team, missing()); });
+    const auto compare = [&team = team, missing] { compare_calls(team, missing()); };
+    failed_ = !spin_until(state_of(team.data), done, awaited, compare);
     return !failed_;
   }
 
