@@ -185,11 +185,11 @@ using BlockPut = Bandwidth<Transfer::BlockPut>;
 using BlockGet = Bandwidth<Transfer::BlockGet>;
 using SkewedPut = Bandwidth<Transfer::BlockPut, 1>;
 
-#define WORKLOADS(X)                                                                      \
-  X(PQuiet)                                                                               \
-  X(GetChain)                                                                             \
-  X(FetchAddChain) X(PRate) X(SignalRoundTrip) X(MessageRoundTrip) X(WavePut) X(BlockPut) \
-      X(BlockGet) X(SkewedPut)
+// clang-format off
+#define WORKLOADS(X) \
+  X(PQuiet) X(GetChain) X(FetchAddChain) X(PRate) X(SignalRoundTrip) X(MessageRoundTrip) \
+  X(WavePut) X(BlockPut) X(BlockGet) X(SkewedPut)
+// clang-format on
 
 template <class W>
 WORKLOAD_INLINE void prepare(const Work& work, int pe) {
