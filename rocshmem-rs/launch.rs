@@ -8,6 +8,7 @@ pub use rocshmem_bootstrap::launched;
 pub use rocshmem_launcher::{Job, Outcome, Output};
 
 use crate::{Backend, Error, Result, Settings, probe};
+use rocshmem_bootstrap::output::report;
 use rocshmem_settings::DeviceChoice;
 
 /// A job of `n_pes` copies of `program`. If they will share an NVIDIA GPU, it runs under MPS.
@@ -62,7 +63,7 @@ pub fn start_pes(n_pes: usize) -> Result<Option<ExitCode>> {
 /// A launcher's own status for a job that has ended. It says why, unless the job succeeded.
 pub fn exit_code(outcome: &Outcome) -> ExitCode {
     if outcome.status != 0 {
-        eprintln!("rocshmem: {outcome}");
+        report(outcome);
     }
     ExitCode::from(outcome.status as u8)
 }

@@ -57,6 +57,8 @@ pub use rocshmem_abi::{
 };
 #[cfg(feature = "mpi")]
 pub use rocshmem_bootstrap::mpi;
+#[doc(hidden)]
+pub use rocshmem_bootstrap::output;
 pub use rocshmem_bootstrap::{Failure, Meeting, UniqueId};
 pub use rocshmem_device::{Backend, DeviceInfo, Shape};
 pub use rocshmem_settings::{self as settings, Settings};

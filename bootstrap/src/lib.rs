@@ -15,6 +15,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+pub mod descriptors;
 mod environment;
 mod error;
 mod hub;
@@ -25,6 +26,7 @@ mod liveness;
 mod meeting;
 mod member;
 mod notice;
+pub mod output;
 #[cfg(feature = "mpi")]
 mod over_mpi;
 mod patience;

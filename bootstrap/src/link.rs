@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use crate::key::{self, Key, Prover, Transcript};
 use crate::patience::Patience;
 use crate::wire::{self, Answer, Challenge, Decoder, Purpose, ToPe, Verdict};
-use crate::{Error, Failure, sockets};
+use crate::{Error, Failure, descriptors, sockets};
 
 /// Until a PE has met the hub, it looks this often at the clock and for a failure.
 const GLANCE: Duration = Duration::from_millis(100);
@@ -89,6 +89,9 @@ impl Door {
                 Err(Setback::Final(error)) => return Err(error),
                 Err(Setback::Passing(error)) => error,
             };
+            if descriptors::have_run_out(&error) {
+                return Err(Error::io(format!("connect to {}", self.host.name()))(error));
+            }
             if error.kind() == ErrorKind::ConnectionRefused && self.host != Host::ExpectedRoot {
                 patience.liveness.learn(self.host.loss());
             }

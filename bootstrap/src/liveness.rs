@@ -1,6 +1,6 @@
 //! The job's first failure, and how it spreads.
 
-use std::io::{self, Write};
+use std::io::Write;
 use std::net::{Shutdown, TcpStream};
 use std::sync::{Arc, Once, OnceLock};
 use std::{fmt, mem};
@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Error;
 use crate::hub::Hub;
+use crate::output::report;
 use crate::relay::Relay;
 use crate::wire::{ToHub, frame};
 
@@ -137,8 +138,7 @@ impl Liveness {
         if let Some(failure) = self.0.failure.get().filter(is_news) {
             // Other callers wait for the line, since they may end the process.
             self.0.has_said_activity.call_once(|| {
-                let line = format!("rocshmem: PE {pe} was {} when {failure}\n", doing());
-                let _ = io::stderr().write_all(line.as_bytes());
+                report(format_args!("PE {pe} was {} when {failure}", doing()));
             });
         }
     }

@@ -16,7 +16,7 @@ use crate::key::Key;
 use crate::link::{Door, Host};
 use crate::member::Member;
 use crate::patience::{Limits, Patience};
-use crate::{Bootstrap, Error, Liveness, UniqueId, sockets};
+use crate::{Bootstrap, Error, Liveness, UniqueId, descriptors, sockets};
 
 /// How a PE finds the others.
 #[derive(Debug)]
@@ -83,6 +83,7 @@ static HISTORIES: Mutex<BTreeMap<(Key, usize), History>> = Mutex::new(BTreeMap::
 /// Does the part of a meeting that belongs on the caller's thread. Only under MPI does it wait for
 /// other PEs.
 pub fn prepare(meeting: Meeting, settings: &Settings) -> Result<Pending, Error> {
+    descriptors::reserve_standard_streams();
     let settings = environment::complete(settings);
     match meeting {
         Meeting::Environment => from_environment(settings),

@@ -1,10 +1,10 @@
 //! When a wait reports a stall, and when it gives up.
 
-use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
 use rocshmem_settings::{Settings, names};
 
+use crate::output::report;
 use crate::{Error, Liveness};
 
 #[derive(Clone, Copy)]
@@ -80,9 +80,9 @@ impl<'a> Patience<'a> {
         }
         self.reported = true;
         let pe = self.liveness.pe();
-        let line = format!("rocshmem: PE {pe} has waited {seconds:.1} s in {what} for {missing}\n");
-        // One write keeps the line whole. A closed stderr is no reason to stop waiting.
-        let _ = io::stderr().write_all(line.as_bytes());
+        report(format_args!(
+            "PE {pe} has waited {seconds:.1} s in {what} for {missing}"
+        ));
         Ok(())
     }
 }

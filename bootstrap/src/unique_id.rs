@@ -13,7 +13,7 @@ use crate::environment::Rank;
 use crate::key::{self, Key};
 use crate::link::{Door, Host};
 use crate::wire::PROTOCOL;
-use crate::{Error, sockets};
+use crate::{Error, descriptors, sockets};
 
 const SIZE: usize = 128;
 
@@ -52,6 +52,7 @@ impl UniqueId {
     /// The id is good for this host only, unless `bootstrap_socket_ifname` is set or the launcher
     /// may have started PEs on several hosts.
     pub fn new(settings: &Settings) -> Result<Self, Error> {
+        descriptors::reserve_standard_streams();
         let spread = Rank::of_foreign_launcher()?.is_some_and(|rank| !rank.one_host);
         if spread || settings.bootstrap_socket_ifname.is_some() {
             Self::listening_on(sockets::outward_ip(settings)?)

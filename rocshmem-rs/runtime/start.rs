@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use rocshmem_abi::{Agent, State};
 use rocshmem_bootstrap::Bootstrap;
+use rocshmem_bootstrap::output::report;
 use rocshmem_device::{Backend, Choice, Device, HostMemory, Region};
 use rocshmem_ipc::Host;
 use rocshmem_settings::SettingError;
@@ -148,10 +149,10 @@ impl Parts {
         let hosts = Vec::from_iter(hellos.iter().map(|hello| &*hello.host));
         let reach = Reach::of_hosts(&hosts, request)?;
         if let (0, Some(reason)) = (my_pe, &selection.passed_over) {
-            eprintln!(
-                "rocshmem: this machine has a GPU, but the job runs on the {} back end, because {reason}",
+            report(format_args!(
+                "this machine has a GPU, but the job runs on the {} back end, because {reason}",
                 selection.backend
-            );
+            ));
         }
 
         let neighbours: Vec<_> = (0..hellos.len())

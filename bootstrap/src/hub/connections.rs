@@ -11,8 +11,8 @@ use serde::Serialize;
 use socket2::SockRef;
 
 use crate::key::{self, Key, Nonce, Prover, Transcript};
-use crate::sockets;
 use crate::wire::{self, Answer, Challenge, Decoder, Purpose, ToHub, Verdict};
+use crate::{descriptors, sockets};
 
 pub(super) const WAKER: Token = Token(0);
 pub(super) const LISTENER: Token = Token(1);
@@ -68,7 +68,7 @@ impl Connections {
         while let Some(listener) = &self.listener {
             match listener.accept() {
                 // A connection that cannot be set up is closed, and its PE tries again.
-                Ok((stream, _)) => drop(self.challenge(stream)),
+                Ok((stream, _)) => drop(self.challenge(descriptors::lift(stream))),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => break,
                 Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
                 Err(error) => self.close(*self.strangers.first().ok_or(error)?),

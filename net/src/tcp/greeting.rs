@@ -7,7 +7,7 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::net::SocketAddr;
 
 use mio::net::TcpStream;
-use rocshmem_bootstrap::{SharedKey, sockets};
+use rocshmem_bootstrap::{SharedKey, descriptors, sockets};
 
 const NONCE: usize = 32;
 const PROOF: usize = 32;
@@ -33,7 +33,7 @@ pub(super) struct Greeting {
 impl Greeting {
     pub fn dial(listener: SocketAddr, my_pe: usize) -> io::Result<Self> {
         Self::new(
-            TcpStream::connect(listener)?,
+            descriptors::lift(TcpStream::connect(listener)?),
             Awaits::Nonce,
             listener,
             my_pe,

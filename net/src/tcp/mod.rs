@@ -17,7 +17,7 @@ use std::time::Duration;
 
 use mio::net::{TcpListener, TcpStream};
 use mio::{Events, Interest, Poll, Token};
-use rocshmem_bootstrap::{SharedKey, sockets};
+use rocshmem_bootstrap::{SharedKey, descriptors, sockets};
 
 use self::connection::Connection;
 use self::greeting::Greeting;
@@ -145,7 +145,7 @@ impl Tcp {
     fn accept(&mut self) -> Result<()> {
         loop {
             let socket = match self.listener.accept() {
-                Ok((socket, _)) => socket,
+                Ok((socket, _)) => descriptors::lift(socket),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(()),
                 Err(error) if error.kind() == ErrorKind::ConnectionAborted => continue,
                 // The descriptors may have run out, and strangers must not be the reason.
