@@ -6,7 +6,19 @@ use rocshmem_abi::AtomicOp;
 
 use crate::{Element, Integer, Operation, Order, SignalOp};
 
-/// A type that atomics work on: the numbers of 32 and 64 bits.
+/// A type that atomics work on: the numbers of 32 and 64 bits. No other can be one:
+///
+/// ```compile_fail,E0277
+/// #[derive(Clone, Copy, Debug, PartialEq, PartialOrd, rocshmem::Pod, rocshmem::Zeroable)]
+/// #[repr(C)]
+/// struct Byte(u8);
+/// impl rocshmem::Element for Byte {
+///     const TYPE: rocshmem_abi::ElementType = rocshmem_abi::ElementType::U8;
+/// }
+/// impl rocshmem::AtomicElement for Byte {
+///     const ONE: Self = Byte(1);
+/// }
+/// ```
 pub trait AtomicElement: Element {
     /// What an increment adds.
     const ONE: Self;

@@ -4,13 +4,29 @@ pub use half::{bf16, f16};
 
 use crate::header::shared_enums;
 
-/// A number type that host and device both know.
-pub trait Element: bytemuck::Pod + PartialOrd + std::fmt::Debug + Send + Sync {
+mod sealed {
+    pub trait Element {}
+}
+
+/// A number type that host and device both know. Kernels trust its code for its size, so no other
+/// type can be one:
+///
+/// ```compile_fail,E0277
+/// #[derive(Clone, Copy, Debug, PartialEq, PartialOrd, bytemuck::Pod, bytemuck::Zeroable)]
+/// #[repr(C)]
+/// struct Byte(u8);
+/// impl rocshmem_abi::Element for Byte {
+///     const TYPE: rocshmem_abi::ElementType = rocshmem_abi::ElementType::U64;
+/// }
+/// ```
+pub trait Element:
+    sealed::Element + bytemuck::Pod + PartialOrd + std::fmt::Debug + Send + Sync
+{
     /// The type's code.
     const TYPE: ElementType;
 }
 
-/// An integer [`Element`].
+/// An integer [`Element`]. No other crate can add one, since it cannot add an element.
 pub trait Integer: Element {}
 
 macro_rules! element_table {
@@ -23,6 +39,8 @@ macro_rules! element_table {
                 $(#[doc = concat!("`", $float_cpp, "`.")] $float,)*
             }
         }
+        $(impl sealed::Element for $int_rust {})*
+        $(impl sealed::Element for $float_rust {})*
         $(impl Element for $int_rust { const TYPE: ElementType = ElementType::$int; })*
         $(impl Integer for $int_rust {})*
         $(impl Element for $float_rust { const TYPE: ElementType = ElementType::$float; })*
