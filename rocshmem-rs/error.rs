@@ -129,6 +129,20 @@ pub enum Error {
     /// The world has been finalized.
     #[error("the world has been finalized")]
     Finalized,
+    /// The caller is a child that a PE has forked.
+    #[error("this process is a forked child of a PE, and cannot use its parent's world")]
+    Forked,
+}
+
+impl Error {
+    /// Never returns if this is news of a global exit, so that the thread that has learnt of it
+    /// cannot end the process with another status.
+    pub(crate) fn unless_exiting(self) -> Self {
+        if let Self::Job(Failure::Exit { status, .. }) = self {
+            crate::runtime::exit::join(status);
+        }
+        self
+    }
 }
 
 // `main` and `unwrap` print this form, and the message is what names the cause and the remedy.
@@ -149,9 +163,6 @@ impl From<rocshmem_bootstrap::Error> for Error {
 
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
-        if let Failure::Exit { status, .. } = failure {
-            crate::runtime::exit::join(status);
-        }
         Self::Job(failure)
     }
 }

@@ -144,7 +144,11 @@ impl<I: IpcPolicy, N: NetworkPolicy> Builder<I, N> {
             ordinal,
             current,
         };
-        Ok(move || start::start(pending.connect().map_err(first_cause)?, request))
+        Ok(move || {
+            let bootstrap = pending.connect().map_err(first_cause);
+            let runtime = bootstrap.and_then(|bootstrap| start::start(bootstrap, request));
+            runtime.map_err(Error::unless_exiting)
+        })
     }
 }
 

@@ -16,6 +16,9 @@ use crate::{
 ///
 /// End it with [`finalize`](Self::finalize). Dropping it fails the job, so that no peer waits for
 /// a PE that has left.
+///
+/// A child that a PE forks is no PE. It may drop whatever it has inherited, which does nothing, and
+/// its calls return [`Error::Forked`](crate::Error::Forked).
 pub struct World<I = DefaultIpc, N = DefaultNetwork> {
     pub(crate) context: Context<I, N>,
 }
@@ -110,6 +113,7 @@ impl<I: IpcPolicy, N: NetworkPolicy> World<I, N> {
     /// # Errors
     /// The driver has none left.
     pub fn stream(&self) -> Result<Stream> {
+        self.runtime.watch.check_not_forked()?;
         let stream = self.runtime.device.create_stream()?;
         Ok(Stream::over(&self.runtime, stream, false))
     }
@@ -127,7 +131,8 @@ impl<I: IpcPolicy, N: NetworkPolicy> World<I, N> {
         Ok(Stream::over(&self.runtime, stream, true))
     }
 
-    /// Waits for this PE's device and for all PEs, and leaves the job. Collective.
+    /// Waits for this PE's device and for all PEs, and leaves the job. Collective. From its start,
+    /// streams refuse work with [`Error::Finalized`](crate::Error::Finalized).
     ///
     /// # Errors
     /// The job has failed, or another PE makes another collective call.
@@ -147,6 +152,9 @@ impl<I, N> Deref for World<I, N> {
 impl<I, N> Drop for World<I, N> {
     fn drop(&mut self) {
         let runtime = &self.context.runtime;
+        if runtime.watch.is_forked() {
+            return;
+        }
         if !runtime.watch.is_closed() {
             runtime.watch.fail(if std::thread::panicking() {
                 "it panicked"

@@ -212,6 +212,9 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
+        if self.arena.context.runtime.watch.is_forked() {
+            return;
+        }
         let pieces = Vec::from_iter(std::mem::take(self.pieces.get_mut()));
         let mut books = self.arena.books.lock();
         books.retired.insert(self.object, pieces);

@@ -82,7 +82,7 @@ enum Storage<T> {
     Symmetric(Sym<T>),
     /// In the order in which they must end.
     Private {
-        _regions: Vec<Box<dyn Region>>,
+        regions: Vec<Box<dyn Region>>,
     },
 }
 
@@ -97,10 +97,10 @@ impl<T: Pod> Buffer<T> {
         len: usize,
     ) -> Result<Self> {
         const { assert!(size_of::<T>() > 0 && align_of::<T>() <= crate::heap::GRANULE) }
+        world.runtime.watch.check_not_forked()?;
         let (device, bytes) = (&world.runtime.device, len.saturating_mul(size_of::<T>()));
-        let private = |regions: Vec<Box<dyn Region>>| {
-            (regions[0].address(), Storage::Private { _regions: regions })
-        };
+        let private =
+            |regions: Vec<Box<dyn Region>>| (regions[0].address(), Storage::Private { regions });
         let (address, storage) = match space {
             Space::Host => private(vec![Box::new(HostMemory::new(bytes)?)]),
             Space::Pinned => {
@@ -291,7 +291,12 @@ impl<T> Drop for Buffer<T> {
             return;
         }
         self.runtime.fail_if_panicking();
-        let _ = self.runtime.await_users(self.identity());
+        if self.runtime.await_users(self.identity()).is_err()
+            && let Storage::Private { regions } = &mut self.storage
+        {
+            // A stream that could not be awaited may still use them.
+            std::mem::forget(std::mem::take(regions));
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 //! data passes through host memory.
 
 use std::ops::Range;
+use std::process;
 
 pub use opencl3;
 use opencl3::command_queue::CommandQueue;
@@ -36,6 +37,8 @@ pub struct Transfer<'a, T: Pod> {
     staged: Vec<T>,
     /// Where the staged elements go afterwards.
     dest: Option<(&'a Buffer<T>, usize)>,
+    /// The process that has OpenCL's threads. A forked child would wait for ever.
+    process: u32,
 }
 
 fn refused(error: ClError) -> Error {
@@ -137,6 +140,7 @@ impl<'a, T: Pod> Transfer<'a, T> {
             event: event.transpose().map_err(refused)?,
             staged,
             dest,
+            process: process::id(),
         })
     }
 
@@ -148,7 +152,9 @@ impl<'a, T: Pod> Transfer<'a, T> {
     fn complete(&mut self) -> Result<()> {
         let dest = self.dest.take();
         if let Some(event) = self.event.take() {
-            event.wait().map_err(refused)?;
+            // After a failed wait the queue may still use the staged elements.
+            let leak = |_: &ClError| std::mem::forget(std::mem::take(&mut self.staged));
+            event.wait().inspect_err(leak).map_err(refused)?;
         }
         dest.map_or(Ok(()), |(dest, offset)| dest.write(offset, &self.staged))
     }
@@ -156,6 +162,10 @@ impl<'a, T: Pod> Transfer<'a, T> {
 
 impl<T: Pod> Drop for Transfer<'_, T> {
     fn drop(&mut self) {
-        let _ = self.complete();
+        if self.process == process::id() {
+            let _ = self.complete();
+        } else {
+            std::mem::forget(self.event.take());
+        }
     }
 }

@@ -5,9 +5,10 @@ use std::panic::resume_unwind;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::Condvar;
 
 use super::Buffer;
+use crate::runtime::DropMutex;
 use crate::{Argument, Error, Kernel, Pod, Result, Shape, Stream};
 
 type Step = Arc<dyn Fn(&Stream) -> Result<()> + Send + Sync>;
@@ -82,7 +83,7 @@ impl Sequence {
     /// The system has no thread left.
     pub fn start(&self, stream: &Arc<Stream>) -> Result<Run> {
         let control = Arc::new(Control {
-            status: Mutex::new((Wish::Run, Progress::Running { done: 0 })),
+            status: DropMutex::new((Wish::Run, Progress::Running { done: 0 })),
             changed: Condvar::new(),
         });
         let (steps, stream, shared) = (self.steps.clone(), stream.clone(), control.clone());
@@ -145,7 +146,7 @@ enum Wish {
 }
 
 struct Control {
-    status: Mutex<(Wish, Progress)>,
+    status: DropMutex<(Wish, Progress)>,
     changed: Condvar,
 }
 
@@ -238,6 +239,11 @@ impl Run {
 
 impl Drop for Run {
     fn drop(&mut self) {
-        self.cancel();
+        if self.control.status.lock_in_drop().is_some() {
+            self.cancel();
+        } else {
+            // A forked child has no such thread to detach.
+            std::mem::forget(self.driver.take());
+        }
     }
 }

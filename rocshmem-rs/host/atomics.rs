@@ -34,7 +34,7 @@ impl<I: IpcPolicy, N: NetworkPolicy> Context<I, N> {
         pe: usize,
     ) -> Result<T> {
         let pe = self.world_pe(pe)?;
-        let word = self.runtime.prefix(dest, 1)?;
+        let word = self.runtime.word(dest, pe)?;
         self.runtime.tally(atomic.operation, pe, word.bytes);
         if atomic.raw.releases() {
             self.quiet()?;
@@ -66,7 +66,8 @@ impl<I: IpcPolicy, N: NetworkPolicy> Context<I, N> {
         let Some(strict) = self.strict().filter(|strict| strict.may_hold(op)) else {
             return self.atomic(dest, atomic, pe).map(drop);
         };
-        let (pe, word) = (self.world_pe(pe)?, self.runtime.prefix(dest, 1)?);
+        let pe = self.world_pe(pe)?;
+        let word = self.runtime.word(dest, pe)?;
         self.runtime.tally(atomic.operation, pe, word.bytes);
         if raw.releases() {
             self.quiet()?;
@@ -157,9 +158,11 @@ impl<I: IpcPolicy, N: NetworkPolicy> Context<I, N> {
         pe: usize,
     ) -> Result<()> {
         let signal = signal.into();
-        let word = self.runtime.prefix(signal, 1)?.offset;
+        let word = self.runtime.word(signal, self.world_pe(pe)?)?.offset;
         if let Some(strict) = self.holding_signals(op) {
-            let (pe, to) = (self.world_pe(pe)?, self.runtime.prefix(dest, source.len())?);
+            let pe = self.world_pe(pe)?;
+            let dest = self.runtime.on_pe(dest, pe)?;
+            let to = self.runtime.prefix(dest, source.len())?;
             self.tally_signalled(to.bytes, pe);
             return strict.put_copy(to.offset, cast_slice(source), Some((word, value, op)), pe);
         }
@@ -181,10 +184,11 @@ impl<I: IpcPolicy, N: NetworkPolicy> Context<I, N> {
             return stream.put_signal(dest, source, signal, value, op, self.world_pe(pe)?);
         }
         let signal = signal.into();
-        let word = self.runtime.prefix(signal, 1)?.offset;
+        let word = self.runtime.word(signal, self.world_pe(pe)?)?.offset;
         if let Some(strict) = self.holding_signals(op) {
             let pe = self.world_pe(pe)?;
-            let (to, from) = self.runtime.transfer(dest.into(), source.into(), pe)?;
+            let dest = self.runtime.on_pe(dest, pe)?;
+            let (to, from) = self.runtime.transfer(dest, source.into(), pe)?;
             self.tally_signalled(to.bytes, pe);
             return strict.put_late(to.offset, from, Some((word, value, op)), pe);
         }

@@ -23,7 +23,7 @@ impl<I: IpcPolicy, N: NetworkPolicy> Context<I, N> {
         let pe = self.world_pe(pe)?;
         let start = self
             .runtime
-            .mailbox::<T>(mailbox.into(), source.len(), sequence)?
+            .mailbox::<T>(self.runtime.on_pe(mailbox, pe)?, source.len(), sequence)?
             .offset;
         self.runtime
             .tally(Operation::Message, pe, size_of_val(source));

@@ -124,6 +124,7 @@ impl<N: NetworkPolicy> Context<crate::IpcOn, N> {
         pe: usize,
     ) -> Result<Option<*mut T>> {
         let (memory, pe) = (&self.runtime.memory, self.world_pe(pe)?);
+        let slice = self.runtime.on_pe(slice, pe)?;
         let place = memory.heaps[pe].plus(self.runtime.span(slice)?.offset);
         self.strict()
             .map_or(Ok(()), |strict| strict.expect_stores())?;

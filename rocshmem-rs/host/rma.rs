@@ -15,6 +15,7 @@ impl<I: IpcPolicy, N: NetworkPolicy> Context<I, N> {
         pe: usize,
     ) -> Result<()> {
         let pe = self.world_pe(pe)?;
+        let dest = self.runtime.on_pe(dest, pe)?;
         let to = self.runtime.prefix(dest, source.len())?;
         self.runtime.tally(Operation::Put, pe, to.bytes);
         if let Some(strict) = self.strict() {
@@ -31,6 +32,7 @@ impl<I: IpcPolicy, N: NetworkPolicy> Context<I, N> {
         pe: usize,
     ) -> Result<()> {
         let pe = self.world_pe(pe)?;
+        let source = self.runtime.on_pe(source, pe)?;
         let from = self.runtime.prefix(source, dest.len())?;
         self.runtime.tally(Operation::Get, pe, from.bytes);
         self.runtime.read(pe, from.offset, cast_slice_mut(dest))
@@ -86,7 +88,8 @@ impl<I: IpcPolicy, N: NetworkPolicy> Context<I, N> {
         if let Some(stream) = self.deferred()? {
             return stream.put(dest, source, pe);
         }
-        let (to, from) = self.runtime.transfer(dest.into(), source.into(), pe)?;
+        let dest = self.runtime.on_pe(dest, pe)?;
+        let (to, from) = self.runtime.transfer(dest, source.into(), pe)?;
         self.runtime.tally(Operation::Put, pe, from.bytes);
         if let Some(strict) = self.strict() {
             return strict.put_late(to.offset, from, None, pe);
@@ -109,7 +112,8 @@ impl<I: IpcPolicy, N: NetworkPolicy> Context<I, N> {
         if let Some(stream) = self.deferred()? {
             return stream.get(dest, source, pe);
         }
-        let (to, from) = self.runtime.transfer(dest.into(), source.into(), pe)?;
+        let source = self.runtime.on_pe(source, pe)?;
+        let (to, from) = self.runtime.transfer(dest.into(), source, pe)?;
         self.runtime.tally(Operation::Get, pe, from.bytes);
         if let Some(strict) = self.strict() {
             // SAFETY: the destination is in the heap.
@@ -132,6 +136,7 @@ impl<I: IpcPolicy, N: NetworkPolicy> Context<I, N> {
     ) -> Result<()> {
         let pe = self.world_pe(pe)?;
         let extents = strides.extents()?;
+        let dest = self.runtime.on_pe(dest, pe)?;
         let start = self.runtime.prefix(dest, extents.0)?.offset;
         let source: &[u8] = cast_slice(
             source
@@ -180,6 +185,7 @@ impl<I: IpcPolicy, N: NetworkPolicy> Context<I, N> {
     ) -> Result<()> {
         let pe = self.world_pe(pe)?;
         let extents = strides.extents()?;
+        let source = self.runtime.on_pe(source, pe)?;
         let start = self.runtime.prefix(source, extents.1)?.offset;
         let error = too_short(dest.len(), extents.0);
         let dest: &mut [u8] = cast_slice_mut(dest.get_mut(..extents.0).ok_or(error)?);

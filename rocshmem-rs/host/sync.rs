@@ -44,14 +44,14 @@ impl<I: IpcPolicy, N: NetworkPolicy> Context<I, N> {
     /// Waits for a lock, which is a zeroed word that hosts and kernels may share. First come,
     /// first served.
     pub fn set_lock<'a>(&self, lock: impl Into<SymSlice<'a, u64>>) -> Result<()> {
-        let lock = self.runtime.prefix(lock, 1)?;
+        let lock = self.runtime.lock_word(lock)?;
         self.runtime
             .call(&[], &mut [], |calls, _| calls.set_lock(lock.offset))
     }
 
     /// Takes the lock if it is free, and says whether it did.
     pub fn try_lock<'a>(&self, lock: impl Into<SymSlice<'a, u64>>) -> Result<bool> {
-        let lock = self.runtime.prefix(lock, 1)?;
+        let lock = self.runtime.lock_word(lock)?;
         let mut taken = [0; 8];
         self.runtime.call(&[], &mut taken, |calls, scratch| {
             calls.try_lock(lock.offset, scratch)
@@ -61,7 +61,7 @@ impl<I: IpcPolicy, N: NetworkPolicy> Context<I, N> {
 
     /// A quiet, then the lock's release. Releasing a lock that nobody holds fails the job.
     pub fn clear_lock<'a>(&self, lock: impl Into<SymSlice<'a, u64>>) -> Result<()> {
-        let lock = self.runtime.prefix(lock, 1)?;
+        let lock = self.runtime.lock_word(lock)?;
         self.quiet()?;
         self.runtime
             .call(&[], &mut [], |calls, _| calls.clear_lock(lock.offset))

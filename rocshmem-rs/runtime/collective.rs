@@ -34,7 +34,8 @@ fn gather_by<T: Serialize + DeserializeOwned>(
     members: impl Iterator<Item = usize>,
 ) -> Result<Vec<T>> {
     let message = serde_json::to_vec(&(call, part.as_ref().map_err(Error::to_string)));
-    let messages = exchange(&message.expect("plain data"))?;
+    let messages = exchange(&message.expect("plain data"));
+    let messages = messages.map_err(|error| Error::from(error).unless_exiting())?;
     let unreadable = |pe, error| Error::Peer {
         pe,
         cause: format!("it runs another version of rocshmem ({error})"),

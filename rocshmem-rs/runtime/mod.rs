@@ -3,6 +3,7 @@
 pub(crate) mod builtin;
 mod collective;
 pub(crate) mod exit;
+mod fork;
 mod lane;
 pub(crate) mod memory;
 pub(crate) mod network;
@@ -25,6 +26,7 @@ use rocshmem_abi::Agent;
 use rocshmem_bootstrap::Bootstrap;
 use rocshmem_device::{Device, Duty, Module, Stream};
 
+pub(crate) use self::fork::DropMutex;
 pub(crate) use self::lane::SCRATCH_BYTES;
 pub(crate) use self::watch::{Declined, Spin, Turns};
 use crate::heap::{FreeList, Retired, Span};
@@ -33,15 +35,18 @@ use crate::stream::Queue;
 use crate::team::{TeamPool, TeamState};
 use crate::{Error, Pod, Result, Settings, SymSlice};
 
+/// The PE of the world whose copy of a lock is the one in use, as in `locks.hpp`.
+pub(crate) const LOCK_HOME: usize = 0;
+
 /// Fields drop in order: first what runs, then what it runs on.
 pub(crate) struct Runtime {
+    /// Every stream that is alive or has work left. Dropping one waits for that work.
+    pub queues: Mutex<Vec<Arc<Queue>>>,
     /// Absent if every heap is mapped.
     pub network: Option<network::Network>,
     service: service::Service,
     strict: Option<Box<strict::Strict>>,
     lanes: Mutex<Vec<lane::Lane>>,
-    /// Every stream that is alive or has work left.
-    pub queues: Mutex<Vec<Arc<Queue>>>,
     /// Users' modules. Unloading one would wait for running kernels, which may wait for this PE.
     pub modules: Mutex<Vec<Arc<dyn Module>>>,
     builtins: builtin::Builtins,
@@ -89,6 +94,7 @@ impl Runtime {
 
     /// A stream for a host call, which must not queue behind the program's kernels.
     pub fn own_stream(&self) -> Result<Box<dyn Stream>> {
+        self.watch.check_not_forked()?;
         Ok(self.device.create_stream_for(Duty::HostCalls)?)
     }
 
@@ -132,10 +138,24 @@ impl Runtime {
         self.span(slice.into().slice(..len))
     }
 
+    /// Checks that `pe` has a copy of the slice. The other checks take the result for that copy.
+    pub fn on_pe<'a, T: Pod>(
+        &self,
+        slice: impl Into<SymSlice<'a, T>>,
+        pe: usize,
+    ) -> Result<SymSlice<'a, T>> {
+        self.check_pe(pe)?;
+        Ok(slice.into())
+    }
+
     /// Checks the first element of a slice on `pe`.
     pub fn word<'a, T: Pod>(&self, slice: impl Into<SymSlice<'a, T>>, pe: usize) -> Result<Span> {
-        self.check_pe(pe)?;
-        self.prefix(slice, 1)
+        self.prefix(self.on_pe(slice, pe)?, 1)
+    }
+
+    /// Checks a lock.
+    pub fn lock_word<'a>(&self, lock: impl Into<SymSlice<'a, u64>>) -> Result<Span> {
+        self.word(lock, LOCK_HOME)
     }
 
     /// Checks a transfer of all of `source`, on PE `pe` or on this one, to the start of `dest` on
@@ -176,26 +196,28 @@ impl Runtime {
         self.live_queues().iter().any(|queue| queue.may_use(block))
     }
 
+    /// Waits for that work. After an error, some of it may still be running.
     pub fn await_users(&self, block: usize) -> Result<()> {
+        self.watch.check_not_forked()?;
         let queues = self.live_queues();
-        self.watch.fail_on_error(
-            queues
-                .iter()
-                .filter(|queue| queue.may_use(block))
-                .try_for_each(|queue| queue.synchronize()),
-        )
+        self.await_queues(queues.iter().filter(|queue| queue.may_use(block)))
+    }
+
+    /// Waits for each queue, even after an error. That fails the job at once, which ends the waits
+    /// of the other queues' kernels.
+    pub fn await_queues<'a>(&self, queues: impl Iterator<Item = &'a Arc<Queue>>) -> Result<()> {
+        let mut outcome = Ok(());
+        for queue in queues {
+            outcome = outcome.and(self.watch.fail_on_error(queue.synchronize()));
+        }
+        outcome
     }
 
     /// Waits for everything that runs on the device, even after an error.
-    pub fn drain(&self) -> rocshmem_device::Result<()> {
-        let synchronized: Vec<_> = self
-            .live_queues()
-            .iter()
-            .map(|queue| queue.synchronize())
-            .collect();
-        self.device
-            .synchronize()
-            .and(synchronized.into_iter().collect())
+    pub fn drain(&self) -> Result<()> {
+        self.watch.check_not_forked()?;
+        let queued = self.await_queues(self.live_queues().iter());
+        queued.and(self.watch.fail_on_error(self.device.synchronize()))
     }
 
     /// Completes the calls of all contexts, and of the kernels that have ended.
@@ -205,16 +227,16 @@ impl Runtime {
     }
 
     pub fn finalize(&self) -> Result<()> {
-        let drained = self.watch.fail_on_error(self.drain());
-        self.agree(
-            "finalize",
-            drained.and_then(|()| self.complete_everything()),
-        )?;
+        self.watch.check_not_forked()?;
+        self.watch.close_streams();
+        let drained = self.drain().and_then(|()| self.complete_everything());
+        self.agree("finalize", drained)?;
         if let Some(network) = &self.network {
             network.proxy.stop();
         }
         self.service.stop();
-        self.bootstrap.finalize()?;
+        let left = self.bootstrap.finalize();
+        left.map_err(|error| Error::from(error).unless_exiting())?;
         self.watch.close();
         Ok(())
     }

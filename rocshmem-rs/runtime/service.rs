@@ -14,7 +14,7 @@ use rocshmem_net::{Atomic, Copier};
 
 use super::memory::Memory;
 use super::watch::Watch;
-use crate::{Error, Result};
+use crate::Result;
 
 const REPORT_INTERVAL: Duration = Duration::from_millis(20);
 /// An agent polls this long after a request, and then naps for an eighth of its idle time.
@@ -29,7 +29,7 @@ pub(super) struct Service {
 impl Service {
     pub fn start(executor: Arc<Executor>, watch: Arc<Watch>, agent: Agent) -> Result<Self> {
         let stopping = Arc::new(AtomicBool::new(false));
-        let stop = stopping.clone();
+        let (stop, spawner) = (stopping.clone(), watch.clone());
         let run = move || {
             let mut last_request = Instant::now();
             while !stop.load(Ordering::Relaxed) {
@@ -46,14 +46,9 @@ impl Service {
                 }
             }
         };
-        let thread = thread::Builder::new()
-            .name("rocshmem-service".into())
-            .spawn(run);
-        let thread = thread
-            .map_err(|error| Error::Invalid(format!("starting the service thread: {error}")))?;
         Ok(Self {
             stopping,
-            thread: Mutex::new(Some(thread)),
+            thread: Mutex::new(Some(spawner.spawn("service", run)?)),
         })
     }
 

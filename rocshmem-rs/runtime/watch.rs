@@ -2,22 +2,26 @@
 
 mod awaited;
 mod leaver;
+mod phase;
 mod spin;
 mod stalls;
 mod turns;
 
 use std::fmt::Debug;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rocshmem_abi::{Cmp, Health, Operation, Outcome, Problem, Report};
 use rocshmem_bootstrap::Liveness;
 use rocshmem_device::Device;
+use rocshmem_device::cpu::catch_panic;
 
 use self::awaited::Word;
 pub(super) use self::awaited::awaited_network;
+use self::phase::{Lifecycle, Phase};
 pub(crate) use self::spin::Spin;
 use self::stalls::Stalls;
 pub(crate) use self::turns::Turns;
@@ -39,7 +43,7 @@ pub(crate) struct Watch {
     /// A wait that the abort flag has ended, kept until the cause is known.
     ended_wait: Mutex<Option<(Side, Report)>>,
     last_review: Mutex<Instant>,
-    closed: AtomicBool,
+    lifecycle: Lifecycle,
 }
 
 impl Watch {
@@ -62,7 +66,7 @@ impl Watch {
             timeout: settings.timeout,
             ended_wait: Mutex::default(),
             last_review: Mutex::new(Instant::now()),
-            closed: AtomicBool::new(false),
+            lifecycle: Lifecycle::new(),
         });
         let weak = Arc::downgrade(&watch);
         watch.liveness.on_failure(move |failure| {
@@ -80,13 +84,33 @@ impl Watch {
         }
     }
 
-    /// Ends every PE with `status`, unless the job has failed already.
+    /// Starts a thread whose panic fails the job.
+    pub fn spawn(
+        self: &Arc<Self>,
+        role: &'static str,
+        work: impl FnOnce() + Send + 'static,
+    ) -> Result<JoinHandle<()>> {
+        let watch = self.clone();
+        thread::Builder::new()
+            .name(format!("rocshmem-{role}"))
+            .spawn(move || {
+                if let Err(panic) = catch_panic(role, work) {
+                    // Not `fail`: its search for the cause may be what has panicked.
+                    watch.liveness.fail(&panic.0);
+                }
+            })
+            .map_err(|error| Error::Invalid(format!("starting the {role} thread: {error}")))
+    }
+
+    /// Ends every PE with `status`, unless the job has failed already. A forked child ends alone.
     pub fn global_exit(&self, status: i32) -> ! {
-        self.liveness.request_exit(status);
-        self.react(&Failure::Exit {
-            pe: self.memory.my_pe,
-            status,
-        });
+        if !self.is_forked() {
+            self.liveness.request_exit(status);
+            self.react(&Failure::Exit {
+                pe: self.memory.my_pe,
+                status,
+            });
+        }
         exit::join(status)
     }
 
@@ -117,31 +141,41 @@ impl Watch {
         Err(self.cause())
     }
 
+    /// [`check`](Self::check) for a call that queues work on a stream. Finalize waits for the
+    /// result to be dropped, and then for that work.
+    pub fn admit(&self) -> Result<impl Sized> {
+        self.check()?;
+        self.lifecycle.admit().ok_or(Error::Finalized)
+    }
+
     #[cold]
     pub fn cause(&self) -> Error {
-        if self.is_closed() {
-            return Error::Finalized;
+        if self.is_forked() {
+            return Error::Forked;
         }
         let started = Instant::now();
-        loop {
+        while !self.is_closed() {
             self.forward_faults();
             if let Some(failure) = self.liveness.failure() {
                 self.react(&failure);
                 self.review_waits();
-                return failure.into();
+                return Error::Job(failure).unless_exiting();
             }
             if started.elapsed() > CAUSE_DELAY {
                 self.liveness
                     .fail("a PE on this host has failed, and has not said why");
             }
-            std::thread::sleep(Duration::from_millis(1));
+            thread::sleep(Duration::from_millis(1));
         }
+        Error::Finalized
     }
 
     /// Fails the job, and gives the error that says so.
     pub fn fail(&self, cause: &str) -> Error {
-        self.liveness.fail(cause);
-        self.abort_flag().store(1, Ordering::SeqCst);
+        if !self.is_closed() {
+            self.liveness.fail(cause);
+            self.abort_flag().store(1, Ordering::SeqCst);
+        }
         self.cause()
     }
 
@@ -150,12 +184,35 @@ impl Watch {
         result.map_err(|error| self.fail(&error.to_string()))
     }
 
-    pub fn close(&self) {
-        self.closed.store(true, Ordering::Relaxed);
+    /// On return, streams have all the work that they will ever get.
+    pub fn close_streams(&self) {
+        self.lifecycle.close_streams();
     }
 
+    /// Refuses all calls, once every PE is at the end of finalize. The abort flag ends the waits of
+    /// other threads' blocking calls, which nobody is left to answer.
+    pub fn close(&self) {
+        self.lifecycle.enter(Phase::Closed);
+        self.abort_flag().store(1, Ordering::SeqCst);
+    }
+
+    /// Whether the world has been finalized, or is a forked child's copy.
+    #[inline]
     pub fn is_closed(&self) -> bool {
-        self.closed.load(Ordering::Relaxed)
+        self.lifecycle.has_reached(Phase::Closed)
+    }
+
+    /// Whether this is a forked child, which must wait for nothing and take no lock.
+    pub fn is_forked(&self) -> bool {
+        self.lifecycle.has_reached(Phase::Forked)
+    }
+
+    /// For a call that works after the job has failed, but needs the parent's threads or driver.
+    pub fn check_not_forked(&self) -> Result<()> {
+        if self.is_forked() {
+            return Err(Error::Forked);
+        }
+        Ok(())
     }
 
     pub fn add_team(&self, turns: &Arc<Turns>) {

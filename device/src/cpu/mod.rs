@@ -3,12 +3,14 @@
 
 mod block;
 mod module;
+mod panics;
 mod stream;
 
 use std::sync::{Arc, OnceLock};
 
 pub use block::{back_off, give_way};
 pub use module::{CpuKernel, CpuModule};
+pub use panics::catch_panic;
 
 use crate::{
     Backend, Device, DeviceInfo, Error, Heaps, HostHeaps, HostMemory, Module, NicAccess, Region,

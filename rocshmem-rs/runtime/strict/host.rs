@@ -37,6 +37,7 @@ impl StrictContext<'_> {
     /// # Errors
     /// [`Error::Invalid`] if not.
     pub fn check_range(&self, call: &str, offset: usize, bytes: usize) -> Result<()> {
+        self.mode.runtime.watch.check()?;
         let room = self.mode.strict.allocations.read().room_at(offset);
         if bytes <= room {
             return Ok(());
@@ -62,8 +63,9 @@ impl StrictContext<'_> {
     /// is read on delivery.
     ///
     /// # Safety
-    /// Memory of the process has that many bytes, until the call returns or, unless it is
-    /// `blocking`, until a quiet.
+    /// `pe` is a PE, ranges of the heap have passed [`check_range`](Self::check_range), and the
+    /// signal is aligned. Memory of the process has that many bytes, until the call returns or,
+    /// unless it is `blocking`, until a quiet.
     #[cold]
     pub unsafe fn put(
         &self,
@@ -73,13 +75,12 @@ impl StrictContext<'_> {
         pe: usize,
         blocking: bool,
     ) -> Result<()> {
-        self.mode.runtime.watch.check()?;
         let put = |source| Work::Put {
             dest,
             source,
             signal: signal.map(|(word, value, op)| (word, Atomic::signal(op, value).raw)),
         };
-        let courier = &mut *self.mode.strict.courier.lock();
+        let courier = &mut *self.mode.courier()?;
         if blocking || bytes == 0 {
             // SAFETY: the caller's promise.
             return unsafe {
@@ -131,7 +132,8 @@ impl StrictContext<'_> {
     /// Holds a non-blocking get.
     ///
     /// # Safety
-    /// Memory of the process has room for that many bytes until a quiet.
+    /// `pe` is a PE, and ranges of the heap have passed [`check_range`](Self::check_range). Memory
+    /// of the process has room for that many bytes until a quiet.
     #[cold]
     pub unsafe fn get(&self, dest: Local, source: usize, bytes: usize, pe: usize) -> Result<()> {
         if bytes == 0 {
@@ -148,6 +150,10 @@ impl StrictContext<'_> {
     }
 
     /// Holds a relaxed atomic of `width` bytes that fetches nothing.
+    ///
+    /// # Errors
+    /// Also if that is no aligned word of 4 or 8 bytes in an allocation of a PE, or if the atomic
+    /// [cannot be held](Self::may_hold).
     #[cold]
     pub fn update(
         &self,
@@ -157,6 +163,19 @@ impl StrictContext<'_> {
         operand: u64,
         pe: usize,
     ) -> Result<()> {
+        if !matches!(width, 4 | 8) || !self.may_hold(op) {
+            return Err(Error::Invalid(format!(
+                "strict mode cannot hold the atomic {op:?} of {width} bytes"
+            )));
+        }
+        if !word.is_multiple_of(width) {
+            return Err(Error::Misaligned {
+                offset: word,
+                alignment: width,
+            });
+        }
+        self.mode.runtime.check_pe(pe)?;
+        self.check_range("atomic", word, width)?;
         let atomic = RawAtomic {
             op,
             width,
@@ -173,14 +192,14 @@ impl StrictContext<'_> {
         let is_earlier = |item: &Item| {
             item.is_fenced() && item.origin == self.origin || word.is_some() && item.word() == word
         };
-        let courier = &mut *self.mode.strict.courier.lock();
+        let courier = &mut *self.mode.courier()?;
         courier.settle(self.mode.runtime, |item| item.pe == pe && is_earlier(item))
     }
 
     /// A fence towards one PE, or all.
     #[cold]
     pub fn fence(&self, pe: Option<usize>) -> Result<()> {
-        let courier = &mut *self.mode.strict.courier.lock();
+        let courier = &mut *self.mode.courier()?;
         courier.fence(self.mode.runtime, self.mode.has_pointers(), |item| {
             self.covers(item, pe)
         })?;
@@ -205,7 +224,7 @@ impl StrictContext<'_> {
     /// Says that the program has a pointer to a peer's memory.
     #[cold]
     pub fn expect_stores(&self) -> Result<()> {
-        self.mode.point(&mut self.mode.strict.courier.lock())
+        self.mode.point(&mut *self.mode.courier()?)
     }
 
     fn covers(&self, item: &Item, pe: Option<usize>) -> bool {
@@ -213,8 +232,7 @@ impl StrictContext<'_> {
     }
 
     fn hold(&self, pe: usize, work: Work) -> Result<()> {
-        self.mode.runtime.watch.check()?;
-        let courier = &mut *self.mode.strict.courier.lock();
+        let courier = &mut *self.mode.courier()?;
         courier.hold(self.mode.runtime, self.origin, pe, work)
     }
 }

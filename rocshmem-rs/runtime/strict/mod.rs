@@ -14,7 +14,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use parking_lot::{Mutex, RwLock};
+use parking_lot::{Mutex, MutexGuard, RwLock};
 use rocshmem_abi::{Agent, AtomicOp, STRICT_SLOTS, StrictState};
 use rocshmem_bootstrap::Bootstrap;
 use rocshmem_device::Device;
@@ -29,7 +29,7 @@ use super::Runtime;
 use super::collective::gather;
 use super::lane::Lane;
 use super::memory::Memory;
-use crate::{Error, Result, Settings};
+use crate::{Result, Settings};
 
 pub(crate) struct Strict {
     courier: Mutex<Courier>,
@@ -122,11 +122,8 @@ impl Runtime {
         let lane = Lane::new(&*self.device, self.memory.is_host_heap)?;
         self.lanes.lock().push(lane);
         let runtime = self.clone();
-        let thread = thread::Builder::new()
-            .name("rocshmem-strict".into())
-            .spawn(move || drop(runtime.strict().map(StrictMode::run)))
-            .map_err(|error| Error::Invalid(format!("starting strict mode's thread: {error}")))?;
-        *strict.thread.lock() = Some(thread);
+        let run = move || drop(runtime.strict().map(StrictMode::run));
+        *strict.thread.lock() = Some(self.watch.spawn("strict", run)?);
         Ok(())
     }
 
@@ -171,7 +168,7 @@ impl StrictMode<'_> {
             if courier.keep_time(self.runtime)? || has_served {
                 last_work = Instant::now();
             }
-            parking_lot::MutexGuard::unlock_fair(courier);
+            MutexGuard::unlock_fair(courier);
             if !has_served {
                 thread::sleep((last_work.elapsed() / 8).clamp(SHORTEST_SLEEP, LONGEST_SLEEP));
             }
@@ -179,9 +176,15 @@ impl StrictMode<'_> {
         Ok(())
     }
 
+    /// The check comes first, because in a forked child the lock may be held for ever.
+    fn courier(&self) -> Result<MutexGuard<'_, Courier>> {
+        self.runtime.watch.check()?;
+        Ok(self.strict.courier.lock())
+    }
+
     #[cold]
     fn complete(&self, wanted: impl Fn(&Item) -> bool) -> Result<()> {
-        let courier = &mut *self.strict.courier.lock();
+        let courier = &mut *self.courier()?;
         self.serve_all(courier)?;
         courier.complete(self.runtime, wanted)
     }
