@@ -38,6 +38,10 @@ impl Error {
         }
     }
 
+    pub(crate) fn is_io(&self, kind: io::ErrorKind) -> bool {
+        matches!(self, Self::Io { cause, .. } if cause.kind() == kind)
+    }
+
     pub(crate) fn call(what: &str, problem: impl Into<String>) -> Self {
         Self::Call {
             what: what.to_owned(),

@@ -19,6 +19,17 @@ pub(crate) fn random() -> std::io::Result<[u8; 32]> {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Key(pub [u8; 32]);
 
+/// A digest of what a launcher knows of a job. It tells apart jobs that share a root address and a
+/// secret. The default is that of a job whose address is its own.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct JobId(pub [u8; 32]);
+
+impl JobId {
+    pub fn of(facts: impl Iterator<Item = String>) -> Self {
+        Self(Sha256::digest(Vec::from_iter(facts).join("\0")).into())
+    }
+}
+
 /// Who gives a proof. It is signed too, so that a proof cannot be played back to its author.
 #[derive(Clone, Copy, Serialize)]
 pub(crate) enum Prover {
@@ -68,6 +79,11 @@ impl SharedKey {
 impl Key {
     pub fn of(secret: &Secret) -> Self {
         Self(Sha256::digest(secret.expose()).into())
+    }
+
+    /// A key that is of no use in another job with the same secret.
+    pub fn for_job(&self, job: JobId) -> Self {
+        Self(self.sign(&job.0).finalize().into_bytes().into())
     }
 
     pub fn prove(&self, prover: Prover, transcript: &Transcript) -> Proof {

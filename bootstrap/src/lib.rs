@@ -31,6 +31,7 @@ pub mod output;
 mod over_mpi;
 mod patience;
 mod relay;
+mod root;
 pub mod sockets;
 mod supervisor;
 mod unique_id;

@@ -9,14 +9,15 @@ use std::time::Duration;
 use rocshmem_settings::names::JOB_SECRET;
 use serde::de::DeserializeOwned;
 
-use crate::key::{self, Key, Prover, Transcript};
+use crate::key::{self, JobId, Key, Prover, Transcript};
 use crate::patience::Patience;
 use crate::wire::{self, Answer, Challenge, Decoder, Purpose, ToPe, Verdict};
 use crate::{Error, Failure, descriptors, sockets};
 
 /// Until a PE has met the hub, it looks this often at the clock and for a failure.
-const GLANCE: Duration = Duration::from_millis(100);
+pub(crate) const GLANCE: Duration = Duration::from_millis(100);
 const CONNECT_LIMIT: Duration = Duration::from_secs(2);
+pub(crate) const OTHER_JOB: &str = "another job is meeting there";
 
 /// Who runs a hub.
 #[derive(Clone, Copy, PartialEq)]
@@ -50,6 +51,7 @@ impl Host {
 pub(crate) struct Door {
     pub address: SocketAddr,
     pub key: Key,
+    pub job: JobId,
     pub host: Host,
 }
 
@@ -127,6 +129,9 @@ impl Door {
         if challenge.protocol != wire::PROTOCOL {
             return Err(self.stranger("runs another version of rocshmem-rs"));
         }
+        if challenge.job != self.job.0 {
+            return Err(io::Error::new(ErrorKind::ConnectionRefused, OTHER_JOB).into());
+        }
         let nonce = key::random()?;
         let transcript = Transcript {
             hub_nonce: challenge.nonce,
@@ -163,7 +168,7 @@ impl Door {
                     .keep_waiting(&io::Error::other("no answer yet"), patience)
                     .map_err(Setback::Final)?,
                 Err(error) if error.kind() == ErrorKind::InvalidData => {
-                    return Err(self.stranger("is not part of a rocshmem-rs job"));
+                    return Err(self.stranger("is not part of a rocshmem-rs job of this version"));
                 }
                 result => return Ok(result?),
             }

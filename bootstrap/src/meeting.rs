@@ -1,21 +1,22 @@
 //! From a way to meet to a connected job.
 
 use std::collections::BTreeMap;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::net::TcpListener;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rocshmem_settings::{
     Settings,
-    names::{JOB_SECRET, ROOT_ADDR},
+    names::{JOB_SECRET, N_PES, ROOT_ADDR},
 };
 
 use crate::environment::{self, Rank};
 use crate::hub::{Hub, Serves};
-use crate::key::Key;
+use crate::key::{JobId, Key};
 use crate::link::{Door, Host};
 use crate::member::Member;
 use crate::patience::{Limits, Patience};
+use crate::root::Root;
 use crate::{Bootstrap, Error, Liveness, UniqueId, descriptors, sockets};
 
 /// How a PE finds the others.
@@ -63,8 +64,7 @@ enum Place {
     },
     /// At this PE, on the root address, which meetings take in turns.
     Root {
-        door: Door,
-        bind: SocketAddr,
+        root: Root,
         meeting: u64,
         turn: Arc<Mutex<()>>,
     },
@@ -118,17 +118,19 @@ fn from_environment(settings: Settings) -> Result<Pending, Error> {
     let Some(rank) = Rank::of(&settings)? else {
         return Pending::new(0, 1, settings, Place::Alone);
     };
-    let Rank { pe, n_pes, .. } = rank;
     #[cfg(feature = "mpi")]
     if settings.launcher_addr.is_none() && settings.root_addr.is_none() && rank.could_use_mpi() {
         let pending = from_mpi(crate::MpiMeeting::world(), settings)?;
         // An MPI that does not match its launcher makes every process a world of its own.
-        return if pending.n_pes == n_pes {
-            Ok(pending)
-        } else {
-            Err(no_way_to_meet(&rank))
+        let matches = match rank.n_pes {
+            Some(n_pes) => pending.n_pes == n_pes,
+            None => pending.pe == rank.pe && Some(pending.n_pes) >= rank.local_size(),
         };
+        return matches
+            .then_some(pending)
+            .ok_or_else(|| no_way_to_meet(&rank));
     }
+    let (pe, n_pes) = (rank.pe, rank.n_pes.ok_or_else(|| no_way_to_meet(&rank))?);
     let place = match (
         launcher_door(&settings)?,
         &settings.root_addr,
@@ -139,16 +141,35 @@ fn from_environment(settings: Settings) -> Result<Pending, Error> {
             meeting: next_meeting(door.key, pe).count,
         },
         _ if n_pes == 1 => Place::Alone,
-        (None, Some(root), Some(secret)) => at_root(root, Key::of(secret), &rank, &settings)?,
+        (None, Some(address), Some(secret)) => {
+            let root = Root::find(address, secret, &rank, &settings)?;
+            let History {
+                count: meeting,
+                turn,
+            } = next_meeting(root.door.key, pe);
+            match pe {
+                0 => Place::Root {
+                    root,
+                    meeting,
+                    turn,
+                },
+                _ => Place::Guest {
+                    door: root.door,
+                    meeting,
+                },
+            }
+        }
         _ => return Err(no_way_to_meet(&rank)),
     };
     Pending::new(pe, n_pes, settings, place)
 }
 
 fn no_way_to_meet(rank: &Rank) -> Error {
-    let Rank {
-        launcher, n_pes, ..
-    } = rank;
+    let launcher = rank.launcher_name();
+    let (started, size) = match rank.n_pes {
+        Some(n_pes) => (format!("{n_pes} PEs"), String::new()),
+        None => ("PEs without saying how many".into(), format!("{N_PES}, ")),
+    };
     let alternative = match (rank.could_use_mpi(), cfg!(feature = "mpi")) {
         (true, false) => "build with the `mpi` feature",
         (true, true) => {
@@ -157,8 +178,8 @@ fn no_way_to_meet(rank: &Rank) -> Error {
         (false, _) => "init with a unique id",
     };
     Error::Meeting(format!(
-        "{launcher} started {n_pes} PEs, but they have no way to meet: give them all the same \
-         {ROOT_ADDR} (PE 0's HOST:PORT) and {JOB_SECRET} (random text), or {alternative}"
+        "{launcher} started {started}, but they have no way to meet: give them all the same \
+         {size}{ROOT_ADDR} (PE 0's HOST:PORT) and {JOB_SECRET} (random text), or {alternative}"
     ))
 }
 
@@ -177,48 +198,9 @@ fn launcher_door(settings: &Settings) -> Result<Option<Door>, Error> {
     Ok(Some(Door {
         address,
         key: Key::of(secret),
+        job: JobId::default(),
         host: Host::Launcher,
     }))
-}
-
-fn at_root(root: &str, key: Key, rank: &Rank, settings: &Settings) -> Result<Place, Error> {
-    let mut address = sockets::resolve(root)?;
-    if rank.one_host {
-        address.set_ip(sockets::LOOPBACK);
-    }
-    let History {
-        count: meeting,
-        turn,
-    } = next_meeting(key, rank.pe);
-    let mut door = Door {
-        address,
-        key,
-        host: Host::ExpectedRoot,
-    };
-    if rank.pe != 0 {
-        return Ok(Place::Guest { door, meeting });
-    }
-    let asks_for_loopback = root.starts_with("localhost:")
-        || root
-            .parse::<SocketAddr>()
-            .is_ok_and(|literal| literal.ip().is_loopback());
-    let ip: IpAddr = if rank.one_host || asks_for_loopback {
-        address.ip()
-    } else if settings.bootstrap_socket_ifname.is_some() {
-        door.address.set_ip(sockets::outward_ip(settings)?);
-        door.address.ip()
-    } else if address.is_ipv4() {
-        // A host's own name often resolves to loopback there, and to another address elsewhere.
-        Ipv4Addr::UNSPECIFIED.into()
-    } else {
-        Ipv6Addr::UNSPECIFIED.into()
-    };
-    Ok(Place::Root {
-        door,
-        bind: (ip, address.port()).into(),
-        meeting,
-        turn,
-    })
 }
 
 impl Pending {
@@ -260,23 +242,30 @@ impl Pending {
         {
             member.report_to(&launcher, pe, patience)?;
         }
+        let mut host = |listener, door: Door, meeting, patience: &mut Patience| {
+            // Each PE has two connections to the hub.
+            if let Err(error) = descriptors::check_room("PE 0", 2, self.n_pes) {
+                return Err(liveness.fail_with(&error.to_string()));
+            }
+            liveness.host(Hub::start(
+                listener,
+                door.key,
+                door.job,
+                Serves::Meeting(meeting),
+            )?);
+            member.join(&door, meeting, patience)
+        };
         match self.place {
             Place::Alone => {}
             Place::Guest { door, meeting } => member.join(&door, meeting, patience)?,
-            Place::Listening { door, listener } => {
-                liveness.host(Hub::start(listener, door.key, Serves::Meeting(0))?);
-                member.join(&door, 0, patience)?;
-            }
+            Place::Listening { door, listener } => host(listener, door, 0, patience)?,
             Place::Root {
-                door,
-                bind,
+                root,
                 meeting,
                 turn,
             } => {
                 let _turn = turn.lock();
-                let (listener, _) = sockets::listen(bind)?;
-                liveness.host(Hub::start(listener, door.key, Serves::Meeting(meeting))?);
-                member.join(&door, meeting, patience)?;
+                host(root.listen(patience)?, root.door, meeting, patience)?;
             }
         }
         Ok(Box::new(member))

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use rocshmem_settings::{Secret, names};
 
 use crate::hub::{Hub, Serves};
-use crate::key::{self, Key};
+use crate::key::{self, JobId, Key};
 use crate::{Error, Failure, sockets};
 
 /// The hub at which the PEs of a launcher meet, any number of times.
@@ -26,7 +26,12 @@ impl Supervisor {
         let random = key::random().map_err(Error::io("draw a secret"))?;
         let secret = Secret::new(random.map(|byte| format!("{byte:02x}")).concat());
         let (listener, address) = sockets::listen((sockets::LOOPBACK, 0).into())?;
-        let hub = Hub::start(listener, Key::of(&secret), Serves::Launcher)?;
+        let hub = Hub::start(
+            listener,
+            Key::of(&secret),
+            JobId::default(),
+            Serves::Launcher,
+        )?;
         hub.lock().on_end = Some(Box::new(on_end));
         Ok(Self {
             hub,

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::environment::Rank;
-use crate::key::{self, Key};
+use crate::key::{self, JobId, Key};
 use crate::link::{Door, Host};
 use crate::wire::PROTOCOL;
 use crate::{Error, descriptors, sockets};
@@ -53,7 +53,7 @@ impl UniqueId {
     /// may have started PEs on several hosts.
     pub fn new(settings: &Settings) -> Result<Self, Error> {
         descriptors::reserve_standard_streams();
-        let spread = Rank::of_foreign_launcher()?.is_some_and(|rank| !rank.one_host);
+        let spread = Rank::of_foreign_launcher()?.is_some_and(|rank| !rank.is_one_host());
         if spread || settings.bootstrap_socket_ifname.is_some() {
             Self::listening_on(sockets::outward_ip(settings)?)
         } else {
@@ -102,6 +102,7 @@ impl UniqueId {
         Ok(Door {
             address,
             key,
+            job: JobId::default(),
             host: Host::ReadyRoot,
         })
     }

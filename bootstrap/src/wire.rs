@@ -9,7 +9,7 @@ use crate::key::{Nonce, Proof};
 use crate::{Failure, Notice};
 
 /// Changes whenever a message does.
-pub(crate) const PROTOCOL: [u8; 12] = *b"rocshmem-rs3";
+pub(crate) const PROTOCOL: [u8; 12] = *b"rocshmem-rs4";
 /// The longest frame from a peer that has not proved itself.
 pub(crate) const HANDSHAKE_LIMIT: usize = 256;
 /// The most bytes that one all-gather may return.
@@ -23,6 +23,8 @@ const HEADER: usize = size_of::<u32>();
 pub(crate) struct Challenge {
     pub protocol: [u8; 12],
     pub nonce: Nonce,
+    /// The hub's `JobId`. A PE of another job hangs up, and tries again later.
+    pub job: [u8; 32],
 }
 
 #[derive(Serialize, Deserialize)]

@@ -10,7 +10,7 @@ use mio::{Interest, Registry, Token};
 use serde::Serialize;
 use socket2::SockRef;
 
-use crate::key::{self, Key, Nonce, Prover, Transcript};
+use crate::key::{self, JobId, Key, Nonce, Prover, Transcript};
 use crate::wire::{self, Answer, Challenge, Decoder, Purpose, ToHub, Verdict};
 use crate::{descriptors, sockets};
 
@@ -22,6 +22,7 @@ const STRANGER_LIMIT: usize = 256;
 
 pub(super) struct Connections {
     key: Key,
+    job: JobId,
     registry: Registry,
     listener: Option<TcpListener>,
     open: BTreeMap<Token, Connection>,
@@ -48,13 +49,19 @@ pub(super) enum Incoming {
 }
 
 impl Connections {
-    pub fn new(listener: std::net::TcpListener, key: Key, registry: Registry) -> io::Result<Self> {
+    pub fn new(
+        listener: std::net::TcpListener,
+        key: Key,
+        job: JobId,
+        registry: Registry,
+    ) -> io::Result<Self> {
         listener.set_nonblocking(true)?;
         let mut listener = TcpListener::from_std(listener);
         registry.register(&mut listener, LISTENER, Interest::READABLE)?;
         let (open, strangers) = Default::default();
         Ok(Self {
             key,
+            job,
             registry,
             listener: Some(listener),
             open,
@@ -106,6 +113,7 @@ impl Connections {
             &Challenge {
                 protocol: wire::PROTOCOL,
                 nonce,
+                job: self.job.0,
             },
         );
         Ok(())

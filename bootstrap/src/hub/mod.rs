@@ -19,7 +19,7 @@ use parking_lot::{Mutex, MutexGuard};
 use self::connections::{Connections, WAKER};
 use self::state::State;
 use crate::Error;
-use crate::key::Key;
+use crate::key::{JobId, Key};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Serves {
@@ -36,11 +36,16 @@ pub(crate) struct Hub {
 }
 
 impl Hub {
-    pub fn start(listener: TcpListener, key: Key, serves: Serves) -> Result<Self, Error> {
+    pub fn start(
+        listener: TcpListener,
+        key: Key,
+        job: JobId,
+        serves: Serves,
+    ) -> Result<Self, Error> {
         let start = || {
             let poll = Poll::new()?;
             let waker = Waker::new(poll.registry(), WAKER)?;
-            let connections = Connections::new(listener, key, poll.registry().try_clone()?)?;
+            let connections = Connections::new(listener, key, job, poll.registry().try_clone()?)?;
             let state = Arc::new(Mutex::new(State::new(connections, serves)));
             let shared = state.clone();
             let builder = thread::Builder::new().name("rocshmem-hub".to_owned());

@@ -1,9 +1,11 @@
 //! The bootstrap as its callers see it, with threads and with processes as PEs.
 
+mod descriptors;
 mod environment;
 mod failures;
 mod gathering;
 mod meeting;
+mod shared_root;
 mod slow_lines;
 mod support;
 #[cfg(feature = "mpi")]

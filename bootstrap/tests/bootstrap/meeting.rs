@@ -7,6 +7,7 @@ use std::{thread, time::Duration};
 use rocshmem_bootstrap::{Error, Failure, Meeting, Pending, UniqueId, prepare};
 use rocshmem_settings::{Secret, Settings};
 use rstest::rstest;
+use sha2::{Digest, Sha256};
 
 use crate::support::*;
 
@@ -100,7 +101,9 @@ fn a_root_must_prove_itself_too() {
     let pending = at(impostor.local_addr().unwrap(), "swordfish", 1, 2).unwrap();
     let pe = thread::spawn(|| pending.connect());
     let (mut stream, _) = impostor.accept().unwrap();
-    let challenge = [&[44, 0, 0, 0][..], b"rocshmem-rs3", &[0; 32]].concat();
+    // No launcher has told this job anything.
+    let job = Sha256::digest([]);
+    let challenge = [&[76, 0, 0, 0][..], b"rocshmem-rs4", &[0; 32], &job].concat();
     let accepted = [&[34, 0, 0, 0][..], &[0; 34]].concat();
     stream.write_all(&[challenge, accepted].concat()).unwrap();
     assert_says(pe.join().unwrap(), "different secret");

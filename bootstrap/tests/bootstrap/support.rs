@@ -6,7 +6,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, process, thread};
 
-use rocshmem_bootstrap::{Bootstrap, Error, Failure, Meeting, UniqueId, prepare};
+use rocshmem_bootstrap::{Bootstrap, Error, Failure, Meeting, Pending, UniqueId, prepare};
 use rocshmem_settings::Settings;
 
 pub type Job = Box<dyn Bootstrap>;
@@ -105,12 +105,24 @@ pub fn as_pe(body: impl FnOnce()) {
 }
 
 pub fn from_environment() -> Result<Job, Error> {
-    prepare(Meeting::Environment, &Settings::from_env().unwrap())?.connect()
+    prepare_from_environment()?.connect()
+}
+
+pub fn prepare_from_environment() -> Result<Pending, Error> {
+    prepare(Meeting::Environment, &Settings::from_env().unwrap())
 }
 
 /// The command that runs the current test again, as a PE.
 pub fn this_test() -> Command {
-    let mut command = Command::new(env::current_exe().unwrap());
+    this_test_under(&[])
+}
+
+/// The same, as the last arguments of `wrapper`.
+pub fn this_test_under(wrapper: &[&str]) -> Command {
+    let test = env::current_exe().unwrap();
+    let words = [wrapper, &[test.to_str().unwrap()]].concat();
+    let mut command = Command::new(words[0]);
+    command.args(&words[1..]);
     command.args([thread::current().name().unwrap(), "--exact", "--nocapture"]);
     command
         .env_clear()
@@ -166,15 +178,23 @@ pub fn processes(
     n_pes: usize,
     variables: impl Fn(usize) -> Vec<(&'static str, String)>,
 ) -> Vec<Process> {
-    let root = free_address().to_string();
-    let start = |pe| {
-        let mut command = this_test();
-        command
-            .env("ROCSHMEM_ROOT_ADDR", &root)
-            .env("ROCSHMEM_JOB_SECRET", &root);
-        Process::start(command.envs(variables(pe)))
-    };
+    let root = free_address();
+    let start = |pe| Process::start(at_root(&mut this_test(), root).envs(variables(pe)));
     (0..n_pes).map(start).collect()
+}
+
+pub fn at_root(command: &mut Command, root: SocketAddr) -> &mut Command {
+    command
+        .env("ROCSHMEM_ROOT_ADDR", root.to_string())
+        .env("ROCSHMEM_JOB_SECRET", root.to_string())
+}
+
+/// Splits `A=1 B=#` into variables, with `pe` in place of `#`.
+pub fn assignments(text: &'static str, pe: usize) -> Vec<(&'static str, String)> {
+    let pairs = text.split(' ').map(|pair| pair.split_once('=').unwrap());
+    pairs
+        .map(|(name, value)| (name, value.replace('#', &pe.to_string())))
+        .collect()
 }
 
 pub fn numbered(n_pes: usize) -> Vec<Process> {
