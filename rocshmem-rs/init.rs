@@ -1,6 +1,7 @@
 //! Joining a job.
 
 use std::marker::PhantomData;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
@@ -34,6 +35,7 @@ struct Options {
     settings: Settings,
     malformed: Option<SettingError>,
     ordinal: Option<usize>,
+    heap_file: Option<OwnedFd>,
 }
 
 impl Builder {
@@ -45,6 +47,7 @@ impl Builder {
             settings,
             malformed: errors.into_iter().next(),
             ordinal: None,
+            heap_file: None,
         };
         Self {
             options,
@@ -82,6 +85,16 @@ impl<I: IpcPolicy, N: NetworkPolicy> Builder<I, N> {
     /// thread, with its context, or else picks one by its rank on the host.
     pub fn gpu(mut self, ordinal: usize) -> Self {
         self.options.ordinal = Some(ordinal);
+        self
+    }
+
+    /// For a binding: a host heap is this `memfd`, resized, and so starts with its contents.
+    ///
+    /// # Safety
+    /// The file is zero beyond the world's first allocation. While the world lives, nothing else
+    /// resizes it, or writes to it outside that allocation.
+    pub unsafe fn heap_file(mut self, file: OwnedFd) -> Self {
+        self.options.heap_file = Some(file);
         self
     }
 
@@ -125,6 +138,7 @@ impl<I: IpcPolicy, N: NetworkPolicy> Builder<I, N> {
             settings,
             malformed,
             ordinal,
+            heap_file,
         } = self.options;
         let malformed = malformed.or_else(|| settings.check_values().err());
         // A malformed setting may be the reason why the PEs cannot meet.
@@ -142,6 +156,7 @@ impl<I: IpcPolicy, N: NetworkPolicy> Builder<I, N> {
             malformed,
             policies: Policies::of::<I, N>(),
             ordinal,
+            heap_file,
             current,
         };
         Ok(move || {

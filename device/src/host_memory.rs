@@ -6,9 +6,14 @@ use std::ptr;
 use rustix::fs::{MemfdFlags, fstat, ftruncate, memfd_create};
 use rustix::mm::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
 
-use crate::{Error, HEAP_ALIGNMENT, Handle, Heaps, LARGEST_BASE_PAGE, Region, Result};
+use crate::{Error, Handle, Heaps, LARGEST_BASE_PAGE, Region, Result};
 
 const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
+
+/// What a PE's own heap of that size is aligned to, and so the most that a block in it can be.
+pub(crate) fn base_alignment(heap_bytes: usize) -> usize {
+    1 << heap_bytes.clamp(8 << 20, 1 << 30).ilog2()
+}
 
 /// Zeroed private pages.
 #[derive(Debug)]
@@ -60,7 +65,8 @@ impl Drop for HostMemory {
 #[derive(Debug)]
 pub struct HostHeaps {
     /// Inaccessible until a heap is mapped over a part of it.
-    reserved: HostMemory,
+    _reserved: HostMemory,
+    first_slot: u64,
     bytes: usize,
     slots: usize,
     own: OwnedFd,
@@ -69,14 +75,23 @@ pub struct HostHeaps {
 impl HostHeaps {
     /// As [`Device::create_heaps`](crate::Device::create_heaps), for any whole number of pages.
     pub fn new(bytes: usize, slots: usize, own: usize) -> Result<Self> {
-        let span = bytes.saturating_mul(slots).saturating_add(HEAP_ALIGNMENT);
-        let flags = MapFlags::PRIVATE | MapFlags::NORESERVE;
-        let reserved = HostMemory::map(span, ProtFlags::empty(), flags)?;
         let fd = memfd_create("rocshmem-heap", MemfdFlags::CLOEXEC)
             .map_err(Error::at("memfd_create"))?;
+        Self::in_file(fd, bytes, slots, own)
+    }
+
+    /// The same with the own heap in a given `memfd`, whose contents it starts with.
+    pub fn in_file(fd: OwnedFd, bytes: usize, slots: usize, own: usize) -> Result<Self> {
+        let alignment = base_alignment(bytes);
+        let span = bytes.saturating_mul(slots).saturating_add(alignment);
+        let flags = MapFlags::PRIVATE | MapFlags::NORESERVE;
+        let reserved = HostMemory::map(span, ProtFlags::empty(), flags)?;
+        let before_own = (own * bytes) as u64;
+        let own_slot = (reserved.address + before_own).next_multiple_of(alignment as u64);
         ftruncate(&fd, bytes as u64).map_err(Error::at("sizing shared memory"))?;
         let heaps = Self {
-            reserved,
+            _reserved: reserved,
+            first_slot: own_slot - before_own,
             bytes,
             slots,
             own: fd,
@@ -131,9 +146,6 @@ impl Heaps for HostHeaps {
     }
 
     fn address(&self, slot: usize) -> u64 {
-        self.reserved
-            .address
-            .next_multiple_of(HEAP_ALIGNMENT as u64)
-            + (slot * self.bytes) as u64
+        self.first_slot + (slot * self.bytes) as u64
     }
 }

@@ -11,6 +11,7 @@ use rocshmem_settings::HeapKind;
 
 use super::collective::agree;
 use super::slot::Slots;
+use super::start::Request;
 use crate::heap::GRANULE;
 use crate::{Error, Result, Settings};
 
@@ -78,11 +79,11 @@ impl Memory {
     pub fn connect(
         bootstrap: &dyn Bootstrap,
         device: &dyn Device,
-        settings: &Settings,
+        request: &Request,
         agent: Agent,
         mapped: Vec<usize>,
     ) -> Result<Arc<Self>> {
-        let (my_pe, n_pes) = (bootstrap.pe(), bootstrap.n_pes());
+        let (my_pe, n_pes, settings) = (bootstrap.pe(), bootstrap.n_pes(), &request.settings);
         let is_host_heap = is_host_heap(device, settings);
         let heap_size = (settings.heap_size.min(1 << 48) as usize).next_multiple_of(GRANULE);
         let slots = Slots::new(heap_size, n_pes, settings);
@@ -92,10 +93,15 @@ impl Memory {
         let control_bytes = (ROWS_OFFSET + rows * ROW_BYTES).next_multiple_of(LARGEST_BASE_PAGE);
 
         let create = || -> rocshmem_device::Result<[Box<dyn Heaps>; 2]> {
-            let heaps: Box<dyn Heaps> = if is_host_heap {
-                Box::new(HostHeaps::new(heap_bytes, count, own)?)
-            } else {
-                device.create_heaps(heap_bytes, count, own)?
+            let heaps: Box<dyn Heaps> = match &request.heap_file {
+                _ if !is_host_heap => device.create_heaps(heap_bytes, count, own)?,
+                None => Box::new(HostHeaps::new(heap_bytes, count, own)?),
+                Some(file) => {
+                    let file = file.try_clone().map_err(|error| {
+                        rocshmem_device::Error(format!("duplicating a descriptor: {error}"))
+                    })?;
+                    Box::new(HostHeaps::in_file(file, heap_bytes, count, own)?)
+                }
             };
             Ok([heaps, Box::new(HostHeaps::new(control_bytes, count, own)?)])
         };

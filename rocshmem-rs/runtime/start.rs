@@ -1,6 +1,7 @@
 //! Init. Each step ends with the PEs agreeing on its outcome, so that all fail together.
 
 use std::mem::offset_of;
+use std::os::fd::OwnedFd;
 use std::sync::atomic::AtomicU32;
 use std::sync::{Arc, OnceLock};
 
@@ -39,6 +40,7 @@ pub(crate) struct Request {
     pub malformed: Option<SettingError>,
     pub policies: Policies,
     pub ordinal: Option<usize>,
+    pub heap_file: Option<OwnedFd>,
     /// The GPUs that were current on that thread.
     pub current: Vec<(Backend, Choice)>,
 }
@@ -173,7 +175,7 @@ impl Parts {
         let share = Share::new(info, &sharers);
 
         let (reach, mut agent) = reach.with_devices(bootstrap, &*device, &ids, request)?;
-        let memory = Memory::connect(bootstrap, &*device, settings, agent, reach.mapped_by(my_pe))?;
+        let memory = Memory::connect(bootstrap, &*device, request, agent, reach.mapped_by(my_pe))?;
         let watch = Watch::new(
             memory.clone(),
             bootstrap.liveness().clone(),
