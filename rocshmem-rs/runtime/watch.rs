@@ -296,7 +296,7 @@ impl Watch {
     ) -> String {
         let address = self.memory.heaps[self.memory.my_pe].plus(offset).kernel;
         let word = Word {
-            offset: offset as u64,
+            place: format!("heap offset {offset}"),
             address,
             cmp,
             expected,

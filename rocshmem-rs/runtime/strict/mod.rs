@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use parking_lot::{Mutex, MutexGuard, RwLock};
 use rocshmem_abi::{Agent, AtomicOp, STRICT_SLOTS, StrictState};
-use rocshmem_bootstrap::Bootstrap;
+use rocshmem_bootstrap::{Bootstrap, output};
 use rocshmem_device::Device;
 
 use self::allocations::Allocations;
@@ -51,7 +51,9 @@ pub(super) fn agree_on_seed(bootstrap: &dyn Bootstrap, settings: &Settings) -> R
         .unwrap_or_else(|| fastrand::u32(..).into());
     let seed = gather(bootstrap, "choosing a seed", Ok(own))?[0];
     if bootstrap.pe() == 0 {
-        eprintln!("rocshmem: strict mode is on; ROCSHMEM_CHECK_SEED={seed} repeats its choices");
+        output::report(format_args!(
+            "strict mode is on; ROCSHMEM_CHECK_SEED={seed} repeats its choices"
+        ));
     }
     Ok(Some(seed))
 }

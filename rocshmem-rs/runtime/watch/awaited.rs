@@ -74,7 +74,7 @@ impl Scene {
                 format!("message {expected} at {place}, which holds message {observed}")
             }
             _ => Word {
-                offset: address - self.heap,
+                place,
                 address,
                 cmp: Cmp::from_code(report.comparison).unwrap_or(Cmp::Eq),
                 expected: &(expected as i64),
@@ -87,7 +87,7 @@ impl Scene {
 
 /// A condition that does not hold yet.
 pub(super) struct Word<'a> {
-    pub offset: u64,
+    pub place: String,
     pub address: u64,
     pub cmp: Cmp,
     pub expected: &'a dyn Debug,
@@ -98,7 +98,7 @@ impl Word<'_> {
     pub fn awaited(&self, caller: &str, team: Option<&Turns>) -> String {
         let on_team = on(team);
         let Self {
-            offset,
+            place,
             address,
             cmp,
             expected,
@@ -113,7 +113,7 @@ impl Word<'_> {
             Cmp::Le => "be at most",
         };
         format!(
-            "the word at heap offset {offset}, which is {observed:?}, to {relation} {expected:?} ({caller} wait{on_team}, at address {address:#x})"
+            "the word at {place}, which is {observed:?}, to {relation} {expected:?} ({caller} wait{on_team}, at address {address:#x})"
         )
     }
 }

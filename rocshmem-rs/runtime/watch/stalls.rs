@@ -3,7 +3,6 @@
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::io::{self, Write};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -12,7 +11,7 @@ use rocshmem_abi::{
     Operation, Report, SIGNATURE_DETAIL_BITS, SIGNATURE_OPERATION_BITS, SIGNATURE_SIZE_BITS,
     TICKS_PER_BEAT_LOG2,
 };
-use rocshmem_bootstrap::{Liveness, Notice};
+use rocshmem_bootstrap::{Liveness, Notice, output};
 use rocshmem_device::cpu;
 
 use super::awaited::is_collective;
@@ -187,10 +186,9 @@ impl Stalls {
         starts.truncate(REMEMBERED);
         if known.is_none() {
             let (pe, time, awaited) = (self.memory.my_pe, self.report_after, awaited());
-            let line =
-                format!("rocshmem: PE {pe} has waited {time:?} for {awaited}, and keeps waiting\n");
-            // One write keeps the line whole. A closed stderr is no reason to stop waiting.
-            let _ = io::stderr().write_all(line.as_bytes());
+            output::report(format_args!(
+                "PE {pe} has waited {time:?} for {awaited}, and keeps waiting"
+            ));
         }
     }
 }
