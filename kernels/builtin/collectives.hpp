@@ -81,21 +81,17 @@ COLLECTIVE(alltoalls, ptrdiff_t dest_stride, ptrdiff_t source_stride, size_t blo
 
 COLLECTIVE(alltoallv, const Portion* portions, size_t scale, size_t dest_count,
            size_t source_count) {
-  // The portions may have been written by a kernel, so only here can they be checked.
+  const detail::Alltoallv<Team<>, char> plan{{},       team,  dest,       source,
+                                             portions, scale, dest_count, source_count};
+  // The plan checks each portion as it uses it. Checking all first names the cause before a peer
+  // can see counts that disagree.
   for (int pe = 0; pe < team.n_pes(); ++pe) {
     const Portion portion = portions[pe];
-    const auto fits = [](uint64_t offset, uint64_t count, size_t limit) {
-      return count == 0 || (count <= limit && offset <= limit - count);
-    };
-    if (!fits(portion.dest_offset, portion.dest_count, dest_count) ||
-        !fits(portion.source_offset, portion.source_count, source_count)) {
-      detail::report(detail::state_of(team.data), abi::Problem::BadPortion,
-                     abi::Operation::Alltoall, pe, dest, 0, 0);
+    if (!plan.fits(pe, portion.dest_offset, portion.dest_count, dest_count) ||
+        !plan.fits(pe, portion.source_offset, portion.source_count, source_count))
       return;
-    }
   }
-  detail::run_phase(phase,
-                    detail::Alltoallv<Team<>, char>{{}, team, dest, source, portions, scale});
+  detail::run_phase(phase, plan);
 }
 
 COLLECTIVE(reduce, size_t bytes, abi::ElementType type, abi::ReduceOp op, abi::Reduction kind) {

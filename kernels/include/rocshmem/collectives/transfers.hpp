@@ -173,8 +173,19 @@ struct Alltoallv : Plan {
   const Ctx& team;
   T* dest;
   const T* source;
-  const abi::Portion* portions;
+  // Volatile, because others may write them meanwhile: what is checked must be what is used.
+  const volatile abi::Portion* portions;
   size_t scale;
+  // The units in each buffer, where the caller knows them.
+  uint64_t dest_units = UINT64_MAX;
+  uint64_t source_units = UINT64_MAX;
+
+  // Fails the job unless the portion for `pe` lies in a buffer of `limit` units.
+  ROCSHMEM_INLINE bool fits(int pe, uint64_t offset, uint64_t count, uint64_t limit) const {
+    if (count == 0 || (count <= limit && offset <= limit - count)) return true;
+    report(state_of(team.data), Problem::BadPortion, operation, pe, dest, 0, 0);
+    return false;
+  }
 
   ROCSHMEM_INLINE size_t bytes() const {
     size_t sum = 0;
@@ -195,8 +206,10 @@ struct Alltoallv : Plan {
   ROCSHMEM_INLINE void publish() const {
     for (unsigned pe = Group::rank(); pe < static_cast<unsigned>(team.n_pes());
          pe += Group::size()) {
-      vendor::store(request(pe), portions[pe].dest_offset);
-      vendor::store(request(pe) + 1, portions[pe].dest_count);
+      const uint64_t offset = portions[pe].dest_offset;
+      const uint64_t count = portions[pe].dest_count;
+      vendor::store(request(pe), offset);
+      vendor::store(request(pe) + 1, fits(pe, offset, count, dest_units) ? count : uint64_t{0});
     }
   }
 
@@ -210,12 +223,14 @@ struct Alltoallv : Plan {
     for_each_member(team, [&](int pe) {
       T* to = dest + scaled(fetch_for_group<Group>(team, request(team.my_pe()), pe));
       const uint64_t expected = fetch_for_group<Group>(team, request(team.my_pe()) + 1, pe);
-      const T* from = source + scaled(portions[pe].source_offset);
+      const uint64_t offset = portions[pe].source_offset;
+      const T* from = source + scaled(offset);
       const size_t count = scaled(expected);
       if (expected != portions[pe].source_count) {
         report(state_of(team.data), Problem::CountMismatch, operation, world_pe(team.data, pe), to,
                expected, portions[pe].source_count);
-      } else if (admit_buffers(team, operation, to, count, from, count, dest != source)) {
+      } else if (fits(pe, offset, expected, source_units) &&
+                 admit_buffers(team, operation, to, count, from, count, dest != source)) {
         put_part<Group, MODEST_COPY_DEPTH>(team, to, from, count, pe);
       }
     });
