@@ -118,6 +118,12 @@ pub trait Device: Send + Sync {
     /// decides, on a back end that has a say in that.
     fn shuffle_threads(&self, _seed: u64) {}
 
+    /// The panic of a thread that the back end runs work on. It is asked often, because the program
+    /// may be waiting for that work without synchronizing.
+    fn panic(&self) -> Option<crate::Error> {
+        None
+    }
+
     /// Waits for work that the program has started behind the library's back.
     fn synchronize(&self) -> Result<()>;
 }

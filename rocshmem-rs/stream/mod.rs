@@ -100,8 +100,9 @@ impl Stream {
     /// once, the error of a collective that a kernel of this PE was refused; the job can then go on.
     /// A kernel does not know its stream, so every stream that had work under way gives that error.
     pub fn synchronize(&self) -> Result<()> {
-        let calls = self.queue.uses.lock().calls;
         let watch = &self.runtime.watch;
+        watch.check_not_forked()?;
+        let calls = self.queue.uses.lock().calls;
         self.complete()
             .inspect_err(|_| watch.say_awaited(|| "a stream".into()))?;
         let queues = self.runtime.queues.lock();
@@ -122,6 +123,7 @@ impl Stream {
 
     /// The same for the library's own streams, which leave a refusal to the program's.
     pub(crate) fn complete(&self) -> Result<()> {
+        self.runtime.watch.check_not_forked()?;
         self.runtime.watch.fail_on_error(self.queue.synchronize())?;
         self.runtime.deliver_for_kernels()?;
         self.runtime.quiet_network()
@@ -141,6 +143,10 @@ impl Stream {
         self.leave_world();
     }
 
+    pub(crate) fn as_queue(&self) -> &Arc<Queue> {
+        &self.queue
+    }
+
     fn leave_world(&self) {
         let mut queues = self.runtime.queues.lock();
         queues.retain(|queue| !Arc::ptr_eq(queue, &self.queue));
@@ -152,7 +158,7 @@ impl Stream {
         blocks: impl IntoIterator<Item = usize>,
         work: impl FnOnce(&dyn rocshmem_device::Stream) -> rocshmem_device::Result<()>,
     ) -> Result<()> {
-        self.runtime.watch.check()?;
+        let _admitted = self.runtime.watch.admit()?;
         let result = work(&*self.queue.stream);
         self.runtime.expect_traffic();
         // The caller still borrows the allocations, so none can have been retired yet.
@@ -179,7 +185,7 @@ impl Stream {
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        if !self.is_adopted {
+        if !self.is_adopted || self.runtime.watch.is_forked() {
             return;
         }
         // The program may now destroy its stream, after which nobody can ask about it.

@@ -18,7 +18,8 @@ impl Stream {
         source: impl Into<SymSlice<'a, T>>,
         pe: usize,
     ) -> Result<()> {
-        let (to, from) = self.runtime.transfer(dest.into(), source.into(), pe)?;
+        let dest = self.runtime.on_pe(dest, pe)?;
+        let (to, from) = self.runtime.transfer(dest, source.into(), pe)?;
         self.runtime.tally(Operation::Put, pe, from.bytes);
         self.call(&[to, from], |calls| {
             calls.put(to.offset, calls.local(from.offset), from.bytes, pe)
@@ -32,7 +33,8 @@ impl Stream {
         source: impl Into<SymSlice<'a, T>>,
         pe: usize,
     ) -> Result<()> {
-        let (to, from) = self.runtime.transfer(dest.into(), source.into(), pe)?;
+        let source = self.runtime.on_pe(source, pe)?;
+        let (to, from) = self.runtime.transfer(dest.into(), source, pe)?;
         self.runtime.tally(Operation::Get, pe, from.bytes);
         self.call(&[to, from], |calls| {
             calls.get(calls.local(to.offset), from.offset, from.bytes, pe)
@@ -61,7 +63,8 @@ impl Stream {
         strides: Strides,
         pe: usize,
     ) -> Result<()> {
-        self.strided(dest.into(), source.into(), strides, true, pe)
+        let dest = self.runtime.on_pe(dest, pe)?;
+        self.strided(dest, source.into(), strides, true, pe)
     }
 
     /// A strided get.
@@ -72,7 +75,8 @@ impl Stream {
         strides: Strides,
         pe: usize,
     ) -> Result<()> {
-        self.strided(dest.into(), source.into(), strides, false, pe)
+        let source = self.runtime.on_pe(source, pe)?;
+        self.strided(dest.into(), source, strides, false, pe)
     }
 
     fn strided<T: Pod>(
@@ -83,7 +87,6 @@ impl Stream {
         is_put: bool,
         pe: usize,
     ) -> Result<()> {
-        self.runtime.check_pe(pe)?;
         let extents = strides.extents()?;
         let (to, from) = (
             self.runtime.prefix(dest, extents.0)?,
@@ -122,7 +125,8 @@ impl Stream {
         op: SignalOp,
         pe: usize,
     ) -> Result<()> {
-        let (to, from) = self.runtime.transfer(dest.into(), source.into(), pe)?;
+        let dest = self.runtime.on_pe(dest, pe)?;
+        let (to, from) = self.runtime.transfer(dest, source.into(), pe)?;
         let signal = self.runtime.word(signal, pe)?;
         self.runtime.tally(Operation::Put, pe, from.bytes);
         self.runtime.tally(Operation::Signal, pe, signal.bytes);
@@ -231,13 +235,13 @@ impl Stream {
 
     /// Holds later work until this PE has the lock.
     pub fn set_lock<'a>(&self, lock: impl Into<SymSlice<'a, u64>>) -> Result<()> {
-        let lock = self.runtime.prefix(lock, 1)?;
+        let lock = self.runtime.lock_word(lock)?;
         self.call(&[lock], |calls| calls.set_lock(lock.offset))
     }
 
     /// Completes the stream's earlier operations, then releases the lock.
     pub fn clear_lock<'a>(&self, lock: impl Into<SymSlice<'a, u64>>) -> Result<()> {
-        let lock = self.runtime.prefix(lock, 1)?;
+        let lock = self.runtime.lock_word(lock)?;
         self.call(&[lock], |calls| {
             calls.catch_up(StrictVerb::Complete)?;
             calls.clear_lock(lock.offset)
@@ -252,11 +256,9 @@ impl Stream {
         sequence: u32,
         pe: usize,
     ) -> Result<()> {
-        self.runtime.check_pe(pe)?;
+        let mailbox = self.runtime.on_pe(mailbox, pe)?;
         let from = self.runtime.span(source)?;
-        let mailbox = self
-            .runtime
-            .mailbox::<u8>(mailbox.into(), from.bytes, sequence)?;
+        let mailbox = self.runtime.mailbox::<u8>(mailbox, from.bytes, sequence)?;
         self.runtime.tally(Operation::Message, pe, from.bytes);
         self.call(&[mailbox, from], |calls| {
             calls.send(

@@ -12,13 +12,13 @@ use rocshmem_teams::{Members, SlotPool};
 use crate::runtime::memory::Side;
 use crate::runtime::slot::{CLEARED_BYTES, Channel, FIRST_USER_SLOT, Slots, WORLD_SLOT};
 use crate::runtime::view::{FIRST_GENERATION, heap_table};
-use crate::runtime::{Runtime, Turns};
+use crate::runtime::{DropMutex, Runtime, Turns};
 use crate::{Error, Result};
 
 pub(crate) struct TeamPool {
     pub slots: Mutex<SlotPool>,
     /// The slots of teams that were dropped.
-    retired: Arc<Mutex<Vec<usize>>>,
+    retired: Arc<DropMutex<Vec<usize>>>,
     last_generation: AtomicU32,
 }
 
@@ -43,7 +43,7 @@ pub(crate) struct TeamState {
     pub host_calls: Mutex<()>,
     pub turns: Arc<Turns>,
     is_gone: AtomicBool,
-    retired: Arc<Mutex<Vec<usize>>>,
+    retired: Arc<DropMutex<Vec<usize>>>,
 }
 
 impl TeamState {
@@ -63,8 +63,11 @@ impl TeamState {
 
 impl Drop for TeamState {
     fn drop(&mut self) {
-        if self.slot >= FIRST_USER_SLOT && self.check().is_ok() {
-            self.retired.lock().push(self.slot);
+        if self.slot >= FIRST_USER_SLOT
+            && self.check().is_ok()
+            && let Some(mut retired) = self.retired.lock_in_drop()
+        {
+            retired.push(self.slot);
         }
     }
 }

@@ -26,6 +26,8 @@ pub(crate) struct CpuDevice {
     info: DeviceInfo,
     stacks: Arc<block::Stacks>,
     shuffle_seed: OnceLock<u64>,
+    /// The first panic of any stream.
+    panic: Arc<OnceLock<Error>>,
 }
 
 impl CpuDevice {
@@ -46,6 +48,7 @@ impl CpuDevice {
             info,
             stacks: Arc::default(),
             shuffle_seed: OnceLock::new(),
+            panic: Arc::default(),
         }
     }
 }
@@ -92,6 +95,7 @@ impl Device for CpuDevice {
             self.info.wave_size,
             self.stacks.clone(),
             self.shuffle_seed.get().copied(),
+            self.panic.clone(),
         )?))
     }
 
@@ -108,6 +112,10 @@ impl Device for CpuDevice {
 
     fn shuffle_threads(&self, seed: u64) {
         self.shuffle_seed.get_or_init(|| seed);
+    }
+
+    fn panic(&self) -> Option<Error> {
+        self.panic.get().cloned()
     }
 
     fn synchronize(&self) -> Result<()> {

@@ -1,8 +1,9 @@
 //! A stream on the CPU is a worker thread with a queue.
 
 use std::any::Any;
-use std::sync::Arc;
+use std::panic::resume_unwind;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 
 use crossbeam::channel::{self, Sender};
@@ -10,6 +11,7 @@ use fastrand::Rng;
 use parking_lot::{Condvar, Mutex};
 
 use super::block::{Grid, Stacks};
+use super::catch_panic;
 use super::module::{self, CpuKernel};
 use crate::{Error, Kernel, Result, Shape, Stream};
 
@@ -34,14 +36,22 @@ pub(super) struct CpuStream {
 }
 
 impl CpuStream {
-    pub fn new(wave_size: u32, stacks: Arc<Stacks>, shuffle_seed: Option<u64>) -> Result<Self> {
+    pub fn new(
+        wave_size: u32,
+        stacks: Arc<Stacks>,
+        shuffle_seed: Option<u64>,
+        first_panic: Arc<OnceLock<Error>>,
+    ) -> Result<Self> {
         let (sender, tasks) = channel::unbounded::<Task>();
         let progress = Arc::new((Mutex::new(Progress::default()), Condvar::new()));
         let shared = progress.clone();
         let work = move || {
             let mut outcome = Ok(());
             for task in tasks {
-                outcome = outcome.and_then(|()| task());
+                outcome = outcome.and_then(|()| {
+                    catch_panic("stream", task)
+                        .inspect_err(|panic| drop(first_panic.set(panic.clone())))?
+                });
                 let mut progress = shared.0.lock();
                 progress.error = outcome.clone().err();
                 progress.finished += 1;
@@ -72,6 +82,17 @@ impl CpuStream {
     }
 }
 
+/// Stops a grid's other blocks, which may be waiting for one whose thread panics.
+struct StopOnPanic<'a>(&'a Grid<'a>);
+
+impl Drop for StopOnPanic<'_> {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            self.0.has_failed.store(true, Ordering::Relaxed);
+        }
+    }
+}
+
 /// Runs as many blocks at once as the device claims to hold, each on its own OS thread.
 ///
 /// # Safety
@@ -82,6 +103,7 @@ unsafe fn run_grid(grid: &Grid<'_>) -> Result<()> {
     let next = AtomicU64::new(0);
     let first = grid.shuffle_seed.map_or(0, |seed| seed % blocks);
     let run_blocks = || loop {
+        let _guard = StopOnPanic(grid);
         let index = next.fetch_add(1, Ordering::Relaxed);
         if index >= blocks {
             return Ok(());
@@ -98,7 +120,7 @@ unsafe fn run_grid(grid: &Grid<'_>) -> Result<()> {
         run_blocks()?;
         others
             .into_iter()
-            .try_for_each(|other| other.join().expect("blocks do not panic"))
+            .try_for_each(|other| other.join().unwrap_or_else(|panic| resume_unwind(panic)))
     })
 }
 
@@ -193,6 +215,16 @@ mod tests {
         loop {
             pause(place.scheduler, reason, 0);
         }
+    }
+
+    #[test]
+    fn a_panic_is_the_error_of_the_stream_and_of_the_device() {
+        let first_panic = Arc::new(OnceLock::new());
+        let stream = CpuStream::new(32, Arc::default(), None, first_panic.clone()).unwrap();
+        stream.queue(|| panic!("a bug")).unwrap();
+        let expected = Error("the stream thread panicked: a bug".into());
+        assert_eq!(stream.synchronize(), Err(expected.clone()));
+        assert_eq!(first_panic.get(), Some(&expected));
     }
 
     #[test]
