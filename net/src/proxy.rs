@@ -10,7 +10,7 @@ use crossbeam::channel::Receiver;
 use rocshmem_abi::{
     COMPLETION_ERROR, COMPLETION_OK, REGIONS, SYNDROME_FLUSHED, SYNDROME_RETRIES_EXCEEDED,
 };
-use rocshmem_device::cpu::give_way;
+use rocshmem_device::cpu::{catch_panic, give_way};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::entry::{Decoded, decode};
@@ -99,7 +99,8 @@ impl Worker {
     /// Gives the engine back, which keeps its links open: a closed link would compete with the
     /// true cause of a failure.
     pub fn run(mut self) -> Box<dyn Engine> {
-        let outcome = self.serve();
+        let outcome = catch_panic("proxy", || self.serve());
+        let outcome = outcome.unwrap_or_else(|panic| Err(Error::Local(panic.0)));
         if outcome.is_err() || self.duties.target.has_failed() {
             self.duties.engine.seal();
         }
