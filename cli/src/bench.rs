@@ -7,8 +7,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use rocshmem::output::report;
 use rocshmem_bench::{Observer, Programs};
 use rocshmem_bench_report::{Measurement, SWEEP_GROUP, plot, size_text};
+
+use crate::STDOUT_FAILED;
 
 /// The hidden subcommand that the benchmark's PEs run.
 pub const PE_COMMAND: &str = "bench-pe";
@@ -41,7 +44,7 @@ pub fn run(options: &Options) -> Result<()> {
     }
     let cases = rocshmem_bench::select(&options.cases)?;
     if options.list {
-        return Ok(cases.iter().try_for_each(|case| {
+        let listed = cases.iter().try_for_each(|case| {
             writeln!(
                 io::stdout(),
                 "{:<20} {:<6} {}",
@@ -49,7 +52,8 @@ pub fn run(options: &Options) -> Result<()> {
                 case.group,
                 case.what
             )
-        })?);
+        });
+        return listed.context(STDOUT_FAILED);
     }
     ensure!(
         options.plot.is_none() || cases.iter().any(|case| case.group == SWEEP_GROUP),
@@ -66,7 +70,7 @@ pub fn run(options: &Options) -> Result<()> {
     if let Some(file) = &options.plot {
         fs::write(file, plot(&display.results)?)
             .with_context(|| format!("writing the plot to {}", file.display()))?;
-        eprintln!("the plot is in {}", file.display());
+        report(format_args!("the plot is in {}", file.display()));
     }
     Ok(())
 }
@@ -133,11 +137,13 @@ impl Observer for Display {
     }
 
     fn warned(&self, text: &str) {
-        self.bar.suspend(|| eprint!("{text}"));
+        // A warning that cannot be shown is no reason to stop measuring.
+        let _ = self.bar.suspend(|| io::stderr().write_all(text.as_bytes()));
     }
 
     fn measured(&mut self, result: Measurement) -> io::Result<()> {
-        self.bar.suspend(|| self.print(&result))?;
+        let printed = self.bar.suspend(|| self.print(&result));
+        printed.map_err(|error| io::Error::other(format!("{STDOUT_FAILED}: {error}")))?;
         self.results.push(result);
         Ok(())
     }

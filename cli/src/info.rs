@@ -3,10 +3,13 @@
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use rocshmem::output::report;
 use rocshmem::settings::NetChoice;
 use rocshmem::{Backend, Settings, probe};
 use serde::Serialize;
+
+use crate::STDOUT_FAILED;
 
 #[derive(Serialize)]
 struct Info {
@@ -116,9 +119,21 @@ fn gather() -> Info {
 /// Fails if a job could not start with these settings.
 pub fn show(json: bool) -> Result<ExitCode> {
     let info = gather();
+    print(&info, json).context(STDOUT_FAILED)?;
+    for error in &info.errors {
+        report(error);
+    }
+    Ok(if info.errors.is_empty() {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
+}
+
+fn print(info: &Info, json: bool) -> io::Result<()> {
     let mut out = io::stdout().lock();
     if json {
-        writeln!(out, "{}", serde_json::to_string(&info)?)?;
+        writeln!(out, "{}", serde_json::to_string(info)?)?;
     } else {
         writeln!(out, "rocshmem {}", info.version)?;
         for (title, offers, selected) in [
@@ -149,12 +164,5 @@ pub fn show(json: bool) -> Result<ExitCode> {
             writeln!(out, "  {name:<33} {value:<8} {help}")?;
         }
     }
-    for error in &info.errors {
-        eprintln!("rocshmem: {error}");
-    }
-    Ok(if info.errors.is_empty() {
-        ExitCode::SUCCESS
-    } else {
-        ExitCode::FAILURE
-    })
+    Ok(())
 }

@@ -4,12 +4,16 @@ mod bench;
 mod info;
 
 use std::ffi::OsString;
-use std::io::ErrorKind;
 use std::num::NonZeroUsize;
 use std::process::ExitCode;
+use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::Parser;
+use rocshmem::output::report;
+use signal_hook::consts::SIGXFSZ;
+
+const STDOUT_FAILED: &str = "cannot write to standard output";
 
 /// Starts, inspects and measures rocshmem-rs jobs.
 #[derive(Parser)]
@@ -57,15 +61,22 @@ fn execute(command: Command) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn main() -> ExitCode {
-    execute(Command::parse()).unwrap_or_else(|error| {
-        // A reader such as `head` has had enough.
-        if error
-            .downcast_ref::<std::io::Error>()
-            .is_none_or(|error| error.kind() != ErrorKind::BrokenPipe)
-        {
-            eprintln!("rocshmem: {error:#}");
+fn run() -> Result<ExitCode> {
+    // With a handler, a write past `ulimit -f` is an error. The PEs do not inherit it.
+    signal_hook::flag::register(SIGXFSZ, Arc::default())?;
+    match Command::try_parse() {
+        Ok(command) => execute(command),
+        Err(help) if !help.use_stderr() => {
+            help.print().context(STDOUT_FAILED)?;
+            Ok(ExitCode::SUCCESS)
         }
+        Err(error) => error.exit(),
+    }
+}
+
+fn main() -> ExitCode {
+    run().unwrap_or_else(|error| {
+        report(format_args!("{error:#}"));
         ExitCode::FAILURE
     })
 }

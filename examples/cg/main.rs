@@ -1,6 +1,10 @@
 //! Solves a sparse symmetric positive definite system by conjugate gradients, with a halo plan and
 //! reductions on the device. The result is the same, bit for bit, on any number of PEs.
 
+#[macro_use]
+#[path = "../output.rs"]
+mod output;
+
 mod matrix;
 mod partition;
 mod solver;
@@ -41,7 +45,7 @@ struct Options {
 
 fn main() -> ExitCode {
     run(&Options::parse()).unwrap_or_else(|error| {
-        eprintln!("cg: {error:#}");
+        errln!("cg: {error:#}");
         ExitCode::FAILURE
     })
 }
@@ -63,7 +67,7 @@ fn run(options: &Options) -> Result<ExitCode> {
     let check = solve(&world, &matrix, options)?;
     // Every PE has the same verdict, and reports it before any can be ended for another's status.
     if let Err(error) = &check {
-        eprintln!("cg: PE {}: {error}", world.my_pe());
+        errln!("cg: PE {}: {error}", world.my_pe());
     }
     world.finalize()?;
     Ok(check.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS))
@@ -85,9 +89,9 @@ fn solve(world: &World, matrix: &CsMat<f64>, options: &Options) -> Result<Result
     };
     if is_first {
         let (rows, entries, device) = (matrix.rows(), matrix.nnz(), world.device());
-        println!("cg: {rows} rows, {entries} entries, {} PEs", world.n_pes());
-        println!("device: {} ({} back end)", device.name, device.backend);
-        println!("transports: {}", world.transports());
+        outln!("cg: {rows} rows, {entries} entries, {} PEs", world.n_pes())?;
+        outln!("device: {} ({} back end)", device.name, device.backend)?;
+        outln!("transports: {}", world.transports())?;
     }
 
     let started = Instant::now();
@@ -95,7 +99,7 @@ fn solve(world: &World, matrix: &CsMat<f64>, options: &Options) -> Result<Result
     let show_progress = |status: &Status| {
         if is_first && shown.elapsed() >= PROGRESS_INTERVAL {
             let residual = status.squared_residual.sqrt() / scale;
-            eprintln!("iteration {}: residual {residual:.2e}", status.iterations);
+            errln!("iteration {}: residual {residual:.2e}", status.iterations);
             shown = Instant::now();
         }
     };
@@ -120,16 +124,16 @@ fn solve(world: &World, matrix: &CsMat<f64>, options: &Options) -> Result<Result
         );
         Ok(())
     };
-    Ok(judge().inspect(|()| {
-        if is_first {
-            println!("time: {time:.3?}, set-up included");
-            // A singular matrix has other solutions, whose residual is as small.
-            let error = norm(known.iter().zip(&solution).map(|(a, b)| a - b));
-            let error = error / norm(known.iter().copied());
-            println!("distance from the known solution: {error:.1e}");
-            println!("check: passed, true residual {residual:e} after {iterations} iterations");
-        }
-    }))
+    let verdict = judge();
+    if is_first && verdict.is_ok() {
+        outln!("time: {time:.3?}, set-up included")?;
+        // A singular matrix has other solutions, whose residual is as small.
+        let error = norm(known.iter().zip(&solution).map(|(a, b)| a - b));
+        let error = error / norm(known.iter().copied());
+        outln!("distance from the known solution: {error:.1e}")?;
+        outln!("check: passed, true residual {residual:e} after {iterations} iterations")?;
+    }
+    Ok(verdict)
 }
 
 fn norm(vector: impl Iterator<Item = f64>) -> f64 {

@@ -1,13 +1,18 @@
 //! Solves Laplace's equation on a square by Jacobi iteration. The kernels exchange halos
 //! themselves, so the host launches once. The result must equal one PE's, bit for bit.
 
+#[macro_use]
+#[path = "../output.rs"]
+mod output;
+
 mod layout;
 
 use std::process::ExitCode;
 use std::time::Instant;
 
+use anyhow::Result;
 use clap::{Parser, value_parser};
-use rocshmem::{Backend, Result, Shape, World};
+use rocshmem::{Backend, Shape, World};
 
 use crate::layout::Layout;
 
@@ -25,13 +30,19 @@ struct Options {
     iterations: u32,
 }
 
-fn main() -> Result<ExitCode> {
-    let options = Options::parse();
+fn main() -> ExitCode {
+    run(&Options::parse()).unwrap_or_else(|error| {
+        errln!("jacobi: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn run(options: &Options) -> Result<ExitCode> {
     if let Some(status) = rocshmem::launch::start_pes(options.pes.into())? {
         return Ok(status);
     }
     let world = rocshmem::init()?;
-    let is_right = solve(&world, &options)?;
+    let is_right = solve(&world, options)?;
     world.finalize()?;
     Ok(if is_right {
         ExitCode::SUCCESS
@@ -95,16 +106,16 @@ fn solve(
         return Ok(true);
     }
 
-    println!(
+    outln!(
         "jacobi: {size} x {size} grid, {iterations} iterations, {} PEs",
         world.n_pes()
-    );
-    println!("device: {} ({} back end)", device.name, device.backend);
-    println!("transports: {}", world.transports());
-    println!(
+    )?;
+    outln!("device: {} ({} back end)", device.name, device.backend)?;
+    outln!("transports: {}", world.transports())?;
+    outln!(
         "time: {time:.3?}, {:.2?} an iteration",
         time / iterations.max(1)
-    );
+    )?;
 
     let expected = reference(layout.width(), iterations);
     let mut wrong = 0;
@@ -124,9 +135,9 @@ fn solve(
         }
     }
     if wrong == 0 {
-        println!("check: passed, equal to the single-PE reference");
+        outln!("check: passed, equal to the single-PE reference")?;
     } else {
-        eprintln!("check: FAILED, {wrong} cells differ from the single-PE reference");
+        errln!("check: FAILED, {wrong} cells differ from the single-PE reference");
     }
     Ok(wrong == 0)
 }

@@ -2,6 +2,10 @@
 //! answers those that arrive, and sums the answers to its own, round after round. The result must
 //! equal the host's, bit for bit.
 
+#[macro_use]
+#[path = "../output.rs"]
+mod output;
+
 mod routing;
 
 use std::process::ExitCode;
@@ -64,7 +68,7 @@ struct Layer {
 
 fn main() -> ExitCode {
     run(&Options::parse()).unwrap_or_else(|error| {
-        eprintln!("moe: {error:#}");
+        errln!("moe: {error:#}");
         ExitCode::FAILURE
     })
 }
@@ -82,9 +86,9 @@ fn run(options: &Options) -> Result<ExitCode> {
     let world = rocshmem::init()?;
     let wrong = run_rounds(&world, options)?;
     if world.my_pe() == 0 && wrong == 0 {
-        println!("check: passed, equal to the host's reference");
+        outln!("check: passed, equal to the host's reference")?;
     } else if world.my_pe() == 0 {
-        eprintln!("check: FAILED, {wrong} values differ from the host's reference");
+        errln!("check: FAILED, {wrong} values differ from the host's reference");
     }
     world.finalize()?;
     Ok(ExitCode::from(u8::from(wrong != 0)))
@@ -160,13 +164,16 @@ fn run_rounds(world: &World, options: &Options) -> Result<u64> {
     stream.synchronize()?;
     let time = started.elapsed();
     if world.my_pe() == 0 {
-        println!(
+        outln!(
             "moe: {n_pes} PEs, up to {} tokens each, hidden {}, top-{} of {}, {rounds} rounds",
-            model.most_tokens, model.hidden, model.top_k, model.experts
-        );
-        println!("device: {} ({} back end)", device.name, device.backend);
-        println!("transports: {}", world.transports());
-        println!("time: {time:.3?}, {:.2?} a round", time / rounds.max(1));
+            model.most_tokens,
+            model.hidden,
+            model.top_k,
+            model.experts
+        )?;
+        outln!("device: {} ({} back end)", device.name, device.backend)?;
+        outln!("transports: {}", world.transports())?;
+        outln!("time: {time:.3?}, {:.2?} a round", time / rounds.max(1))?;
     }
 
     let (found, expected) = (world.read(&tokens)?, model.reference(&batch, rounds));

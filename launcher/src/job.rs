@@ -6,8 +6,10 @@ use std::io::{self, Write};
 use std::process::Command;
 use std::time::Duration;
 
+use rocshmem_bootstrap::descriptors;
 use rocshmem_settings::names::BOOTSTRAP_HOSTID;
 
+use crate::lines::Direct;
 use crate::{Error, Outcome, supervise};
 
 /// A program to run as several PEs on this host.
@@ -101,7 +103,9 @@ impl Job {
 
     /// Runs the job. Its lines go to our standard output and error, whole.
     pub fn run(&self) -> Result<Outcome, Error> {
-        self.run_into(&mut io::stdout(), &mut io::stderr())
+        // What this process has printed comes first. A failure shows again with the PEs' lines.
+        let _ = io::stdout().flush();
+        self.run_into(&mut Direct(io::stdout()), &mut Direct(io::stderr()))
     }
 
     /// Runs the job and captures its lines.
@@ -123,6 +127,8 @@ impl Job {
         if nodes == 0 || nodes > n_pes {
             return Err(Error::Shape { n_pes, nodes });
         }
+        // Two pipes, and two connections to the hub.
+        descriptors::check_room("the launcher", 4, n_pes)?;
         supervise::run(self, stdout, stderr)
     }
 

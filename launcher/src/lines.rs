@@ -1,12 +1,37 @@
 //! Merges the PEs' output without mixing their lines.
 
+use std::collections::BTreeMap;
 use std::io::{self, PipeReader, Read, Write};
+use std::os::fd::AsFd;
 
+use rustix::buffer::spare_capacity;
+use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::io::{Errno, ioctl_fionread};
+use rustix::io::{Errno, ioctl_fionread, retry_on_intr};
 
 /// Longer lines are passed on in pieces.
 const LINE_LIMIT: usize = 1 << 20;
+/// The key of the pipe that stops a merge. A PE's pipe has the PE's number.
+const STOP: u64 = u64::MAX;
+
+/// One of our standard streams. It has no buffer that would be written again at exit, and waits for
+/// room even if another process has made the stream non-blocking.
+pub(crate) struct Direct<T>(pub T);
+
+impl<T: AsFd> Write for Direct<T> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        loop {
+            match rustix::io::write(&self.0, bytes) {
+                Err(Errno::AGAIN) => poll(&mut [PollFd::new(&self.0, PollFlags::OUT)], None)?,
+                result => return Ok(result?),
+            };
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
 
 struct Source {
     pe: usize,
@@ -29,45 +54,42 @@ pub(crate) fn merge(
     stop: &PipeReader,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let source = |(pe, pipe)| Source {
-        pe,
-        pipe,
-        held: Vec::new(),
-    };
-    let mut sources: Vec<_> = pipes.into_iter().enumerate().map(source).collect();
+    // Unlike `poll`, it takes more descriptors than the soft limit.
+    let poller = epoll::create(CreateFlags::CLOEXEC)?;
+    let watch =
+        |pipe: &PipeReader, key| epoll::add(&poller, pipe, EventData::new_u64(key), EventFlags::IN);
+    watch(stop, STOP)?;
+    let mut sources = BTreeMap::new();
+    for (pe, pipe) in pipes.into_iter().enumerate() {
+        watch(&pipe, pe as u64)?;
+        let held = Vec::new();
+        sources.insert(pe as u64, Source { pe, pipe, held });
+    }
     let mut sink = Sink {
         out,
         open_line: None,
     };
+    let mut events = Vec::with_capacity(sources.len() + 1);
     while !sources.is_empty() {
-        let (ready, stopping) = wait(&sources, stop)?;
-        let mut open = Vec::with_capacity(sources.len());
-        for (mut source, ready) in sources.into_iter().zip(ready) {
-            let closed = (ready || stopping) && source.read()? == 0;
-            // A process that left the group may hold a pipe open for good.
-            let ended = stopping || closed;
-            source.pass_on(ended, &mut sink)?;
-            open.extend((!ended).then_some(source));
+        events.clear();
+        retry_on_intr(|| epoll::wait(&poller, spare_capacity(&mut events), None))?;
+        let mut ready = Vec::from_iter(events.iter().map(|event| event.data.u64()));
+        // A process that left the group may hold a pipe open for good.
+        let stopping = ready.contains(&STOP);
+        if stopping {
+            ready = sources.keys().copied().collect();
         }
-        sources = open;
+        for key in ready {
+            let source = sources.get_mut(&key).expect("only open pipes are watched");
+            let ended = source.read()? == 0 || stopping;
+            source.pass_on(ended, &mut sink)?;
+            if ended {
+                epoll::delete(&poller, &source.pipe)?;
+                sources.remove(&key);
+            }
+        }
     }
     Ok(())
-}
-
-fn wait(sources: &[Source], stop: &PipeReader) -> io::Result<(Vec<bool>, bool)> {
-    let pipes = sources.iter().map(|source| &source.pipe).chain([stop]);
-    let mut polled: Vec<_> = pipes.map(|pipe| PollFd::new(pipe, PollFlags::IN)).collect();
-    while let Err(error) = poll(&mut polled, None) {
-        if error != Errno::INTR {
-            return Err(error.into());
-        }
-    }
-    let mut ready: Vec<_> = polled
-        .iter()
-        .map(|pipe| !pipe.revents().is_empty())
-        .collect();
-    let stopping = ready.pop() == Some(true);
-    Ok((ready, stopping))
 }
 
 impl Source {

@@ -1,12 +1,14 @@
 //! Starting a job's PEs, and watching them until all have ended.
 
 use std::io::{self, PipeReader, Write};
+use std::mem;
+use std::panic::resume_unwind;
 use std::process::ExitStatus;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{Builder, Scope, scope};
 use std::time::{Duration, Instant};
 
-use rocshmem_bootstrap::Supervisor;
+use rocshmem_bootstrap::{Supervisor, descriptors, output};
 use rustix::process::Signal;
 
 use crate::group::Group;
@@ -58,7 +60,7 @@ pub(crate) fn run(
     // Locals drop in reverse on every path: first the PEs go, then their output ends.
     scope(|scope| {
         let _catcher = catcher;
-        let _stopper = stopper;
+        let stopper = stopper;
         let mut run = Run {
             job,
             group: Group::new(job.grace)?,
@@ -73,11 +75,29 @@ pub(crate) fn run(
             outs.push(out);
             errs.push(err);
         }
-        Builder::new().spawn_scoped(scope, || lines::merge(outs, &stop, stdout))?;
-        Builder::new().spawn_scoped(scope, || lines::merge(errs, &stop, stderr))?;
+        let relays = [
+            Builder::new().spawn_scoped(scope, || relay("output", outs, &stop, stdout))?,
+            Builder::new().spawn_scoped(scope, || relay("error", errs, &stop, stderr))?,
+        ];
         run.watch(&inbox)?;
-        Ok(run.record.outcome())
+        let mut record = mem::take(&mut run.record);
+        drop((run, stopper));
+        let [out, err] =
+            relays.map(|relay| relay.join().unwrap_or_else(|panic| resume_unwind(panic)));
+        record.lost_output = out.and(err).err();
+        Ok(record.outcome())
     })
+}
+
+/// Passes on the PEs' standard `stream`, or says why it cannot.
+fn relay(
+    stream: &str,
+    pipes: Vec<PipeReader>,
+    stop: &PipeReader,
+    out: &mut dyn Write,
+) -> Result<(), String> {
+    output::without_signals(|| lines::merge(pipes, stop, out))
+        .map_err(|error| format!("cannot write to standard {stream}: {error}"))
 }
 
 impl Run<'_> {
@@ -96,17 +116,17 @@ impl Run<'_> {
         if let Some(mps) = mps {
             mps.enrol(&mut command);
         }
-        let mut child = self
-            .group
-            .spawn(pe, command)
-            .map_err(|cause| Error::Start {
-                program: self.job.program.display().to_string(),
-                cause,
+        let mut child =
+            descriptors::with_own_limit(|| self.group.spawn(pe, command)).map_err(|cause| {
+                Error::Start {
+                    program: self.job.program.display().to_string(),
+                    cause,
+                }
             })?;
         Builder::new().spawn_scoped(scope, move || {
             drop(events.send(Event::Exited(pe, child.wait())))
         })?;
-        Ok((out, err))
+        Ok((descriptors::lift(out), descriptors::lift(err)))
     }
 
     fn watch(&mut self, inbox: &Receiver<Event>) -> io::Result<()> {
