@@ -3,10 +3,10 @@
 use std::os::fd::OwnedFd;
 use std::ptr;
 
-use rustix::fs::{MemfdFlags, fstat, ftruncate, memfd_create};
+use rustix::fs::fstat;
 use rustix::mm::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
 
-use crate::{Error, Handle, Heaps, LARGEST_BASE_PAGE, Region, Result};
+use crate::{Error, Handle, Heaps, LARGEST_BASE_PAGE, Region, Result, memory_file};
 
 const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
@@ -75,8 +75,7 @@ pub struct HostHeaps {
 impl HostHeaps {
     /// As [`Device::create_heaps`](crate::Device::create_heaps), for any whole number of pages.
     pub fn new(bytes: usize, slots: usize, own: usize) -> Result<Self> {
-        let fd = memfd_create("rocshmem-heap", MemfdFlags::CLOEXEC)
-            .map_err(Error::at("memfd_create"))?;
+        let fd = memory_file::create("rocshmem-heap")?;
         Self::in_file(fd, bytes, slots, own)
     }
 
@@ -88,7 +87,7 @@ impl HostHeaps {
         let reserved = HostMemory::map(span, ProtFlags::empty(), flags)?;
         let before_own = (own * bytes) as u64;
         let own_slot = (reserved.address + before_own).next_multiple_of(alignment as u64);
-        ftruncate(&fd, bytes as u64).map_err(Error::at("sizing shared memory"))?;
+        memory_file::resize(&fd, "shared memory", bytes)?;
         let heaps = Self {
             _reserved: reserved,
             first_slot: own_slot - before_own,

@@ -12,6 +12,7 @@ mod gpu;
 #[cfg(feature = "hip")]
 mod hip;
 mod host_memory;
+mod memory_file;
 mod nic_access;
 mod traits;
 

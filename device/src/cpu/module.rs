@@ -1,16 +1,16 @@
 //! A module for the CPU is a shared object, loaded from memory.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::Write;
 use std::os::fd::AsRawFd;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 use rocshmem_abi as abi;
-use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::block;
-use crate::{Error, Kernel, Module, Result, Shape};
+use crate::{Error, Kernel, Module, Result, Shape, memory_file};
 
 /// With the limits below, this bounds a launch's OS threads and fiber stacks.
 pub(super) const MULTIPROCESSORS: u32 = 8;
@@ -19,8 +19,41 @@ const THREADS_PER_MULTIPROCESSOR: u64 = 1024;
 
 struct Loaded {
     library: Library,
-    /// The loader knows objects by path, so the descriptor's number must not be reused meanwhile.
-    _file: File,
+    _file: ObjectFile,
+}
+
+/// A shared object in memory. The loader and debuggers know it by its path, so the descriptor's
+/// number must not be reused while it is loaded.
+struct ObjectFile {
+    file: Option<File>,
+    path: PathBuf,
+}
+
+impl ObjectFile {
+    fn new(code: &[u8]) -> Result<Self> {
+        let file = memory_file::create("rocshmem-module")?;
+        memory_file::resize(&file, "a module", code.len())?;
+        let mut file = File::from(file);
+        file.write_all(code)
+            .map_err(Error::at("writing a module to memory"))?;
+        // Under `/proc/self`, a debugger would open a descriptor of its own, and hang if that is a
+        // pipe. The link gives our number in `/proc`, which may be of another PID namespace.
+        let process = fs::read_link("/proc/self").map_err(Error::at("reading /proc/self"))?;
+        Ok(Self {
+            path: format!("/proc/{}/fd/{}", process.display(), file.as_raw_fd()).into(),
+            file: Some(file),
+        })
+    }
+}
+
+impl Drop for ObjectFile {
+    /// The loader keeps an object that has unique symbols, or thread-local destructors to run.
+    fn drop(&mut self) {
+        // SAFETY: with this flag nothing is loaded, so no initializer runs.
+        if unsafe { Library::open(Some(&self.path), RTLD_NOW | libc::RTLD_NOLOAD) }.is_ok() {
+            std::mem::forget(self.file.take());
+        }
+    }
 }
 
 /// A loaded shared object. Each load is a separate copy, with its own variables.
@@ -32,14 +65,10 @@ impl CpuModule {
     /// # Safety
     /// As [`Device::load`](crate::Device::load).
     pub unsafe fn load(code: &[u8]) -> Result<Self> {
-        let fd = memfd_create("rocshmem-module", MemfdFlags::CLOEXEC);
-        let mut file = File::from(fd.map_err(Error::at("memfd_create"))?);
-        file.write_all(code)
-            .map_err(Error::at("writing a module to memory"))?;
-        let path = format!("/proc/self/fd/{}", file.as_raw_fd());
+        let file = ObjectFile::new(code)?;
         // SAFETY: the caller vouches for the code, its initializers included.
         let library =
-            unsafe { Library::open(Some(&path), RTLD_NOW | RTLD_LOCAL) }.map_err(|error| {
+            unsafe { Library::open(Some(&file.path), RTLD_NOW | RTLD_LOCAL) }.map_err(|error| {
                 let cause = std::error::Error::source(&error).unwrap_or(&error);
                 Error(format!("loading a module: {cause}"))
             })?;
