@@ -18,6 +18,7 @@
 pub mod descriptors;
 mod environment;
 mod error;
+mod exit;
 mod hub;
 mod key;
 mod leaving;
@@ -39,6 +40,7 @@ mod wire;
 
 pub use environment::launched;
 pub use error::Error;
+pub use exit::end_process;
 pub use key::SharedKey;
 pub use liveness::{Failure, Liveness};
 pub use meeting::{Meeting, Pending, prepare};

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::sync::{Arc, Once, mpsc};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rocshmem_device::Device;
 
@@ -17,6 +17,7 @@ pub(super) fn begin(device: Option<Arc<dyn Device>>, status: i32) {
 }
 
 fn end_process(device: Option<Arc<dyn Device>>, status: i32) {
+    let flushed = Instant::now() + GRACE;
     let (finished, waiting) = mpsc::channel::<()>();
     // Either step can block, behind a kernel that does not poll or a thread that holds a stream.
     for device in [device, None] {
@@ -32,8 +33,7 @@ fn end_process(device: Option<Arc<dyn Device>>, status: i32) {
     }
     thread::spawn(move || {
         let _ = waiting.recv_timeout(GRACE);
-        // SAFETY: it takes any status. `exit` would run destructors under the threads that still work.
-        unsafe { libc::_exit(status) }
+        rocshmem_bootstrap::end_process(status, flushed)
     });
 }
 

@@ -2,16 +2,24 @@
 
 use std::ffi::{c_int, c_void};
 use std::mem::{self, ManuallyDrop};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+use std::{process, ptr, thread};
 
-use mpi::Threading;
-use mpi::environment::{is_finalized, is_initialized};
+use mpi::environment::is_finalized;
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::Communicator;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
+use super::profiling;
 use crate::Error;
+
+/// How long a global exit waits for our own calls to MPI, and then for the other ranks.
+const EXIT_LIMIT: Duration = Duration::from_secs(10);
+
+/// Shared by our threads while they call MPI. A global exit takes it for good.
+pub(super) static CALLS: RwLock<()> = RwLock::new(());
 
 /// Every duplicate that has not been freed. MPI itself is global, and so is this.
 static DUPLICATES: Mutex<Vec<Duplicate>> = Mutex::new(Vec::new());
@@ -29,17 +37,21 @@ pub(super) fn ensure_initialized() -> Result<(), Error> {
                 .into(),
         ));
     }
-    if !is_initialized() {
-        // Dropping the universe would finalize MPI, and rule out a second init.
-        mem::forget(mpi::initialize_with_threading(Threading::Multiple));
-        // SAFETY: the handler ignores its argument and does not unwind.
-        unsafe { on_exit(finalize_at_exit, std::ptr::null_mut()) };
+    if profiling::initialize() {
+        let owner = ptr::without_provenance_mut(process::id() as usize);
+        // SAFETY: the handler takes its argument for a number, and does not unwind.
+        unsafe { on_exit(finalize_at_exit, owner) };
     }
     Ok(())
 }
 
-/// `MPI_Finalize` waits for all ranks, so it is skipped if they cannot be counted on.
-extern "C" fn finalize_at_exit(status: c_int, _: *mut c_void) {
+/// `MPI_Finalize` waits for all ranks, so it is skipped if they cannot be counted on. A forked
+/// child is no rank.
+extern "C" fn finalize_at_exit(status: c_int, owner: *mut c_void) {
+    if owner.addr() != process::id() as usize {
+        return;
+    }
+    let _calling = CALLS.read_recursive();
     let all_finalized = DUPLICATES
         .try_lock()
         .is_some_and(|all| all.iter().all(Duplicate::is_retired));
@@ -47,6 +59,27 @@ extern "C" fn finalize_at_exit(status: c_int, _: *mut c_void) {
         // SAFETY: we initialized MPI, it is not finalized, and no job of ours is using it.
         unsafe { mpi::ffi::MPI_Finalize() };
     }
+}
+
+/// For a global exit, in which all ranks do this. Our later calls to MPI never return.
+pub(crate) fn finalize_if_ours_alone() {
+    if !profiling::is_ours_alone() {
+        return;
+    }
+    let Some(alone) = CALLS.try_write_for(EXIT_LIMIT) else {
+        return;
+    };
+    mem::forget(alone);
+    let (finished, waiting) = mpsc::channel::<()>();
+    // On a thread of its own, since a rank that is stopped would hold it for good.
+    let _ = thread::Builder::new().spawn(move || {
+        if !is_finalized() {
+            // SAFETY: we initialized MPI, and neither the program nor a thread of ours is using it.
+            unsafe { mpi::ffi::MPI_Finalize() };
+        }
+        drop(finished);
+    });
+    let _ = waiting.recv_timeout(EXIT_LIMIT);
 }
 
 /// Our private copy of a communicator.

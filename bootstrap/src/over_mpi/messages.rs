@@ -13,7 +13,7 @@ use mpi::traits::{AsRaw, Communicator, Equivalence, Source};
 use parking_lot::Mutex;
 use serde_bytes::{ByteBuf, Bytes};
 
-use super::lifetime::Duplicate;
+use super::lifetime::{CALLS, Duplicate};
 use crate::Error;
 use crate::patience::{Patience, name_pes};
 use crate::wire::Call;
@@ -82,11 +82,7 @@ impl Messages {
         bytes: &[u8],
         patience: &mut Patience,
     ) -> Result<Vec<Vec<u8>>, Error> {
-        if mpi::environment::is_finalized() {
-            return Err(patience
-                .liveness
-                .fail_with(&format!("{} came after MPI_Finalize", patience.what)));
-        }
+        let _calling = CALLS.read_recursive();
         let mut sending = self.send(call, bytes);
         let mut parts = vec![None; call.members.len()];
         let (start, mut failed_at) = (Instant::now(), None);

@@ -2,6 +2,7 @@
 
 mod lifetime;
 mod messages;
+mod profiling;
 
 use std::fmt;
 
@@ -11,6 +12,7 @@ use mpi::traits::{Communicator, CommunicatorCollectives, Root};
 use rocshmem_settings::Settings;
 
 use self::lifetime::Duplicate;
+pub(crate) use self::lifetime::finalize_if_ours_alone;
 use self::messages::Messages;
 use crate::unique_id::{HostId, host_id};
 use crate::{Error, Meeting, UniqueId, sockets};
@@ -26,14 +28,16 @@ impl Meeting {
     /// Meets all ranks of `MPI_COMM_WORLD`.
     ///
     /// If the program has not initialized MPI by the time of [`prepare`](crate::prepare), that
-    /// does, and MPI is finalized when the process exits. MPI allows one `MPI_Init`, so the
-    /// program must then skip its own.
+    /// does, and MPI is finalized when the process exits. A later `MPI_Init` then does nothing,
+    /// and [`mpi::initialize`] returns `None`.
     pub fn mpi_world() -> Self {
+        profiling::note_use_by_program();
         Self::Mpi(MpiMeeting::world())
     }
 
     /// Meets the ranks of `communicator`. This duplicates it, so all of them must call it.
     pub fn mpi(communicator: &impl Communicator) -> Self {
+        profiling::note_use_by_program();
         Self::Mpi(MpiMeeting {
             communicator: Some(Duplicate::of(communicator)),
             messages: None,
@@ -54,6 +58,7 @@ impl MpiMeeting {
         &mut self,
         settings: &Settings,
     ) -> Result<(UniqueId, usize, usize), Error> {
+        let _calling = lifetime::CALLS.read_recursive();
         lifetime::ensure_initialized()?;
         let duplicate = self
             .communicator
@@ -101,9 +106,12 @@ impl MpiMeeting {
         Ok((id, pe, n_pes))
     }
 
-    /// MPI's own messages, if any thread may send them.
+    /// MPI's own messages, if any thread may send them. `MPI_Finalize` is collective, so all PEs
+    /// turn to the hub between the same two all-gathers.
     pub(crate) fn messages(&self) -> Option<&Messages> {
-        self.messages.as_ref()
+        self.messages
+            .as_ref()
+            .filter(|_| !mpi::environment::is_finalized())
     }
 
     pub(crate) fn finalize(&self) {

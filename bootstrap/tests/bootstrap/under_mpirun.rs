@@ -142,3 +142,15 @@ fn a_failed_job_exits_without_waiting_in_mpi_finalize() {
         "{stderr}"
     );
 }
+
+#[test]
+fn the_program_may_finalize_mpi_first() {
+    as_pe(|| {
+        let (universe, _) = mpi::initialize_with_threading(Threading::Multiple).unwrap();
+        let job = meet(Meeting::mpi_world(), &settings());
+        exchange(&job, 0, &[0, 1], 1);
+        drop(universe);
+        exercise(&job);
+    });
+    succeeds(2);
+}
