@@ -19,6 +19,7 @@ pub mod descriptors;
 mod environment;
 mod error;
 mod exit;
+pub mod fork;
 mod hub;
 mod key;
 mod leaving;
@@ -30,6 +31,7 @@ mod notice;
 pub mod output;
 #[cfg(feature = "mpi")]
 mod over_mpi;
+mod panics;
 mod patience;
 mod relay;
 mod root;

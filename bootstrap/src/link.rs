@@ -8,7 +8,9 @@ use std::time::Duration;
 
 use rocshmem_settings::names::JOB_SECRET;
 use serde::de::DeserializeOwned;
+use socket2::{Domain, Socket, Type};
 
+use crate::fork::close_on_fork;
 use crate::key::{self, JobId, Key, Prover, Transcript};
 use crate::patience::Patience;
 use crate::wire::{self, Answer, Challenge, Decoder, Purpose, ToPe, Verdict};
@@ -109,7 +111,10 @@ impl Door {
     }
 
     fn try_enter(&self, purpose: Purpose, patience: &mut Patience) -> Result<Link, Setback> {
-        let stream = TcpStream::connect_timeout(&self.address, CONNECT_LIMIT)?;
+        let domain = Domain::for_address(self.address);
+        let socket = close_on_fork(|| Socket::new(domain, Type::STREAM, None))?;
+        socket.connect_timeout(&self.address.into(), CONNECT_LIMIT)?;
+        let stream = TcpStream::from(socket);
         // TCP lets a socket connect to itself when the port is free and in the ephemeral range.
         if stream.local_addr()? == self.address {
             return Err(io::Error::from(ErrorKind::ConnectionRefused).into());

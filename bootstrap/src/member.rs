@@ -8,6 +8,7 @@ use std::thread::{self, JoinHandle};
 use parking_lot::Mutex;
 
 use crate::link::{Door, Link};
+use crate::panics::panic_in;
 use crate::patience::{Limits, Patience};
 use crate::relay::Relay;
 use crate::wire::{Call, GATHER_LIMIT, Purpose, ToPe};
@@ -69,9 +70,7 @@ impl Member {
         let relay = Relay::new(&data, door.host, &self.liveness)?;
         self.relay = Some(relay.clone());
         let (receiver, liveness) = (relay.clone(), self.liveness.clone());
-        self.spawn("rocshmem-data", move || {
-            receiver.receive_all(data, &liveness)
-        })?;
+        self.spawn("data", move || receiver.receive_all(data, &liveness))?;
 
         let link = door.opened().enter(
             Purpose::Liveness {
@@ -89,15 +88,26 @@ impl Member {
     fn watch(&mut self, mut link: Link, door: &Door, known_as: usize) -> Result<(), Error> {
         self.liveness.add_wire(link.stream.clone(), known_as);
         let (liveness, loss) = (self.liveness.clone(), door.host.loss());
-        self.spawn("rocshmem-live", move || match link.receive() {
+        self.spawn("live", move || match link.receive() {
             Ok(ToPe::Finalized) => {}
             Ok(ToPe::Failed(failure)) => liveness.learn(failure),
             _ => liveness.learn(loss),
         })
     }
 
-    fn spawn(&mut self, name: &str, reader: impl FnOnce() + Send + 'static) -> Result<(), Error> {
-        let thread = thread::Builder::new().name(name.to_owned()).spawn(reader);
+    /// Starts a thread whose panic fails the job.
+    fn spawn(
+        &mut self,
+        role: &'static str,
+        reader: impl FnOnce() + Send + 'static,
+    ) -> Result<(), Error> {
+        let liveness = self.liveness.clone();
+        let builder = thread::Builder::new().name(format!("rocshmem-{role}"));
+        let thread = builder.spawn(move || {
+            if let Some(cause) = panic_in(role, reader) {
+                liveness.fail(&cause);
+            }
+        });
         self.readers
             .push(thread.map_err(Error::io("start a thread"))?);
         Ok(())
@@ -245,5 +255,25 @@ impl Drop for Member {
                 let _ = reader.join();
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+    use std::time::Duration;
+
+    use rocshmem_settings::Settings;
+
+    use super::*;
+
+    #[test]
+    fn a_readers_panic_fails_the_job() {
+        let (liveness, (tell, told)) = (Liveness::new(0), mpsc::channel());
+        liveness.on_failure(move |failure| tell.send(failure.to_string()).unwrap());
+        let mut member = Member::new(liveness, 1, Limits::of_calls(&Settings::default())).unwrap();
+        member.spawn("live", || panic!("a bug")).unwrap();
+        let failure = told.recv_timeout(Duration::from_secs(20)).unwrap();
+        assert!(failure.ends_with("the live thread panicked: a bug"));
     }
 }

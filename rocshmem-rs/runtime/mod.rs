@@ -15,6 +15,7 @@ pub(crate) mod slot;
 pub(crate) mod start;
 pub(crate) mod statistics;
 pub(crate) mod strict;
+pub(crate) mod tables;
 pub(crate) mod view;
 mod watch;
 
@@ -49,6 +50,7 @@ pub(crate) struct Runtime {
     lanes: Mutex<Vec<lane::Lane>>,
     /// Users' modules. Unloading one would wait for running kernels, which may wait for this PE.
     pub modules: Mutex<Vec<Arc<dyn Module>>>,
+    spare_tables: tables::SpareTables,
     builtins: builtin::Builtins,
     /// The job as the device's kernels see it.
     pub kernel_view: view::View,

@@ -82,6 +82,7 @@ pub(crate) fn start(bootstrap: Box<dyn Bootstrap>, request: Request) -> Result<A
         lanes: Mutex::new(vec![local.lane]),
         queues: Mutex::default(),
         modules: Mutex::default(),
+        spare_tables: Default::default(),
         builtins,
         kernel_view: local.kernel_view,
         host_view: local.host_view,

@@ -10,6 +10,7 @@ use mio::{Interest, Registry, Token};
 use serde::Serialize;
 use socket2::SockRef;
 
+use crate::fork::close_on_fork;
 use crate::key::{self, JobId, Key, Nonce, Prover, Transcript};
 use crate::wire::{self, Answer, Challenge, Decoder, Purpose, ToHub, Verdict};
 use crate::{descriptors, sockets};
@@ -56,7 +57,7 @@ impl Connections {
         registry: Registry,
     ) -> io::Result<Self> {
         listener.set_nonblocking(true)?;
-        let mut listener = TcpListener::from_std(listener);
+        let mut listener = close_on_fork(|| Ok(TcpListener::from_std(listener)))?;
         registry.register(&mut listener, LISTENER, Interest::READABLE)?;
         let (open, strangers) = Default::default();
         Ok(Self {
@@ -73,9 +74,9 @@ impl Connections {
     /// Challenges all who are waiting. Fails if there is no room for them.
     pub fn accept(&mut self) -> io::Result<()> {
         while let Some(listener) = &self.listener {
-            match listener.accept() {
+            match close_on_fork(|| Ok(listener.accept()?.0)) {
                 // A connection that cannot be set up is closed, and its PE tries again.
-                Ok((stream, _)) => drop(self.challenge(descriptors::lift(stream))),
+                Ok(stream) => drop(self.challenge(descriptors::lift(stream))),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => break,
                 Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
                 Err(error) => self.close(*self.strangers.first().ok_or(error)?),

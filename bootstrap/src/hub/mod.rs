@@ -18,8 +18,9 @@ use parking_lot::{Mutex, MutexGuard};
 
 use self::connections::{Connections, WAKER};
 use self::state::State;
-use crate::Error;
 use crate::key::{JobId, Key};
+use crate::panics::panic_in;
+use crate::{Error, Failure};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Serves {
@@ -81,7 +82,10 @@ fn serve(mut poll: Poll, state: &Mutex<State>) {
         let _ = poll.poll(&mut events, time_left);
         let mut state = state.lock();
         for event in &events {
-            state.serve(event.token());
+            // The hub goes on, because it must still tell the PEs.
+            if let Some(cause) = panic_in("hub", || state.serve(event.token())) {
+                state.end(Failure::Reported { pe: 0, cause });
+            }
         }
         time_left = state.time_left();
     }
