@@ -10,24 +10,24 @@ use std::fs;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 
-use parking_lot::Mutex;
 use rustix::fs::{Mode, OFlags, open};
 use rustix::io::{Errno, fcntl_dupfd_cloexec};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::Error;
+use crate::{Error, fork};
 
 /// For listeners, pollers, heaps and modules, whose number does not grow with the job.
 const SPARE: u64 = 16;
 
-/// Held while the soft limit is not the program's.
-static RAISED: Mutex<()> = Mutex::new(());
-
 /// Moves a descriptor out of the program's way, if the low numbers are running out and the hard
 /// limit leaves room above them. Call it before the descriptor is registered with a poller.
 pub fn lift<T: Into<OwnedFd> + From<OwnedFd>>(descriptor: T) -> T {
+    fork::exclude(|| lift_unforked(descriptor))
+}
+
+/// The caller keeps forks out, since a child would inherit the raised limit.
+pub(crate) fn lift_unforked<T: Into<OwnedFd> + From<OwnedFd>>(descriptor: T) -> T {
     let descriptor = descriptor.into();
-    let _raised = RAISED.lock();
     let limit = getrlimit(Resource::Nofile);
     let low = limit.current.unwrap_or(u64::MAX);
     let low = low.min(libc::FD_SETSIZE as u64) as i32;
@@ -43,12 +43,6 @@ pub fn lift<T: Into<OwnedFd> + From<OwnedFd>>(descriptor: T) -> T {
         setrlimit(Resource::Nofile, limit).and(moved)
     });
     moved.unwrap_or(descriptor).into()
-}
-
-/// Runs `spawn` while no thread is in [`lift`], so that a child inherits the program's own limit.
-pub fn with_own_limit<T>(spawn: impl FnOnce() -> T) -> T {
-    let _raised = RAISED.lock();
-    spawn()
 }
 
 /// Checks that the hard limit leaves `who` room for `each` more descriptors for each PE.

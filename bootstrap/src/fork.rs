@@ -9,8 +9,10 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::io;
 use std::mem::{self, ManuallyDrop, MaybeUninit};
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError, Weak};
+
+use crate::descriptors;
 
 /// A value with threads or a driver behind it, neither of which a forked child has.
 pub trait Inherited: Send + Sync {
@@ -46,13 +48,22 @@ fn lock() -> MutexGuard<'static, Registry> {
 }
 
 /// The socket that `open` gives, which no forked child will hold. Forks wait for `open`, so it must
-/// not block.
-pub fn close_on_fork<S: AsRawFd>(open: impl FnOnce() -> io::Result<S>) -> io::Result<S> {
+/// not block. The socket is also [lifted](descriptors::lift), which must come before registering.
+pub fn close_on_fork<S>(open: impl FnOnce() -> io::Result<S>) -> io::Result<S>
+where
+    S: AsRawFd + Into<OwnedFd> + From<OwnedFd>,
+{
     let mut registry = lock();
-    let socket = open()?;
+    let socket = descriptors::lift_unforked(open()?);
     let identity = identity_of(socket.as_raw_fd()).ok_or_else(io::Error::last_os_error)?;
     registry.sockets.insert(socket.as_raw_fd(), identity);
     Ok(socket)
+}
+
+/// Runs `work` while forks, and other such work, wait.
+pub(crate) fn exclude<T>(work: impl FnOnce() -> T) -> T {
+    let _registry = lock();
+    work()
 }
 
 /// Makes each forked child [disown](Inherited::disown) its copy of `value`, and never drop it.

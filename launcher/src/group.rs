@@ -37,16 +37,20 @@ impl Group {
     pub fn spawn(&mut self, pe: usize, mut command: Command) -> io::Result<Child> {
         if pe != 0 {
             command.stdin(Stdio::null());
-        } else if io::stdin().is_terminal() {
-            // A background group may read a terminal only if it is not its controlling one.
-            let give_up_terminal = || {
+        }
+        // A background group may read a terminal only if it is not its controlling one.
+        let reads_terminal = pe == 0 && io::stdin().is_terminal();
+        let prepare = move || {
+            if reads_terminal {
                 // SAFETY: this request takes no argument. It fails if there is nothing to give up.
                 unsafe { libc::ioctl(libc::STDIN_FILENO, libc::TIOCNOTTY) };
-                Ok(())
-            };
-            // SAFETY: the closure makes one system call, which is allowed after a fork.
-            unsafe { command.pre_exec(give_up_terminal) };
-        }
+            }
+            Ok(())
+        };
+        // With a closure, every PE starts by `fork`. Unlike `posix_spawn`, that waits while the hub
+        // has the descriptor limit raised.
+        // SAFETY: the closure makes one system call, which is allowed after a fork.
+        unsafe { command.pre_exec(prepare) };
         let child = command
             .process_group(self.leader.id().cast_signed())
             .spawn()?;

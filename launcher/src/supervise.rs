@@ -116,12 +116,12 @@ impl Run<'_> {
         if let Some(mps) = mps {
             mps.enrol(&mut command);
         }
-        let mut child =
-            descriptors::with_own_limit(|| self.group.spawn(pe, command)).map_err(|cause| {
-                Error::Start {
-                    program: self.job.program.display().to_string(),
-                    cause,
-                }
+        let mut child = self
+            .group
+            .spawn(pe, command)
+            .map_err(|cause| Error::Start {
+                program: self.job.program.display().to_string(),
+                cause,
             })?;
         Builder::new().spawn_scoped(scope, move || {
             drop(events.send(Event::Exited(pe, child.wait())))

@@ -12,8 +12,8 @@ use socket2::SockRef;
 
 use crate::fork::close_on_fork;
 use crate::key::{self, JobId, Key, Nonce, Prover, Transcript};
+use crate::sockets;
 use crate::wire::{self, Answer, Challenge, Decoder, Purpose, ToHub, Verdict};
-use crate::{descriptors, sockets};
 
 pub(super) const WAKER: Token = Token(0);
 pub(super) const LISTENER: Token = Token(1);
@@ -76,7 +76,7 @@ impl Connections {
         while let Some(listener) = &self.listener {
             match close_on_fork(|| Ok(listener.accept()?.0)) {
                 // A connection that cannot be set up is closed, and its PE tries again.
-                Ok(stream) => drop(self.challenge(descriptors::lift(stream))),
+                Ok(stream) => drop(self.challenge(stream)),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => break,
                 Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
                 Err(error) => self.close(*self.strangers.first().ok_or(error)?),

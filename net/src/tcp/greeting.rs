@@ -8,7 +8,7 @@ use std::net::SocketAddr;
 
 use mio::net::TcpStream;
 use rocshmem_bootstrap::fork::close_on_fork;
-use rocshmem_bootstrap::{SharedKey, descriptors, sockets};
+use rocshmem_bootstrap::{SharedKey, sockets};
 
 const NONCE: usize = 32;
 const PROOF: usize = 32;
@@ -34,7 +34,7 @@ pub(super) struct Greeting {
 impl Greeting {
     pub fn dial(listener: SocketAddr, my_pe: usize) -> io::Result<Self> {
         Self::new(
-            descriptors::lift(close_on_fork(|| TcpStream::connect(listener))?),
+            close_on_fork(|| TcpStream::connect(listener))?,
             Awaits::Nonce,
             listener,
             my_pe,
