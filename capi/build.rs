@@ -31,7 +31,8 @@ fn main() -> io::Result<()> {
         .includes([library, builtin])
         .files(["core/access.cpp", "core/collectives.cpp", "core/waits.cpp"])
         .compile("rocshmem_core");
-    // Its exit and fork handlers cannot be taken back, so it must stay loaded.
-    println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,librocshmem_rs.so,-z,nodelete");
+    // Its exit and fork handlers cannot be taken back, so it must stay loaded. Its constructor
+    // must run before any other library can start a thread or register a fork handler.
+    println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,librocshmem_rs.so,-z,nodelete,-z,initfirst");
     Ok(())
 }

@@ -169,27 +169,30 @@ void rocshmem_core_quiet_pe(const Context<>& ctx, int pe) {
 }
 
 // Rust cannot pass a long double, so its exports of these routines jump here.
-void pshmem_ctx_longdouble_put(uintptr_t ctx, long double*, const long double*, size_t, int);
-void pshmem_ctx_longdouble_get(uintptr_t ctx, long double*, const long double*, size_t, int);
+using Access = void(uintptr_t ctx, long double* dest, const long double* source, int pe);
+Access rocshmem_core_longdouble_p, rocshmem_core_ctx_longdouble_p;
+Access rocshmem_core_longdouble_g, rocshmem_core_ctx_longdouble_g;
 constexpr uintptr_t DEFAULT_CONTEXT = 1;
 
 void rocshmem_core_shmem_ctx_longdouble_p(uintptr_t ctx, long double* dest, long double value,
                                           int pe) {
-  pshmem_ctx_longdouble_put(ctx, dest, &value, 1, pe);
+  rocshmem_core_ctx_longdouble_p(ctx, dest, &value, pe);
 }
 
 long double rocshmem_core_shmem_ctx_longdouble_g(uintptr_t ctx, const long double* source, int pe) {
   long double value = 0;
-  pshmem_ctx_longdouble_get(ctx, &value, source, 1, pe);
+  rocshmem_core_ctx_longdouble_g(ctx, &value, source, pe);
   return value;
 }
 
 void rocshmem_core_shmem_longdouble_p(long double* dest, long double value, int pe) {
-  rocshmem_core_shmem_ctx_longdouble_p(DEFAULT_CONTEXT, dest, value, pe);
+  rocshmem_core_longdouble_p(DEFAULT_CONTEXT, dest, &value, pe);
 }
 
 long double rocshmem_core_shmem_longdouble_g(const long double* source, int pe) {
-  return rocshmem_core_shmem_ctx_longdouble_g(DEFAULT_CONTEXT, source, pe);
+  long double value = 0;
+  rocshmem_core_longdouble_g(DEFAULT_CONTEXT, &value, source, pe);
+  return value;
 }
 
 }  // extern "C"

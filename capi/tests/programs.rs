@@ -1,5 +1,7 @@
 //! Builds the C and C++ programs of `programs/` against the shared library, and runs them.
 
+mod globals;
+
 use std::net::{SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -24,15 +26,29 @@ static DEPARTURES: LazyLock<PathBuf> = LazyLock::new(|| compile(&["departures.c"
 static KERNEL: LazyLock<PathBuf> =
     LazyLock::new(|| compile(&["rocshmem_kernel.cpp"], &["-DROCSHMEM_NETWORK=0"]));
 
+/// The library is built beside this test.
+fn library(extension: &str) -> PathBuf {
+    let test = env::current_exe().unwrap();
+    test.with_file_name("librocshmem_rs")
+        .with_extension(extension)
+}
+
+/// A program that uses the shared library, named after its first source.
 fn compile(sources: &[&str], flags: &[&str]) -> PathBuf {
-    let (name, extension) = sources[0].split_once('.').unwrap();
-    let (compiler, standard) = if extension == "c" {
+    let (name, _) = sources[0].split_once('.').unwrap();
+    build(
+        name,
+        sources,
+        &[flags, &[library("so").to_str().unwrap()]].concat(),
+    )
+}
+
+fn build(name: &str, sources: &[&str], flags: &[&str]) -> PathBuf {
+    let (compiler, standard) = if sources[0].ends_with(".c") {
         ("cc", "-std=c11")
     } else {
         ("c++", "-std=c++17")
     };
-    // The library is built beside this test.
-    let libraries = env::current_exe().unwrap().with_file_name("");
     let program = FOLDER.join(name);
     let output = Command::new(compiler)
         .current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/programs"))
@@ -44,13 +60,12 @@ fn compile(sources: &[&str], flags: &[&str]) -> PathBuf {
             "-Werror",
             "-pthread",
         ])
-        .args(flags)
         .args(sources)
+        .args(flags)
         .arg("-I")
         .arg(FOLDER.join("include"))
-        .arg(libraries.join("librocshmem_rs.so"))
         .args(["-Xlinker", "-rpath", "-Xlinker"])
-        .arg(libraries)
+        .arg(library("so").with_file_name(""))
         .arg("-o")
         .arg(&program)
         .output()
@@ -162,8 +177,8 @@ fn one_pe_ends_the_job(#[case] how: &str, #[case] status: i32, #[case] cause: &s
 #[case("past_the_heap", Link::SharedMemory, &["get of 8388609 bytes", "outside symmetric memory"])]
 #[case("blocks", Link::SharedMemory, &["free(100 bytes", "free(200 bytes"])]
 #[case("triplets", Link::SharedMemory, &["size 1)", "size 99)"])]
-#[case("double_free", Link::SharedMemory, &["is not an allocation"])]
-#[case("alignment", Link::SharedMemory, &["an alignment of 24"])]
+#[case("double_free", Link::SharedMemory, &["shmem_free: ", "is not an allocation"])]
+#[case("alignment", Link::SharedMemory, &["shmem_align: ", "an alignment of 24"])]
 #[case("negative_time", Link::SharedMemory, &["-1 is not a time to wait"])]
 fn every_pe_tells_of(#[case] fault: &str, #[case] link: Link, #[case] phrases: &[&str]) {
     let (_, stderr) = run(job(&FAULTS, 3, link).args([fault]), 1);
@@ -174,6 +189,32 @@ fn every_pe_tells_of(#[case] fault: &str, #[case] link: Link, #[case] phrases: &
         };
         assert!(stderr.lines().any(tells), "PE {pe}: {stderr}");
     }
+}
+
+#[rstest]
+#[case("bad_pe", "PE 1: shmem_long_p: ")]
+#[case("bad_pe", "PE 0: shmem_")]
+#[case("bad_size", "PE 1: shmem_long_get: ")]
+#[case("bad_wide", "PE 1: shmem_longdouble_g: ")]
+#[case("bad_context", "PE 1: shmem_ctx_long_p: ")]
+#[case("bad_set", "PE 1: shmem_barrier: ")]
+#[case("before_init", "rocshmem: shmem_quiet: ")]
+fn an_error_names_its_routine(#[case] how: &str, #[case] start: &str) {
+    let (_, stderr) = run(case(how, 2, Link::SharedMemory), 1);
+    assert!(stderr.contains(start), "{stderr}");
+}
+
+#[rstest]
+fn large_alignments_give_aligned_blocks_or_null(
+    #[values(Link::SharedMemory, Link::Tcp)] link: Link,
+) {
+    let job = case("large_alignments", 3, link).env("SHMEM_SYMMETRIC_SIZE", "200M");
+    let (_, stderr) = run(job, 0);
+    assert_eq!(
+        stderr.matches("shmem_align: an alignment of").count(),
+        1,
+        "{stderr}"
+    );
 }
 
 const WORD: &str = "which is 0, to be at least 7";

@@ -32,10 +32,11 @@ impl<I: IpcPolicy, N: NetworkPolicy> World<I, N> {
             .map(Sym::new)
     }
 
-    /// As [`alloc`](Self::alloc), aligned to a power of two of at most 2 MiB.
+    /// As [`alloc`](Self::alloc), aligned to a power of two on every PE. That may be 8 MiB on any
+    /// heap and, except on an AMD GPU's, as much as the heap's size or 1 GiB.
     ///
     /// # Errors
-    /// Also [`Error::Invalid`] for another alignment.
+    /// Also [`Error::Invalid`] if it is no power of two, or more than the heaps allow.
     pub fn alloc_aligned<T: Pod>(&self, len: usize, alignment: usize) -> Result<Sym<T>> {
         self.quiet()?;
         let alignment = if alignment.is_power_of_two() {
@@ -79,11 +80,11 @@ fn bytes<T>(len: usize) -> u128 {
 
 impl Runtime {
     fn allocate(&self, bytes: u128, alignment: usize, zeroed: bool) -> Result<Block> {
-        let valid = if alignment.is_power_of_two() && alignment <= HEAP_ALIGNMENT {
+        let valid = if alignment.is_power_of_two() {
             Ok(())
         } else {
             Err(Error::Invalid(format!(
-                "an alignment of {alignment} is not a power of two of at most {HEAP_ALIGNMENT}"
+                "an alignment of {alignment} is not a power of two"
             )))
         };
         let alignment = alignment.max(GRANULE);
@@ -97,6 +98,9 @@ impl Runtime {
             &format!("{name}({bytes} bytes, aligned to {alignment})"),
             valid,
         )?;
+        if alignment > HEAP_ALIGNMENT {
+            self.check_heaps_are_aligned(alignment)?;
+        }
         let block = self.place(&mut list, bytes, alignment)?;
         if zeroed {
             self.agree(
@@ -105,6 +109,19 @@ impl Runtime {
             )?;
         }
         Ok(block)
+    }
+
+    /// A block has one offset on all PEs, so it is no better aligned than the worst of their heaps.
+    fn check_heaps_are_aligned(&self, alignment: usize) -> Result<()> {
+        let own = self.kernel_view.local(0).trailing_zeros();
+        let all = self.gather("aligning an allocation", Ok(own))?;
+        let most = 1_usize << all.into_iter().fold(own, u32::min);
+        if alignment <= most {
+            return Ok(());
+        }
+        Err(Error::Invalid(format!(
+            "an alignment of {alignment} is more than the heaps' own, which is {most}"
+        )))
     }
 
     fn reallocate(&self, block: &mut Block, bytes: u128) -> Result<()> {

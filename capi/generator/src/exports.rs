@@ -36,9 +36,10 @@ fn definition(routine: &Routine, name: &str) -> String {
         body = body.replace("(ctx", "(WORLD");
     }
     format!(
-        "#[unsafe(no_mangle)] unsafe extern \"C\" fn {name}({}) -> {} {{ unsafe {{ {body} }} }}\n",
+        "#[unsafe(no_mangle)] unsafe extern \"C\" fn {name}({}) -> {} {{ routine!({:?}, unsafe {{ {body} }}) }}\n",
         parameters.join(", "),
-        rust(&routine.result)
+        rust(&routine.result),
+        routine.name
     )
 }
 

@@ -14,8 +14,18 @@ impl Job {
         self.keep(self.world.alloc_zeroed(count.saturating_mul(size)))
     }
 
+    /// Null if no block can have that alignment.
     pub fn align(&self, alignment: usize, bytes: usize) -> Address {
-        self.keep(self.world.alloc_aligned(bytes, alignment))
+        match self.world.alloc_aligned(bytes, alignment) {
+            // The heaps are not aligned that well, which all PEs find alike.
+            Err(error @ Error::Invalid(_)) if alignment.is_power_of_two() => {
+                if self.world.my_pe() == 0 {
+                    report(error);
+                }
+                0
+            }
+            block => self.keep(block),
+        }
     }
 
     pub fn realloc(&self, address: Address, bytes: usize) -> Address {

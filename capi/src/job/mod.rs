@@ -1,12 +1,12 @@
 //! What both interfaces keep between init and finalize: a world, its allocations and its teams.
 
 mod memory;
+mod routine;
 mod teams;
 
 use std::collections::HashMap;
 use std::ffi::c_int;
 use std::fmt::Display;
-use std::io::Write;
 use std::mem::ManuallyDrop;
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
@@ -14,8 +14,10 @@ use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 use parking_lot::Mutex;
 use rocshmem::{Sym, World};
 
+pub(crate) use self::routine::routine;
 pub(crate) use self::teams::{Handle, INVALID, TeamConfig, WORLD, team_of};
 use crate::Address;
+pub(crate) use rocshmem::output::report as say;
 
 pub(crate) const SUCCESS: c_int = 0;
 pub(crate) const ERROR: c_int = 1;
@@ -57,7 +59,7 @@ impl Job {
     #[cold]
     pub fn fail(&self, cause: impl Display) -> ! {
         let error = self.world.fail(&cause.to_string());
-        report(format_args!("PE {}: {error}", self.world.my_pe()));
+        report_on(self.world.my_pe(), error);
         self.world.drain();
         exit()
     }
@@ -65,7 +67,8 @@ impl Job {
     pub fn finalize(self) {
         let pe = self.world.my_pe();
         if let Err(error) = self.world.finalize() {
-            die(format_args!("PE {pe}: {error}"));
+            report_on(pe, error);
+            exit();
         }
     }
 
@@ -76,9 +79,17 @@ impl Job {
     }
 }
 
-/// One write, so that PEs' lines do not mix.
-pub(crate) fn report(message: impl Display) {
-    let _ = std::io::stderr().write_all(format!("rocshmem: {message}\n").as_bytes());
+/// Prints an error after the name of the routine that has met it.
+pub(crate) fn report(error: impl Display) {
+    say(in_routine(error));
+}
+
+fn report_on(pe: usize, error: impl Display) {
+    say(format_args!("PE {pe}: {}", in_routine(error)));
+}
+
+fn in_routine(error: impl Display) -> String {
+    routine::current().map_or_else(|| error.to_string(), |name| format!("{name}: {error}"))
 }
 
 /// Ends a process that is in no job.

@@ -5,6 +5,7 @@ use std::ffi::c_int;
 use bytemuck::{Pod, cast};
 use rocshmem_abi::{AtomicOp, SignalOp};
 
+use super::globals::owners_of;
 use super::{core, rma, strict, with_core};
 use crate::Address;
 use crate::job::Handle;
@@ -18,6 +19,15 @@ fn bits<T: Pod>(value: T) -> u64 {
     }
 }
 
+#[inline]
+fn from_bits<T: Pod>(bits: u64) -> T {
+    if size_of::<T>() == size_of::<u32>() {
+        cast(bits as u32)
+    } else {
+        cast(bits)
+    }
+}
+
 /// An atomic that returns the earlier value.
 #[inline(never)]
 pub(super) fn fetch<T: Pod>(
@@ -28,39 +38,50 @@ pub(super) fn fetch<T: Pod>(
     compare: T,
     pe: c_int,
 ) -> T {
+    if let Some(owners) = owners_of(dest) {
+        let operands = [bits(operand), bits(compare)];
+        return from_bits(owners.atomic(ctx, (op, size_of::<T>()), dest, operands, pe));
+    }
     if let Some(strict) = strict::of(ctx) {
         strict.settle(size_of::<T>(), dest, pe);
     }
     // SAFETY: the core checks the only address.
-    let earlier = with_core(ctx, |ctx, at| unsafe {
+    let earlier = with_core(ctx, |ctx, globals| unsafe {
         core::fetch(
             ctx,
             op,
             size_of::<T>(),
-            at(dest),
+            globals.in_heap(dest),
             bits(operand),
             bits(compare),
             pe,
         )
     });
-    if size_of::<T>() == size_of::<u32>() {
-        cast(earlier as u32)
-    } else {
-        cast(earlier)
-    }
+    from_bits(earlier)
 }
 
 /// An atomic that need not be complete before a quiet.
 #[inline(never)]
 pub(super) fn update<T: Pod>(ctx: Handle, op: AtomicOp, dest: Address, operand: T, pe: c_int) {
+    if let Some(owners) = owners_of(dest) {
+        owners.atomic(ctx, (op, size_of::<T>()), dest, [bits(operand), 0], pe);
+        return;
+    }
     if strict::of(ctx)
         .is_some_and(|strict| strict.update(op, size_of::<T>(), dest, bits(operand), pe))
     {
         return;
     }
     // SAFETY: the core checks the only address.
-    with_core(ctx, |ctx, at| unsafe {
-        core::update(ctx, op, size_of::<T>(), at(dest), bits(operand), pe)
+    with_core(ctx, |ctx, globals| unsafe {
+        core::update(
+            ctx,
+            op,
+            size_of::<T>(),
+            globals.in_heap(dest),
+            bits(operand),
+            pe,
+        )
     });
 }
 

@@ -4,6 +4,7 @@ use std::ffi::c_int;
 
 use rocshmem_abi::{ContextData, Element, ElementType, ReduceOp, Reduction};
 
+use super::globals::{stage_source, unstage_dest};
 use super::rma::{Blocks, bytes};
 use super::{core, job, strict, with_core};
 use crate::Address;
@@ -73,12 +74,19 @@ impl Among {
             Self::Team(INVALID) => return ERROR,
             Self::Team(team) => {
                 job().enter_collective(team);
-                with_core(team, |team, at| call(team, 0, at(dest), at(source)));
+                with_core(team, |team, globals| {
+                    call(team, 0, globals.in_heap(dest), globals.in_heap(source))
+                });
             }
             Self::ActiveSet(_, 0) => job().fail("a collective's pSync is null"),
-            Self::ActiveSet(triplet, words) => with_core(WORLD, |world, at| {
+            Self::ActiveSet(triplet, words) => with_core(WORLD, |world, globals| {
                 let set = ActiveSet::new(world, triplet);
-                call(&set.context(world), at(words), at(dest), at(source));
+                call(
+                    &set.context(world),
+                    globals.in_heap(words),
+                    globals.in_heap(dest),
+                    globals.in_heap(source),
+                );
             }),
         }
         SUCCESS
@@ -105,8 +113,15 @@ impl Among {
             if !(0..team.n_pes).contains(&root) {
                 job().fail(rocshmem::Error::BadRoot { root: root.into() });
             }
+            if team.my_pe == root {
+                stage_source(source, Blocks::one(bytes));
+            }
             // SAFETY: see the module.
-            unsafe { core::broadcast(team, words, dest, source, bytes, root) }
+            unsafe { core::broadcast(team, words, dest, source, bytes, root) };
+            // The active-set form leaves the root's destination alone.
+            if team.my_pe != root || (words == 0 && dest != source) {
+                unstage_dest(dest, Blocks::one(bytes));
+            }
         })
     }
 
@@ -115,9 +130,11 @@ impl Among {
         // SAFETY: see the module.
         self.run([dest, source], |team, words, dest, source| unsafe {
             strict::admit("collect", || [(source, bytes)]);
+            stage_source(source, Blocks::one(bytes));
             // Only the call itself finds out how much the members bring.
             let total = core::collect(team, words, dest, source, bytes);
             strict::admit("collect", || [(dest, total)]);
+            unstage_dest(dest, Blocks::one(total));
         })
     }
 
@@ -128,7 +145,9 @@ impl Among {
             strict::admit("collect", || {
                 [(dest, for_all(team, bytes)), (source, bytes)]
             });
-            core::fcollect(team, words, dest, source, bytes)
+            stage_source(source, Blocks::one(bytes));
+            core::fcollect(team, words, dest, source, bytes);
+            unstage_dest(dest, Blocks::one(for_all(team, bytes)));
         })
     }
 
@@ -136,10 +155,11 @@ impl Among {
     pub fn alltoall(self, dest: Address, source: Address, bytes: usize) -> c_int {
         // SAFETY: see the module.
         self.run([dest, source], |team, words, dest, source| unsafe {
-            strict::admit("alltoall", || {
-                [dest, source].map(|buffer| (buffer, for_all(team, bytes)))
-            });
-            core::alltoall(team, words, dest, source, bytes)
+            let all = for_all(team, bytes);
+            strict::admit("alltoall", || [(dest, all), (source, all)]);
+            stage_source(source, Blocks::one(all));
+            core::alltoall(team, words, dest, source, bytes);
+            unstage_dest(dest, Blocks::one(all));
         })
     }
 
@@ -152,17 +172,19 @@ impl Among {
         } = blocks;
         // SAFETY: see the module.
         self.run([dest, source], |team, words, dest, source| unsafe {
+            let all = Blocks {
+                count: for_all(team, count),
+                ..blocks
+            };
             strict::admit("alltoall", || {
-                let all = Blocks {
-                    count: for_all(team, count),
-                    ..blocks
-                };
                 [(dest, 0), (source, 1)]
                     .map(|(buffer, side)| (buffer, all.extent(side).unwrap_or(0)))
             });
+            stage_source(source, all);
             core::alltoalls(
                 team, words, dest, source, strides[0], strides[1], bytes, count,
             );
+            unstage_dest(dest, all);
         })
     }
 
@@ -179,6 +201,7 @@ impl Among {
         // SAFETY: see the module.
         self.run([dest, source], |team, words, dest, source| unsafe {
             strict::admit("reduce", || [(dest, bytes), (source, bytes)]);
+            stage_source(source, Blocks::one(bytes));
             match T::ARITHMETIC {
                 Arithmetic::Element(element) => {
                     core::reduce(team, words, dest, source, bytes, element, op, kind)
@@ -187,6 +210,7 @@ impl Among {
                     core::reduce_wide(team, words, dest, source, bytes, element, op, kind)
                 }
             }
+            unstage_dest(dest, Blocks::one(bytes));
         })
     }
 }

@@ -1,11 +1,13 @@
 //! The specification's environment variables.
 
 use std::env;
+use std::io::{self, Write};
 
+use rocshmem::output::without_signals;
 use rocshmem::{Error, Result, World};
 
 use super::setup::VERSION;
-use crate::job::report;
+use crate::job::{report, say};
 
 const VARIABLES: [(&str, &str); 4] = [
     ("VERSION", "If set, PE 0 prints the library's version."),
@@ -54,9 +56,10 @@ fn parse_size(text: &str) -> Option<u64> {
 /// Prints what the variables ask for at start-up.
 pub(super) fn announce(world: &World) {
     let wants = |name| variable(name).is_some();
+    let mut text = String::new();
     if world.my_pe() == 0 && (wants("VERSION") || wants("INFO")) {
-        println!(
-            "rocshmem-rs {}, OpenSHMEM {}.{}",
+        text += &format!(
+            "rocshmem-rs {}, OpenSHMEM {}.{}\n",
             env!("CARGO_PKG_VERSION"),
             VERSION[0],
             VERSION[1]
@@ -64,17 +67,20 @@ pub(super) fn announce(world: &World) {
     }
     if world.my_pe() == 0 && wants("INFO") {
         for (name, help) in VARIABLES {
-            println!(
-                "SHMEM_{name}={}\n    {help}",
+            text += &format!(
+                "SHMEM_{name}={}\n    {help}\n",
                 variable(name).unwrap_or_default().1
             );
         }
         for row in world.settings().describe() {
-            println!("{}={}\n    {}", row.name, row.value, row.help);
+            text += &format!("{}={}\n    {}\n", row.name, row.value, row.help);
         }
     }
+    if let Err(error) = without_signals(|| io::stdout().write_all(text.as_bytes())) {
+        report(format_args!("cannot write to standard output: {error}"));
+    }
     if wants("DEBUG") {
-        report(format_args!(
+        say(format_args!(
             "PE {} of {}: {}",
             world.my_pe(),
             world.n_pes(),

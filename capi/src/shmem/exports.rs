@@ -3,7 +3,9 @@
 // The specification names the routines and their parameters, and generated code is not tidy.
 #![allow(
     non_snake_case,
+    unreachable_code,
     unused_unsafe,
+    unused_variables,
     clippy::all,
     clippy::undocumented_unsafe_blocks
 )]
@@ -16,7 +18,7 @@ use super::collectives::{Among, wide};
 use super::rma::{Blocks, bytes, store};
 use super::{JOB, atomics, job, rma, setup, sync, teams};
 use crate::Address;
-use crate::job::{Handle, TeamConfig, WORLD};
+use crate::job::{Handle, TeamConfig, WORLD, routine};
 
 const WAIT: bool = true;
 const NO_WAIT: bool = false;
@@ -35,6 +37,24 @@ macro_rules! forward_to_core {
             std::arch::naked_asm!(concat!("b ", stringify!($target)));
         }
     };
+}
+
+/// What the core's `long double` routines call with the value's address.
+macro_rules! long_double_access {
+    ($($function:ident: $name:literal, $transfer:ident;)*) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $function(ctx: Handle, dest: Address, source: Address, pe: c_int) {
+            let bytes = size_of::<wide::longdouble>();
+            routine!($name, unsafe { rma::$transfer(ctx, dest, source, bytes, pe, WAIT) })
+        }
+    )*};
+}
+
+long_double_access! {
+    rocshmem_core_longdouble_p: "shmem_longdouble_p", put;
+    rocshmem_core_longdouble_g: "shmem_longdouble_g", get;
+    rocshmem_core_ctx_longdouble_p: "shmem_ctx_longdouble_p", put;
+    rocshmem_core_ctx_longdouble_g: "shmem_ctx_longdouble_g", get;
 }
 
 include!(concat!(env!("OUT_DIR"), "/exports.rs"));

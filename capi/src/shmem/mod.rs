@@ -10,9 +10,9 @@ mod collectives;
 mod core;
 mod environment;
 mod exports;
+mod globals;
 mod rma;
 mod setup;
-mod statics;
 mod strict;
 mod sync;
 mod teams;
@@ -21,12 +21,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use rocshmem_abi::ContextData;
 
-use crate::Address;
+use self::globals::Globals;
 use crate::job::{Handle, Job, Singleton};
 
 struct State {
+    /// Its thread ends before the job does.
+    globals: Globals,
     job: Job,
-    statics: statics::Statics,
     /// The flag behind `World::check`, which is several loads further away.
     abort: *const AtomicU64,
 }
@@ -39,12 +40,9 @@ fn job() -> &'static Job {
 }
 
 /// Lets `call` use the core on a context or team, and ends the job if that has failed. It is given
-/// the function that turns a program's addresses into the ones that the core takes.
+/// the globals, which turn a program's addresses into the ones that the core takes.
 #[inline(always)]
-fn with_core<R>(
-    handle: Handle,
-    call: impl FnOnce(&ContextData, &dyn Fn(Address) -> Address) -> R,
-) -> R {
+fn with_core<R>(handle: Handle, call: impl FnOnce(&ContextData, &Globals) -> R) -> R {
     with_core_or(handle, call, |_| ())
 }
 
@@ -52,7 +50,7 @@ fn with_core<R>(
 #[inline(always)]
 fn with_core_or<R>(
     handle: Handle,
-    call: impl FnOnce(&ContextData, &dyn Fn(Address) -> Address) -> R,
+    call: impl FnOnce(&ContextData, &Globals) -> R,
     last_words: impl FnOnce(&State),
 ) -> R {
     let state = JOB.expect();
@@ -60,7 +58,7 @@ fn with_core_or<R>(
     if view.uses_network != 0 {
         wake_proxy(&state.job);
     }
-    let result = call(view, &|address| state.statics.in_heap(address));
+    let result = call(view, &state.globals);
     // SAFETY: the flag is mapped while the world lives. Acquire: as in `World::check`.
     if unsafe { &*state.abort }.load(Ordering::Acquire) != 0 {
         last_words(state);

@@ -4,9 +4,10 @@ use std::ffi::c_int;
 use std::slice;
 
 use bytemuck::Pod;
-use rocshmem_abi::{LARGE_BOUNCE_BYTES, SignalOp};
+use rocshmem_abi::{AtomicOp, LARGE_BOUNCE_BYTES, SignalOp};
 
-use super::{JOB, State, core, job, setup, strict, sync, with_core};
+use super::globals::owners_of;
+use super::{JOB, State, atomics, core, job, setup, strict, sync, with_core};
 use crate::Address;
 use crate::job::{Handle, INVALID};
 
@@ -33,6 +34,12 @@ pub(super) unsafe fn put(
     pe: c_int,
     blocking: bool,
 ) {
+    if let Some(owners) = owners_of(dest)
+        // SAFETY: the source has that many bytes.
+        && unsafe { owners.transfer(ctx, true, [dest, source], Blocks::one(bytes), pe) }
+    {
+        return;
+    }
     if let Some(strict) = strict::of(ctx)
         // SAFETY: the caller's promise.
         && unsafe { strict.put([dest, source], bytes, None, pe, blocking) }
@@ -44,8 +51,15 @@ pub(super) unsafe fn put(
         return;
     }
     // SAFETY: the caller's promise.
-    with_core(ctx, |ctx, at| unsafe {
-        core::put(ctx, at(dest), at(source), bytes, pe, blocking)
+    with_core(ctx, |ctx, globals| unsafe {
+        core::put(
+            ctx,
+            globals.in_heap(dest),
+            globals.local(source),
+            bytes,
+            pe,
+            blocking,
+        )
     });
 }
 
@@ -58,6 +72,12 @@ pub(super) unsafe fn get(
     pe: c_int,
     blocking: bool,
 ) {
+    if let Some(owners) = owners_of(source)
+        // SAFETY: the destination has that many bytes.
+        && unsafe { owners.transfer(ctx, false, [dest, source], Blocks::one(bytes), pe) }
+    {
+        return;
+    }
     if let Some(strict) = strict::of(ctx)
         // SAFETY: the caller's promise.
         && unsafe { strict.get([dest, source], bytes, pe, blocking) }
@@ -69,8 +89,15 @@ pub(super) unsafe fn get(
         return;
     }
     // SAFETY: the caller's promise.
-    with_core(ctx, |ctx, at| unsafe {
-        core::get(ctx, at(dest), at(source), bytes, pe, blocking)
+    with_core(ctx, |ctx, globals| unsafe {
+        core::get(
+            ctx,
+            globals.local(dest),
+            globals.in_heap(source),
+            bytes,
+            pe,
+            blocking,
+        )
     });
 }
 
@@ -89,9 +116,10 @@ unsafe fn stream(
     if strict::of(ctx).is_some() {
         return false;
     }
-    let State { job, statics, .. } = JOB.expect();
-    let in_heap = |address| job.try_slice(statics.in_heap(address), bytes);
-    let (None, Some(symmetric), 0) = (in_heap(local), in_heap(remote), ptr(ctx, remote, pe)) else {
+    let State { job, globals, .. } = JOB.expect();
+    let slices =
+        [globals.local(local), globals.in_heap(remote)].map(|start| job.try_slice(start, bytes));
+    let ([None, Some(symmetric)], 0) = (slices, ptr(ctx, remote, pe)) else {
         return false;
     };
     // Fences order the core's queues only, so this transfer overlaps nothing in them.
@@ -158,6 +186,10 @@ pub(super) unsafe fn put_signal(
     blocking: bool,
 ) {
     let op = job().decode(SignalOp::from_code, op, "a signal operator");
+    if (bytes != 0 && owners_of(dest).is_some()) || owners_of(signal).is_some() {
+        // SAFETY: the source has that many bytes.
+        return unsafe { put_then_signal(ctx, [dest, source], bytes, (signal, value, op), pe) };
+    }
     let held = Some((signal, value, op));
     if let Some(strict) = strict::of(ctx)
         // SAFETY: the caller's promise.
@@ -166,19 +198,38 @@ pub(super) unsafe fn put_signal(
         return;
     }
     // SAFETY: the caller's promise.
-    with_core(ctx, |ctx, at| unsafe {
+    with_core(ctx, |ctx, globals| unsafe {
         core::put_signal(
             ctx,
-            at(dest),
-            at(source),
+            globals.in_heap(dest),
+            globals.local(source),
             bytes,
-            at(signal),
+            globals.in_heap(signal),
             value,
             op,
             pe,
             blocking,
         );
     });
+}
+
+/// For a payload and a signal that may take different ways, of which one is through the owner.
+#[cold]
+unsafe fn put_then_signal(
+    ctx: Handle,
+    [dest, source]: [Address; 2],
+    bytes: usize,
+    (signal, value, op): (Address, u64, SignalOp),
+    pe: c_int,
+) {
+    // SAFETY: the source has that many bytes.
+    unsafe { put(ctx, dest, source, bytes, pe, true) };
+    sync::quiet(ctx);
+    match op {
+        _ if owners_of(signal).is_none() => atomics::signal(ctx, signal, value, op, pe),
+        SignalOp::Set => atomics::update(ctx, AtomicOp::Set, signal, value, pe),
+        SignalOp::Add => atomics::update(ctx, AtomicOp::Add, signal, value, pe),
+    }
 }
 
 /// Equally spaced blocks, in bytes.
@@ -191,6 +242,15 @@ pub(super) struct Blocks {
 }
 
 impl Blocks {
+    #[inline]
+    pub fn one(bytes: usize) -> Self {
+        Self {
+            strides: [isize::MAX; 2],
+            bytes,
+            count: 1,
+        }
+    }
+
     pub fn of<T>(strides: [isize; 2], len: usize, count: usize) -> Self {
         Self {
             strides: strides.map(|stride| stride.saturating_mul(size_of::<T>() as isize)),
@@ -218,6 +278,12 @@ pub(super) unsafe fn strided(
     blocks: Blocks,
     pe: c_int,
 ) {
+    if let Some(owners) = owners_of(if is_put { dest } else { source })
+        // SAFETY: the local buffer has those blocks.
+        && unsafe { owners.transfer(ctx, is_put, [dest, source], blocks, pe) }
+    {
+        return;
+    }
     if let Some(strict) = strict::of(ctx)
         // SAFETY: the caller's promise.
         && unsafe { strict.strided(is_put, [dest, source], blocks, pe) }
@@ -230,24 +296,20 @@ pub(super) unsafe fn strided(
         count,
     } = blocks;
     // SAFETY: the caller's promise.
-    with_core(ctx, |ctx, at| unsafe {
+    with_core(ctx, |ctx, globals| unsafe {
+        let (dest, source) = match is_put {
+            true => (globals.in_heap(dest), globals.local(source)),
+            false => (globals.local(dest), globals.in_heap(source)),
+        };
         core::strided(
-            ctx,
-            is_put,
-            at(dest),
-            at(source),
-            strides[0],
-            strides[1],
-            bytes,
-            count,
-            pe,
+            ctx, is_put, dest, source, strides[0], strides[1], bytes, count, pe,
         );
     });
 }
 
 pub(super) fn is_accessible(address: Address, pe: c_int) -> bool {
-    let State { job, statics, .. } = JOB.expect();
-    setup::is_pe(pe) && job.try_slice(statics.in_heap(address), 1).is_some()
+    let State { job, globals, .. } = JOB.expect();
+    setup::is_pe(pe) && job.try_slice(globals.in_heap(address), 1).is_some()
 }
 
 pub(super) fn ptr(team: Handle, address: Address, pe: c_int) -> Address {
@@ -257,11 +319,13 @@ pub(super) fn ptr(team: Handle, address: Address, pe: c_int) -> Address {
     if let Some(strict) = strict::of(team) {
         strict.expect_stores();
     }
-    with_core(team, |team, at| {
+    with_core(team, |team, globals| {
         // SAFETY: it only computes.
-        let copy = unsafe { core::ptr(team, at(address), pe) };
+        let copy = unsafe { core::ptr(team, globals.in_heap(address), pe) };
         if copy != 0 && pe == team.my_pe {
             address
+        } else if owners_of(address).is_some() {
+            0
         } else {
             copy
         }

@@ -9,7 +9,7 @@ use rocshmem::Builder;
 use rocshmem::settings::DeviceChoice;
 
 use super::collectives::Among;
-use super::statics::{Image, Statics};
+use super::globals::{self, Globals};
 use super::{JOB, State, environment, job, strict, sync};
 use crate::job::{ERROR, Job, SUCCESS, WORLD, die, report};
 
@@ -29,19 +29,19 @@ unsafe extern "C" {
 }
 
 fn start() -> rocshmem::Result<State> {
-    let image = Image::of_executable();
     let heap_size = environment::symmetric_size()?;
-    let builder = Builder::new().settings(|settings| {
+    let (plan, builder) = globals::Plan::new(Builder::new());
+    let builder = builder.settings(|settings| {
         // The CPU back end never opens a GPU.
         settings.device = DeviceChoice::Cpu;
         let wanted = heap_size
             .as_ref()
             .map_or(settings.heap_size, |(_, bytes)| *bytes);
-        settings.heap_size = wanted.saturating_add(image.room() as u64);
+        settings.heap_size = wanted.saturating_add(plan.heap_bytes() as u64);
     });
     let mut job = Job::new(builder.init()?);
     job.size_variable = heap_size.map(|(name, _)| name);
-    let statics = Statics::share(image, &job);
+    let globals = job.ok(Globals::new(plan, &job));
     environment::announce(&job.world);
 
     MEMBER.store(process::id(), Ordering::Relaxed);
@@ -51,13 +51,12 @@ fn start() -> rocshmem::Result<State> {
         on_exit(note_exit, ptr::null_mut());
         // A static link keeps only the parts of the library that something refers to.
         std::hint::black_box(&FINALIZE_LAST);
-        super::statics::keep_forks_apart();
     });
     // SAFETY: a view names its side's state, whose address of the flag never changes.
     let abort = unsafe { (*(job.view(WORLD).state as *const rocshmem_abi::State)).abort } as _;
     Ok(State {
+        globals,
         job,
-        statics,
         abort,
     })
 }
@@ -90,7 +89,7 @@ extern "C" fn finalize_at_exit() {
     }
 }
 
-pub(super) fn is_member() -> bool {
+fn is_member() -> bool {
     MEMBER.load(Ordering::Relaxed) == process::id()
 }
 
@@ -124,12 +123,17 @@ pub(super) fn finalize() {
     if JOB.get().is_none() && HAS_LEFT_AT_EXIT.load(Ordering::Relaxed) {
         return;
     }
-    // A put to a global must land before its owner makes those private again.
+    // A forked child inherits `atexit(shmem_finalize)`, and is no PE.
+    if JOB.get().is_some() && !is_member() {
+        return;
+    }
+    // No PE may still ask for a global when its owner stops answering.
     strict::quiet_all();
     Among::Team(WORLD).barrier();
-    if let Some(State { job, statics, .. }) = JOB.leave() {
-        statics.withdraw(&job);
+    if let Some(State { globals, job, .. }) = JOB.leave() {
+        drop(globals);
         job.finalize();
+        globals::release_heap();
     }
 }
 

@@ -142,6 +142,12 @@ impl Strict {
         self.is_done(place.map(|(pe, word)| self.context.settle(Some(word), pe)));
     }
 
+    /// Delivers what must precede any other operation that is not held.
+    #[cold]
+    pub fn settle_fenced(&self, pe: c_int) {
+        self.is_done(self.world_pe(pe).map(|pe| self.context.settle(None, pe)));
+    }
+
     #[cold]
     pub fn fence(&self) {
         self.state.job.ok(self.context.fence(None));
@@ -172,8 +178,8 @@ impl Strict {
     /// Where a symmetric range starts in the heap. The job ends if it is not in one allocation.
     #[cold]
     fn offset(&self, call: &str, address: Address, bytes: usize) -> Option<usize> {
-        let State { job, statics, .. } = self.state;
-        job.allocated_offset(call, statics.in_heap(address), bytes)
+        let State { job, globals, .. } = self.state;
+        job.allocated_offset(call, globals.in_heap(address), bytes)
     }
 
     fn word(&self, call: &str, address: Address, width: usize) -> Option<usize> {
@@ -182,7 +188,8 @@ impl Strict {
     }
 
     fn local(&self, call: &str, address: Address, bytes: usize) -> Local {
-        self.offset(call, address, bytes)
+        let State { job, globals, .. } = self.state;
+        job.allocated_offset(call, globals.local(address), bytes)
             .map_or(Local::Process(address), Local::Heap)
     }
 }

@@ -110,7 +110,10 @@ impl Conditions {
         });
         with_core_or(
             WORLD,
-            |ctx, at| call(ctx, at(variables)),
+            |ctx, globals| {
+                let (ctx, variables) = globals.awaitable(ctx, variables);
+                call(ctx, variables)
+            },
             |state| say_testing(state, variables),
         )
     }
@@ -186,8 +189,8 @@ impl Conditions {
 
 /// Timed waits and programs' own loops are made of tests, which leave no record of a wait.
 #[cold]
-fn say_testing(State { job, statics, .. }: &State, variables: Address) {
-    let offset = statics
+fn say_testing(State { job, globals, .. }: &State, variables: Address) {
+    let offset = globals
         .in_heap(variables)
         .wrapping_sub(job.heap.as_ptr() as Address);
     if offset < job.heap.len() {
@@ -287,26 +290,33 @@ fn poll_for(seconds: f64, is_over: bool, mut is_done: impl FnMut() -> bool) -> b
 pub(super) fn await_signal(signal: Address, cmp: c_int, value: u64) -> u64 {
     strict::admit("wait", || [(signal, size_of::<u64>())]);
     // SAFETY: the core checks the only address.
-    with_core(WORLD, |ctx, at| unsafe {
-        core::await_signal(ctx, at(signal), comparison(cmp), value)
+    with_core(WORLD, |ctx, globals| unsafe {
+        let (ctx, signal) = globals.awaitable(ctx, signal);
+        core::await_signal(ctx, signal, comparison(cmp), value)
     })
 }
 
 pub(super) fn set_lock(lock: Address) {
     strict::admit("lock", || [(lock, size_of::<u64>())]);
     // SAFETY: the core checks the only address.
-    with_core(WORLD, |ctx, at| unsafe { core::set_lock(ctx, at(lock)) });
+    with_core(WORLD, |ctx, globals| unsafe {
+        core::set_lock(ctx, globals.in_heap(lock))
+    });
 }
 
 pub(super) fn try_lock(lock: Address) -> bool {
     strict::admit("lock", || [(lock, size_of::<u64>())]);
     // SAFETY: the core checks the only address.
-    with_core(WORLD, |ctx, at| unsafe { core::try_lock(ctx, at(lock)) })
+    with_core(WORLD, |ctx, globals| unsafe {
+        core::try_lock(ctx, globals.in_heap(lock))
+    })
 }
 
 pub(super) fn clear_lock(lock: Address) {
     strict::admit("lock", || [(lock, size_of::<u64>())]);
     strict::quiet(WORLD);
     // SAFETY: the core checks the only address.
-    with_core(WORLD, |ctx, at| unsafe { core::clear_lock(ctx, at(lock)) });
+    with_core(WORLD, |ctx, globals| unsafe {
+        core::clear_lock(ctx, globals.in_heap(lock))
+    });
 }

@@ -34,7 +34,28 @@ void test_statics(void) {
 
   const long* direct = shmem_ptr(last, next);
   const int is_near = shmem_team_translate_pe(SHMEM_TEAM_WORLD, next, SHMEM_TEAM_SHARED) >= 0;
-  CHECK(is_near ? *direct == datum(me, 0, 0) : direct == NULL);
+  CHECK(is_near && (are_globals_shared || next == me) ? *direct == datum(me, 0, 0)
+                                                      : direct == NULL);
+}
+
+/* Longer than any buffer on the way, as one block, as many short ones, and as a few long ones. */
+void test_long_runs(void) {
+  enum { COUNT = 100000 };
+  static long source[COUNT], dest[2 * COUNT], back[COUNT];
+  const size_t blocks[] = {COUNT, 1, COUNT / 2};
+  for (int round = 0; round < 3; ++round) {
+    /* A network takes each short block by itself. */
+    const size_t block = blocks[round], count = block == 1 && are_globals_shared ? 100 : COUNT;
+    for (size_t i = 0; i < count; ++i) source[i] = datum(me, round, i);
+    shmem_ibput(dest, source, 2 * block, block, block, count / block, next);
+    shmem_barrier_all();
+    shmem_ibget(back, dest, block, 2 * block, block, count / block, next);
+    for (size_t i = 0; i < count; ++i) {
+      CHECK(dest[i / block * block + i] == datum(previous, round, i));
+      CHECK(back[i] == source[i]);
+    }
+    shmem_barrier_all();
+  }
 }
 
 void test_blocks(void) {

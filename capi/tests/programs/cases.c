@@ -1,12 +1,21 @@
 /* Runs the case that its argument names, or with `all`, every case of cases.h. */
-#define _DEFAULT_SOURCE
+#define _GNU_SOURCE
 #include "cases.h"
 
+#include <sched.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 int me, n_pes, next, previous;
 static long word, other_word;
+
+#ifdef PRIVATE_GLOBALS
+/* A program that can fork without running the handlers keeps its globals private. */
+int (*const keeps_globals_private)(int (*)(void*), void*, int, void*, ...) = clone;
+int are_globals_shared = 0;
+#else
+int are_globals_shared = 1;
+#endif
 
 static void learn_place(void) {
   me = shmem_my_pe();
@@ -34,6 +43,15 @@ static void all(void) {
 #define RUN(name) test_##name(), shmem_barrier_all();
   CASES(RUN)
   shmem_finalize();
+}
+
+/* PE 1 closes the file that its globals are in. */
+static void all_with_one_private(void) {
+  if (strcmp(getenv("ROCSHMEM_PE"), "1") == 0) {
+    for (int descriptor = 3; descriptor < 1024; ++descriptor) close(descriptor);
+  }
+  are_globals_shared = 0;
+  all();
 }
 
 static void repeated_init(void) {
@@ -98,6 +116,20 @@ static void sized_heap(void) {
   shmem_finalize();
 }
 
+static void large_alignments(void) {
+  start();
+  for (size_t alignment = 4 << 20; alignment <= 128 << 20; alignment *= 2) {
+    long* block = shmem_align(alignment, sizeof(long));
+    CHECK(block != NULL && (uintptr_t)block % alignment == 0);
+    shmem_p(block, datum(me, 0, 0), next);
+    shmem_barrier_all();
+    CHECK(*block == datum(previous, 0, 0));
+    shmem_free(block);
+  }
+  CHECK(shmem_align((size_t)1 << 60, 8) == NULL);
+  shmem_finalize();
+}
+
 static void refused_init(void) {
   int provided;
   CHECK(shmem_init_thread(SHMEM_THREAD_SINGLE, &provided) != 0 && !is_initialized());
@@ -120,6 +152,7 @@ static void ending(const char* how) {
   if (strcmp(how, "bad_pe") == 0) shmem_p(&word, 1, n_pes);
   if (strcmp(how, "bad_address") == 0) shmem_p(&local, 1, 0);
   if (strcmp(how, "bad_size") == 0) shmem_get(&local, &word, SIZE_MAX / 4, 0);
+  if (strcmp(how, "bad_wide") == 0) shmem_longdouble_g(NULL, 0);
   if (strcmp(how, "bad_free") == 0) shmem_free(&word);
   if (strcmp(how, "bad_comparison") == 0) shmem_test(&word, 6, 0);
   if (strcmp(how, "bad_context") == 0) shmem_p(ctx, &word, 1, 0);
@@ -132,6 +165,8 @@ int main(int argc, char** argv) {
 #define IF_NAMED(name) \
   if (strcmp(argv[1], #name) == 0) return name(), 0;
   IF_NAMED(all)
+  IF_NAMED(all_with_one_private)
+  IF_NAMED(large_alignments)
   IF_NAMED(repeated_init)
   IF_NAMED(implicit_finalize)
   IF_NAMED(finalize_at_exit)

@@ -7,7 +7,7 @@
 
 /* clang-format off */
 #define CASES(X) \
-  X(statics) X(blocks) X(signals) X(atomics) X(waits) X(locks) X(threads) X(memory) X(teams) \
+  X(statics) X(long_runs) X(blocks) X(signals) X(atomics) X(waits) X(locks) X(threads) X(memory) X(teams) \
   X(contexts) X(scans) X(wide_reductions) X(exchanges) X(active_sets)
 /* clang-format on */
 
@@ -15,4 +15,4 @@
 CASES(DECLARE)
 #undef DECLARE
 
-extern int me, n_pes, next, previous;
+extern int me, n_pes, next, previous, are_globals_shared;

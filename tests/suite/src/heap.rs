@@ -59,7 +59,7 @@ fn blocks_are_aligned_apart_and_symmetric(pe: &Pe) -> Checked {
         let expected = vec![(pe.previous * 8 + index) as u8; block.len()];
         assert_same(&pe.read(block)?, &expected, format!("block {index}"));
     }
-    for alignment in [0, 48, 4 << 20] {
+    for alignment in [0, 48, 3 << 20] {
         assert_refused(pe.alloc_aligned::<u8>(8, alignment), &["power of two"]);
     }
     Ok(())
@@ -257,6 +257,23 @@ fn a_mismatch_names_both_calls_on_every_pe(pe: &Pe) -> Checked {
         &["PE 0 has alloc_zeroed(5 bytes", &odd_one("free(100 bytes")],
     );
     Ok(())
+}
+
+#[test]
+fn a_block_may_be_aligned_to_more_than_a_huge_page() {
+    Job::on([1, 3]).env(names::HEAP_SIZE, "20MiB").run(|pe| {
+        let _in_the_way = pe.alloc::<u8>(1)?;
+        let block = pe.alloc_aligned::<u64>(1, 8 << 20)?;
+        assert_eq!(address(&block) % (8 << 20), 0);
+        pe.p(&block, pe.me as u64, pe.next)?;
+        pe.barrier_all()?;
+        assert_eq!(pe.read(&block)?, [pe.previous as u64]);
+        assert_refused(
+            pe.alloc_aligned::<u8>(8, 1 << 60),
+            &["more than the heaps' own"],
+        );
+        Ok(())
+    });
 }
 
 #[test]

@@ -1,0 +1,110 @@
+//! Decides whether a program's variables may move to shared pages without its noticing.
+//!
+//! A running thread would lose what it writes during the move, and one that sleeps on a variable
+//! would never wake, since a futex is named by its page. After the move, `fork` no longer copies
+//! the variables, and [`fork`](super::fork) stands in for it. Its handlers must be the oldest, and
+//! its copy, unlike the kernel's, is not of one instant if another thread writes meanwhile.
+
+use std::ffi::c_char;
+
+use super::elf::{Image, Object};
+use super::procfs;
+
+/// Why variables stay private. The codes travel between PEs, where 0 stands for none.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Hazard {
+    NotLinked = 1,
+    LoadedLate,
+    ForksWithThreads,
+    ForksWithoutHandlers,
+    NoFile,
+}
+
+impl Hazard {
+    pub fn from_code(code: u64) -> Option<Self> {
+        use Hazard::*;
+        let all = [
+            NotLinked,
+            LoadedLate,
+            ForksWithThreads,
+            ForksWithoutHandlers,
+            NoFile,
+        ];
+        all.into_iter().find(|&hazard| hazard as u64 == code)
+    }
+
+    pub fn cause(self) -> &'static str {
+        match self {
+            Self::NotLinked => "the program is not linked to the library",
+            Self::LoadedLate => "a thread or a fork handler may be older than the library",
+            Self::ForksWithThreads => "the program can both fork and start threads",
+            Self::ForksWithoutHandlers => "the program calls _Fork or clone",
+            Self::NoFile => "their shared memory could not be made, or was closed or remapped",
+        }
+    }
+}
+
+unsafe extern "C" {
+    static environ: *const *const c_char;
+}
+
+/// For the library's constructor.
+pub(super) fn check(image: Image) -> Result<(), Hazard> {
+    if !procfs::has_one_thread() {
+        return Err(Hazard::LoadedLate);
+    }
+    // SAFETY: there is no other thread.
+    let objects = unsafe { image.objects() };
+    let executable = objects.clone().next().ok_or(Hazard::LoadedLate)?;
+    let others = objects.filter(|object| !object.is_ours());
+    let any_imports = |names: &[&str]| others.clone().any(|object| imports(object, names));
+
+    // With the static library, the executable's imports are also ours, and ours are not among them.
+    let is_static = executable.is_ours();
+    let is_openshmem = |name: &[u8]| {
+        let prefixes = ["shmem_", "pshmem_", "start_pes"];
+        prefixes
+            .iter()
+            .any(|prefix| name.starts_with(prefix.as_bytes()))
+    };
+    if !is_static
+        && !others
+            .clone()
+            .any(|object| object.imports().any(is_openshmem))
+    {
+        return Err(Hazard::NotLinked);
+    }
+
+    // The shared library asks the loader to run its constructor first, even before the C
+    // library's, which sets `environ`. The static one's follows those of all shared objects.
+    // SAFETY: there is no other thread to change it.
+    let is_first = unsafe { environ.is_null() };
+    let may_have_handlers =
+        || executable.has_preinit_array() || any_imports(&["__register_atfork", "pthread_atfork"]);
+    if !is_first && may_have_handlers() {
+        return Err(Hazard::LoadedLate);
+    }
+
+    if imports(executable, &["_Fork", "clone"]) {
+        return Err(Hazard::ForksWithoutHandlers);
+    }
+    // A program that asks for pointers to peers' variables needs them shared.
+    if !is_static
+        && imports(executable, &["fork", "forkpty", "daemon"])
+        && any_imports(&["pthread_create", "thrd_create"])
+        && !any_imports(&[
+            "shmem_ptr",
+            "shmem_team_ptr",
+            "pshmem_ptr",
+            "pshmem_team_ptr",
+        ])
+    {
+        return Err(Hazard::ForksWithThreads);
+    }
+    Ok(())
+}
+
+fn imports(object: &Object, names: &[&str]) -> bool {
+    let mut imports = object.imports();
+    imports.any(|import| names.iter().any(|name| name.as_bytes() == import))
+}
