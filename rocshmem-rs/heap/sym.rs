@@ -5,12 +5,11 @@ use std::marker::PhantomData;
 use std::ops::{Bound, RangeBounds};
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
+use crate::runtime::DropMutex;
 use crate::{Error, Pod, Result};
 
 /// The offsets of the blocks that this PE has dropped. Its address also identifies the world.
-pub(crate) type Retired = Arc<Mutex<BTreeSet<usize>>>;
+pub(crate) type Retired = Arc<DropMutex<BTreeSet<usize>>>;
 
 #[derive(Debug)]
 pub(crate) struct Block {
@@ -45,8 +44,10 @@ impl Block {
 
 impl Drop for Block {
     fn drop(&mut self) {
-        if self.bytes > 0 {
-            self.retired.lock().insert(self.offset);
+        if self.bytes > 0
+            && let Some(mut retired) = self.retired.lock_in_drop()
+        {
+            retired.insert(self.offset);
         }
     }
 }
@@ -84,6 +85,7 @@ impl<T: Pod> Sym<T> {
         SymSlice {
             block: &self.block,
             part: Ok((self.block.address, self.len())),
+            home: None,
             element: PhantomData,
         }
     }
@@ -110,6 +112,8 @@ pub struct SymSlice<'a, T> {
     pub(crate) block: &'a Block,
     /// Its address and length, or the start and end that did not fit a length.
     part: std::result::Result<(u64, usize), [usize; 3]>,
+    /// For a piece of an arena, the one PE that has it. Others keep something else at its offset.
+    pub(crate) home: Option<usize>,
     element: PhantomData<fn() -> T>,
 }
 
@@ -181,6 +185,7 @@ impl<'a, T: Pod> SymSlice<'a, T> {
         SymSlice {
             block: self.block,
             part,
+            home: self.home,
             element: PhantomData,
         }
     }
