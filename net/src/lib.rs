@@ -7,6 +7,7 @@ mod engine;
 mod entry;
 mod extents;
 mod host;
+mod jitter;
 mod pinned;
 mod porter;
 mod proxy;

@@ -16,7 +16,8 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use crate::entry::{Decoded, decode};
 use crate::extents::Extents;
 use crate::host::{Alarm, Call, Receipt};
-use crate::{Engine, Error, Op, RegionInfo, Request, Result, Rings, Target};
+use crate::jitter::{Hold, shuffle_writes};
+use crate::{Engine, Error, RegionInfo, Request, Result, Rings, Target};
 
 /// The proxy polls this long after its last work. Then it naps, for an eighth of the time that it
 /// has been idle, so that a kernel's next request is never late by much in proportion.
@@ -36,7 +37,7 @@ pub struct Duties {
     pub target: Arc<dyn Target>,
     /// The number of PEs.
     pub n_pes: usize,
-    /// For testing: holds entries back for up to this long, and reorders what it may.
+    /// For testing: holds requests back for up to this long, and reorders what it may.
     pub jitter: Option<Duration>,
     /// Makes a NIC's writes visible to running kernels, where they are not by themselves.
     pub flush: Option<Box<dyn Fn() -> Result<()> + Send>>,
@@ -54,7 +55,7 @@ struct Reader {
     finished: Option<u32>,
     /// Not yet taken by the engine; each with the end of the entries that complete with it.
     waiting: VecDeque<(Request, Option<u32>)>,
-    held_until: Option<Instant>,
+    hold: Hold,
 }
 
 /// What to do when a request is complete.
@@ -71,8 +72,9 @@ pub(crate) struct Worker {
     /// By peer, in the order of posting.
     in_flight: Vec<VecDeque<Sequel>>,
     calls: Receiver<Call>,
-    /// A host call for which the engine had no room.
-    refused: Option<Call>,
+    /// Host calls that the engine has not yet taken.
+    waiting_calls: VecDeque<Call>,
+    call_hold: Hold,
     alarm: Arc<Alarm>,
 }
 
@@ -83,14 +85,15 @@ impl Worker {
             reported: duties.rings.first(),
             finished: None,
             waiting: VecDeque::new(),
-            held_until: None,
+            hold: Hold::default(),
         };
         Self {
             extents: Extents::of(&duties.regions),
             readers: (0..duties.rings.len()).map(reader).collect(),
             in_flight: (0..duties.n_pes).map(|_| VecDeque::new()).collect(),
             calls,
-            refused: None,
+            waiting_calls: VecDeque::new(),
+            call_hold: Hold::default(),
             alarm,
             duties,
         }
@@ -152,13 +155,17 @@ impl Worker {
     }
 
     fn post_calls(&mut self) -> Result<bool> {
+        let (count, jitter) = (self.calls.len(), self.duties.jitter);
+        if count > 0 && self.waiting_calls.is_empty() && self.call_hold.is_over(jitter) {
+            self.waiting_calls.extend(self.calls.try_iter().take(count));
+            if jitter.is_some() {
+                shuffle_writes(self.waiting_calls.make_contiguous(), |call| &call.request);
+            }
+        }
         let mut worked = false;
-        for _ in 0..self.calls.len() + usize::from(self.refused.is_some()) {
-            let Some(call) = self.refused.take().or_else(|| self.calls.try_recv().ok()) else {
-                break;
-            };
+        while let Some(call) = self.waiting_calls.pop_front() {
             if !self.duties.engine.post(call.pe, &call.request)? {
-                self.refused = Some(call);
+                self.waiting_calls.push_front(call);
                 break;
             }
             self.in_flight[call.pe].push_back(Sequel::Host(call.receipt));
@@ -171,15 +178,8 @@ impl Worker {
         let rings = &self.duties.rings;
         let reader = &mut self.readers[ring];
         let count = rings.posted_after(ring, reader.fetched);
-        if count == 0 {
+        if count == 0 || !reader.hold.is_over(self.duties.jitter) {
             return Ok(false);
-        }
-        if let Some(jitter) = self.duties.jitter {
-            let due = || Instant::now() + jitter.mul_f32(fastrand::f32());
-            if Instant::now() < *reader.held_until.get_or_insert_with(due) {
-                return Ok(false);
-            }
-            reader.held_until = None;
         }
         let (pe, start) = (rings.peer(ring), reader.fetched);
         let malformed =
@@ -278,7 +278,7 @@ impl Worker {
         self.alarm.is_set.store(true, Ordering::Relaxed);
         // Pairs with the fence in `Alarm::ring`: a caller sees the alarm set, or this sees its call.
         fence(Ordering::SeqCst);
-        if self.refused.is_some() || self.calls.is_empty() {
+        if !self.waiting_calls.is_empty() || self.calls.is_empty() {
             let mut sources = vec![PollFd::new(&self.alarm.bell, PollFlags::IN)];
             let network = self.duties.engine.wake_on();
             sources.extend(network.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)));
@@ -292,16 +292,13 @@ impl Worker {
     }
 }
 
-/// Reorders the writes between two fences, as a network may. The batch then completes as one.
+/// Reorders a kernel's writes. The batch then completes as one.
 fn shuffle(batch: &mut [(Request, Option<u32>)]) {
     let end = batch
         .iter_mut()
         .filter_map(|(_, end)| mem::take(end))
         .last();
-    let is_fixed = |(request, _): &(Request, _)| {
-        request.fenced || !matches!(request.op, Op::Write { .. } | Op::WriteInline { .. })
-    };
-    batch.split_mut(is_fixed).for_each(fastrand::shuffle);
+    shuffle_writes(batch, |(request, _)| request);
     if let Some((request, last)) = batch.last_mut() {
         (request.awaited, *last) = (true, end);
     }
