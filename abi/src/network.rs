@@ -10,7 +10,7 @@
 //! | Opcode | Segments |
 //! |---|---|
 //! | [`OPCODE_NOP`] | none |
-//! | [`OPCODE_WRITE`] | remote address; then data, or up to [`INLINE_BYTES`] inline |
+//! | [`OPCODE_WRITE`] | remote address; then data, up to [`INLINE_BYTES`] inline, or nothing |
 //! | [`OPCODE_READ`] | remote address, data |
 //! | [`OPCODE_FETCH_ADD`], [`OPCODE_COMPARE_SWAP`] | remote address, atomic, data (8 bytes) |
 //! | [`OPCODE_SEND`] | an inline [`Errand`], on proxied queues only |
@@ -29,7 +29,7 @@ shared_constants! {
     /// The number of regions.
     REGIONS = 2;
 
-    /// Does nothing, and carries flags.
+    /// Does nothing but complete.
     OPCODE_NOP = 0x00;
     /// An RDMA write.
     OPCODE_WRITE = 0x08;
@@ -43,8 +43,10 @@ shared_constants! {
     OPCODE_FETCH_ADD = 0x12;
     /// In [`WorkEntry::flags`]: report a completion.
     ENTRY_SIGNALLED = 0x08;
-    /// In [`WorkEntry::flags`]: take effect after all earlier entries.
-    ENTRY_FENCED = 0x80;
+    /// In [`WorkEntry::flags`]: this entry, and so every later one, takes effect after all earlier
+    /// ones. It is mlx5's strong order. What mlx5 calls a fence waits only for reads and atomics,
+    /// and under adaptive routing a write can pass an earlier write.
+    ENTRY_FENCED = 0x60;
     /// In a data segment's byte count: the bytes follow.
     INLINE_FLAG = 0x8000_0000;
     /// The most that a write carries inline.
@@ -248,8 +250,8 @@ shared_structs! {
         lanes: u32,
         /// 1 if those are direct, and one more lane, a proxied one, takes the [`Errand`]s.
         has_errand_lane: u32,
-        /// 1 if a NIC does the atomics, so that setting a signal is a plain write.
-        nic_atomics: u32,
+        /// Padding.
+        padding: u32,
     }
 }
 

@@ -8,6 +8,7 @@ mod addressing;
 mod card;
 mod discovery;
 mod error;
+mod events;
 mod mlx5;
 mod pair;
 mod registration;

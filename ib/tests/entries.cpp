@@ -22,6 +22,9 @@ static_assert(shared::COMPLETION_INVALID == MLX5_CQE_INVALID);
 static_assert(shared::SYNDROME_FLUSHED == MLX5_CQE_SYNDROME_WR_FLUSH_ERR);
 static_assert(shared::SYNDROME_RETRIES_EXCEEDED == MLX5_CQE_SYNDROME_TRANSPORT_RETRY_EXC_ERR);
 
+// mlx5dv.h lacks it. It is Linux's MLX5_FENCE_MODE_STRONG_ORDERING.
+constexpr uint8_t STRONG_ORDER = 3 << 5;
+
 // No two values, and no two bytes of one, are equal.
 constexpr uint32_t DEPTH = 8;
 constexpr uint32_t NUMBER = 0xa1b2c3;
@@ -106,8 +109,7 @@ void compare(const char* what, Verb verb, net::Work work, const Expected& expect
         std::memset(static_cast<void*>(ring.data()), 0xee, sizeof ring);
         work.code = net::code_of(verb, fenced) | (signalled ? shared::ENTRY_SIGNALLED << 8 : 0);
         net::Scribe(&network, &queue).write(index, work);
-        const int flags =
-            (fenced ? MLX5_WQE_CTRL_FENCE : 0) | (signalled ? MLX5_WQE_CTRL_CQ_UPDATE : 0);
+        const int flags = (fenced ? STRONG_ORDER : 0) | (signalled ? MLX5_WQE_CTRL_CQ_UPDATE : 0);
         check(expected.matches(&ring[index % DEPTH], index, flags), what);
       }
     }
@@ -120,6 +122,7 @@ void compare_entries() {
   std::array<uint8_t, shared::INLINE_BYTES> payload{};
   std::iota(payload.begin(), payload.end(), 0x81);
   const std::array<uint64_t, 2> value{OPERAND, COMPARE};
+  compare("an empty write", Verb::WriteValue, {0, 0, remote, 0, 0}, write());
   for (uint32_t bytes = 1; bytes <= payload.size(); ++bytes) {
     compare("an inline write", Verb::WriteInline,
             {0, bytes, remote, reinterpret_cast<uint64_t>(payload.data()), 0},

@@ -47,9 +47,9 @@ pub type DirectQueues = Vec<Queue>;
 /// An aligned word of up to 8 bytes is never torn.
 ///
 /// # Atomics
-/// An engine accepts every operation at both widths. Without [`nic_atomics`](Self::nic_atomics),
-/// the owner's engine passes each to [`Target::atomic`]. With it, every caller's atomics come here,
-/// also those for mapped peers and for this PE, and:
+/// An engine accepts every operation at both widths, and keeps those on one word in order. Without
+/// [`nic_atomics`](Self::nic_atomics), the owner's engine passes each to [`Target::atomic`]. With
+/// it, every caller's atomics come here, also those for mapped peers and for this PE, and:
 ///
 /// - the NIC does those of 64 bits: an add or a compare-and-swap directly, and any other as a loop
 ///   of compare-and-swaps that the engine runs;
@@ -58,9 +58,10 @@ pub type DirectQueues = Vec<Queue>;
 ///
 /// # Direct queues
 /// An engine with [`direct_queues`](Self::direct_queues) still takes requests. Kernels post their
-/// writes, reads, and 64-bit adds and compare-and-swaps to the NIC. Their other atomics, and all
-/// that the host does, go through the proxy and so through [`post`](Self::post). Kernels keep the
-/// two paths in order themselves.
+/// writes, reads, and 64-bit adds, sets and swaps to the NIC. Their other atomics, and all that the
+/// host does, go through the proxy and so through [`post`](Self::post). Kernels keep the two paths
+/// in order themselves. They read completions only when they wait for one, so
+/// [`progress`](Self::progress) must find the errors there.
 ///
 /// # Failure
 /// A PE that drains after a failure holds garbage, which no healthy PE may take for data. So a

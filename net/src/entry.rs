@@ -59,7 +59,8 @@ pub(crate) fn decode(
     };
     let opcode = index_opcode & 0xff;
     let op = match (opcode, segments) {
-        (OPCODE_NOP, 1) => Op::Nop,
+        // An empty write carries a fence.
+        (OPCODE_NOP, 1) | (OPCODE_WRITE, 2) => Op::Nop,
         (OPCODE_WRITE, 3..) if body.word(SEGMENT) & INLINE_FLAG != 0 => body.inline_write()?,
         (OPCODE_WRITE | OPCODE_READ, 3) => body.transfer(opcode)?,
         (OPCODE_FETCH_ADD, 4) => body.nic_atomic(AtomicOp::Add)?,

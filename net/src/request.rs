@@ -3,7 +3,7 @@
 use rocshmem_abi::{AtomicOp, INLINE_BYTES};
 
 /// A place in registered memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Location {
     /// [`REGION_HEAP`](rocshmem_abi::REGION_HEAP) or one of its siblings.
     pub region: u32,

@@ -1,7 +1,9 @@
 //! The direct engine. The host creates queues on an mlx5 NIC, maps them and their doorbell into
-//! the GPU, and steps aside. What no NIC does, and host calls, go through the verbs engine.
+//! the GPU, and then only watches them for errors. What no NIC does, and host calls, go through
+//! the verbs engine.
 
 mod arena;
+mod completions;
 mod library;
 mod objects;
 
@@ -17,9 +19,11 @@ use rocshmem_device::{Device, Region};
 use rocshmem_net::{DirectQueues, Engine, Request, Setup};
 use rocshmem_settings::names;
 
+use self::completions::Completions;
 use self::library::Mlx5Library;
 use self::objects::{DirectPair, Domain, Layout};
 use crate::discovery::Port;
+use crate::events::Timer;
 use crate::pair::Pair;
 use crate::verbs::{Verbs, on_link};
 use crate::{Error, Result};
@@ -32,11 +36,14 @@ const DEPTHS: RangeInclusive<u32> = 4..=1 << 15;
 pub(crate) struct Mlx5 {
     /// The doorbells' pages in the GPU, by their host address.
     doorbells: HashMap<u64, Box<dyn Region>>,
-    /// That of a lane and a PE is at `lane * n_pes + pe`, here and in `queues`.
+    /// That of a lane and a PE is at `lane * n_pes + pe`, here and in `pairs` and `queues`.
+    completions: Vec<Completions>,
     pairs: Vec<DirectPair>,
     domain: Domain,
     queues: DirectQueues,
     verbs: Verbs,
+    n_pes: usize,
+    error_timer: Timer,
 }
 
 /// Refuses a port that kernels cannot drive.
@@ -52,6 +59,14 @@ pub(crate) fn check_port(port: Port) -> Result<Port> {
             port.limits.message_bytes
         )));
     }
+    // libmlx5 reads it for each new queue pair, and has no call that overrides it.
+    if std::env::var_os("MLX5_QP_SIGNATURE").is_some() {
+        return Err(Error(format!(
+            "MLX5_QP_SIGNATURE makes it demand checksums, which kernels do not write: unset that, \
+             or set {}=verbs",
+            names::NET
+        )));
+    }
     Ok(port)
 }
 
@@ -61,10 +76,13 @@ impl Mlx5 {
         let verbs = Verbs::open(setup, port)?;
         let mut engine = Self {
             doorbells: HashMap::new(),
+            completions: Vec::new(),
             pairs: Vec::new(),
             domain: Domain::new(&verbs.domain, setup.device.clone())?,
             queues: Vec::new(),
             verbs,
+            n_pes: setup.n_pes,
+            error_timer: Timer::new(),
         };
         let count = setup.lanes * setup.n_pes;
         engine.add_queues(setup, count).map_err(|Error(cause)| {
@@ -94,6 +112,9 @@ impl Mlx5 {
             self.verbs.card.pairs.push(number);
             let queue = self.describe(&**setup.device, &layout, number)?;
             self.queues.push(queue);
+            // SAFETY: `create_pair` has checked the entries' size, and `pairs` ends later.
+            self.completions
+                .push(unsafe { Completions::new(&layout.completions) });
         }
         Ok(())
     }
@@ -147,8 +168,8 @@ impl Mlx5 {
         Ok(page.address() + offset)
     }
 
-    fn connect_to(&mut self, pe: usize, n_pes: usize, card: &[u8]) -> Result<()> {
-        let peer = self.verbs.connect_to(pe, card)?;
+    fn connect_to(&mut self, pe: usize, card: &[u8]) -> Result<()> {
+        let (peer, n_pes) = (self.verbs.connect_to(pe, card)?, self.n_pes);
         let Verbs {
             port, card, my_pe, ..
         } = &self.verbs;
@@ -172,8 +193,7 @@ impl Engine for Mlx5 {
 
     fn connect(&mut self, cards: &[Vec<u8>]) -> rocshmem_net::Result<()> {
         for (pe, card) in cards.iter().enumerate() {
-            self.connect_to(pe, cards.len(), card)
-                .map_err(on_link(pe))?;
+            self.connect_to(pe, card).map_err(on_link(pe))?;
         }
         Ok(())
     }
@@ -191,6 +211,11 @@ impl Engine for Mlx5 {
     }
 
     fn progress(&mut self, completed: &mut dyn FnMut(usize, usize)) -> rocshmem_net::Result<bool> {
+        if self.error_timer.is_due() {
+            for (index, completions) in self.completions.iter().enumerate() {
+                completions.check().map_err(on_link(index % self.n_pes))?;
+            }
+        }
         self.verbs.progress(completed)
     }
 

@@ -93,7 +93,8 @@ impl Completions {
     }
 }
 
-fn explain(status: u32, vendor_code: u32) -> String {
+/// What a failed completion's status means.
+pub(crate) fn explain(status: u32, vendor_code: u32) -> String {
     // SAFETY: the library is loaded, and returns a static string for any status.
     let name = unsafe { CStr::from_ptr(ibv_wc_status_str(status)) }.to_string_lossy();
     let meaning = match status {

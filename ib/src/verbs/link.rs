@@ -15,7 +15,7 @@ use sideway::ibverbs::queue_pair::{
 };
 
 use super::message::{ERRAND_WINDOW, Message, Packed};
-use super::sequence::{Landing, Sequence, Step, Work};
+use super::sequence::{Landing, Sequence, Work};
 use crate::addressing::Source;
 use crate::card::Keys;
 use crate::pair::Pair;
@@ -113,8 +113,8 @@ impl Link {
         Ok(link)
     }
 
-    /// Posts a batch whose local places lie in the regions `local`, and signals its last step.
-    pub fn post(&mut self, batch: &[Step], local: &[Key; REGIONS as usize]) -> Result<()> {
+    /// Posts a batch whose local places lie in the regions `local`, and signals its last request.
+    pub fn post(&mut self, batch: &[Work], local: &[Key; REGIONS as usize]) -> Result<()> {
         let here = |place: Location| local[place.region as usize].plus(place.offset);
         let there = |place: Location| self.peer.regions[place.region as usize].plus(place.offset);
         let scratch = |offset: usize| self.scratch.plus(offset as u64);
@@ -129,16 +129,13 @@ impl Link {
             count: batch.len() as u32,
         };
         let mut chain = self.pair.start_post_send();
-        for (index, step) in batch.iter().enumerate() {
+        for (index, &work) in batch.iter().enumerate() {
             let mut flags = Flags::none();
-            if step.fenced {
-                flags |= Flags::Fence;
-            }
             if index + 1 == batch.len() {
                 flags |= Flags::Signaled;
             }
             let request = chain.construct_wr(tag.into(), flags);
-            let (request, buffer, bytes) = match step.work {
+            let (request, buffer, bytes) = match work {
                 Work::WriteInline(place, payload) => {
                     let Key { key, address } = there(place);
                     let write = request.setup_write(key, address);

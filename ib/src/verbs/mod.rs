@@ -15,11 +15,13 @@ use sideway::ibverbs::AccessFlags;
 use sideway::ibverbs::protection_domain::ProtectionDomain;
 
 use self::completions::Completions;
+pub(crate) use self::completions::explain;
 use self::link::{Link, RECEIVES, Scratch, Tag};
 use self::message::Message;
-use self::sequence::{Outcome, Sequence, Step};
+use self::sequence::{Outcome, Sequence, Work};
 use crate::card::{Card, Keys};
 use crate::discovery::Port;
+use crate::events::{self, Event, Timer};
 use crate::pair::Pair;
 use crate::registration::{Key, Registration, symmetric_access};
 use crate::{Error, Result};
@@ -48,7 +50,8 @@ pub(crate) struct Verbs {
     /// The PEs whose links have news since the last `progress`, some of them more than once.
     touched: Vec<usize>,
     succeeded: Vec<Tag>,
-    batch: Vec<Step>,
+    batch: Vec<Work>,
+    event_timer: Timer,
 }
 
 impl Verbs {
@@ -126,6 +129,7 @@ impl Verbs {
             touched: Vec::new(),
             succeeded: Vec::new(),
             batch: Vec::new(),
+            event_timer: Timer::new(),
         })
     }
 
@@ -137,6 +141,26 @@ impl Verbs {
         link.peer = peer.keys;
         link.sequence = Sequence::new(self.depth, own.message_bytes.min(peer.message_bytes));
         Ok(peer)
+    }
+
+    /// Fails if the NIC, or any queue pair on the card, has broken.
+    fn check_events(&self) -> rocshmem_net::Result<()> {
+        while let Some(event) = events::next(&self.port.context)? {
+            match event {
+                Event::Harmless => {}
+                Event::BrokenNic(cause) => {
+                    return Err(Error(format!("{}: {cause}", self.port)).into());
+                }
+                Event::BrokenPair { number, cause } => {
+                    let index = self.card.pairs.iter().position(|&own| own == number);
+                    let pe = index.expect("the context is this engine's alone") % self.links.len();
+                    return Err(on_link(pe)(Error(format!(
+                        "its queue pair is broken: {cause}"
+                    ))));
+                }
+            }
+        }
+        Ok(())
     }
 
     fn on_success(&mut self, tag: Tag) -> Result<()> {
@@ -238,6 +262,9 @@ impl Engine for Verbs {
     fn progress(&mut self, completed: &mut dyn FnMut(usize, usize)) -> rocshmem_net::Result<bool> {
         self.succeeded.clear();
         self.completions.poll(&mut self.succeeded)?;
+        if self.event_timer.is_due() {
+            self.check_events()?;
+        }
         let mut happened = !self.succeeded.is_empty();
         for index in 0..self.succeeded.len() {
             let tag = self.succeeded[index];

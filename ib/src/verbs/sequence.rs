@@ -1,16 +1,23 @@
 //! The requests to one peer: which work requests they become, when those may be posted, and when
 //! a request is complete. Nothing here calls the NIC.
 //!
-//! A connection carries out work in order, except that a write, an atomic or a send may pass an
-//! earlier read or atomic unless it is fenced. Errands and compare-and-swap loops take effect
-//! outside that order, so a fenced request waits here until they are over.
+//! The peer's NIC does a read, an atomic or a send after all earlier writes. Nothing else is sure:
+//! a write, an atomic or a send may pass an earlier read or atomic, and under adaptive routing a
+//! write may pass an earlier write. Errands and compare-and-swap loops take effect later still.
+//!
+//! So what follows a fence waits here until the work that it could pass has finished.
+//! `IBV_SEND_FENCE` is no help. It does not wait for writes, and Soft-RoCE stalls on it after a
+//! retransmission, because the reads behind the fenced request still count as outstanding.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 
 use rocshmem_abi::AtomicOp;
 use rocshmem_net::{Atomic, Inline, Location, Op, Request};
 
 use super::message::{ERRAND_WINDOW, Message};
+
+/// The words for which a link keeps a guess.
+const MOST_GUESSES: usize = 256;
 
 /// One work request.
 #[derive(Clone, Copy, Debug)]
@@ -50,10 +57,11 @@ pub(super) enum Landing {
     Loop,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Step {
-    pub work: Work,
-    pub fenced: bool,
+/// The work requests that must have finished before one that follows the last fence is posted.
+#[derive(Clone, Copy, Default)]
+struct Fence {
+    for_writes: u64,
+    for_others: u64,
 }
 
 /// A result for the host to store, if anybody wants it.
@@ -89,9 +97,9 @@ pub(super) struct Sequence {
     /// Work requests, which are numbered from 1.
     posted: u64,
     finished: u64,
-    /// The last of them that other work could pass.
+    /// The last read or atomic among them.
     last_fetch: u64,
-    fences_next: bool,
+    fence: Fence,
     /// Where the results of unanswered errands go.
     errands: VecDeque<Option<Location>>,
     answered: u64,
@@ -100,8 +108,8 @@ pub(super) struct Sequence {
     /// There is one at a time, since two on one word would only defeat each other.
     looping: Option<Loop>,
     looped: u64,
-    /// What the last loop left behind, which is the best guess for another on that word.
-    last_left: Option<(Location, u64)>,
+    /// What loops have left in their words, which is the best guess for the next one there.
+    left_behind: HashMap<Location, u64>,
 }
 
 impl Sequence {
@@ -128,7 +136,7 @@ impl Sequence {
     }
 
     /// Fills the empty `batch` with what can be posted now.
-    pub fn next_batch(&mut self, batch: &mut Vec<Step>) {
+    pub fn next_batch(&mut self, batch: &mut Vec<Work>) {
         // Answers go first: the peer's requests must not wait for ours, which may wait for them.
         while self.has_credit()
             && let Some(earlier) = self.owed.pop_front()
@@ -137,7 +145,7 @@ impl Sequence {
         }
         self.attempt(batch);
         while self.has_credit() && self.start_next(batch) {}
-        if batch.iter().any(|step| !matches!(step.work, Work::Send(_))) {
+        if batch.iter().any(|work| !matches!(work, Work::Send(_))) {
             self.push(batch, Work::Check);
         }
     }
@@ -156,7 +164,10 @@ impl Sequence {
             looping.guess = found;
             return None;
         }
-        self.last_left = Some((looping.word, later));
+        if self.left_behind.len() == MOST_GUESSES {
+            self.left_behind.clear();
+        }
+        self.left_behind.insert(looping.word, later);
         self.looped += 1;
         self.looping.take().map(|done| (done.result, found))
     }
@@ -185,9 +196,8 @@ impl Sequence {
         self.posted - self.finished + 1 < self.depth
     }
 
-    fn push(&mut self, batch: &mut Vec<Step>, work: Work) {
-        let fenced = std::mem::take(&mut self.fences_next) && self.last_fetch > self.finished;
-        batch.push(Step { work, fenced });
+    fn push(&mut self, batch: &mut Vec<Work>, work: Work) {
+        batch.push(work);
         self.posted += 1;
         if let Work::Read(_) | Work::FetchAdd { .. } | Work::CompareSwap { .. } = work {
             self.last_fetch = self.posted;
@@ -195,14 +205,33 @@ impl Sequence {
     }
 
     /// Posts at most one work request for the oldest waiting request. Returns false if it must wait.
-    fn start_next(&mut self, batch: &mut Vec<Step>) -> bool {
+    fn start_next(&mut self, batch: &mut Vec<Work>) -> bool {
         let Some(request) = self.waiting.front_mut() else {
             return false;
         };
         if request.fenced && (self.looping.is_some() || !self.errands.is_empty()) {
             return false;
         }
-        self.fences_next |= std::mem::take(&mut request.fenced);
+        if std::mem::take(&mut request.fenced) {
+            self.fence = Fence {
+                for_writes: self.posted,
+                for_others: self.last_fetch,
+            };
+        }
+        let must_wait = match request.op {
+            Op::Nop => false,
+            Op::Write { .. } | Op::WriteInline { .. } => self.finished < self.fence.for_writes,
+            // A loop's next attempt would follow this later atomic on its word.
+            Op::Atomic { remote, .. }
+                if self.looping.as_ref().is_some_and(|it| it.word == remote) =>
+            {
+                true
+            }
+            Op::Read { .. } | Op::Atomic { .. } => self.finished < self.fence.for_others,
+        };
+        if must_wait {
+            return false;
+        }
         let mut is_whole = true;
         let mut cut = |remote: &mut Location, local: &mut Location, left: &mut usize| {
             let bytes = self.message_bytes.min(*left);
@@ -248,7 +277,7 @@ impl Sequence {
 
     fn start_emulated(
         &mut self,
-        batch: &mut Vec<Step>,
+        batch: &mut Vec<Work>,
         word: Location,
         atomic: Atomic,
         result: Option<Location>,
@@ -267,12 +296,15 @@ impl Sequence {
         if self.looping.is_some() {
             return false;
         }
-        let known = self.last_left.filter(|&(last, _)| last == word);
+        // A value that the atomic would leave as it is needs no right guess. The owner may have
+        // cleared the word since, as is usual for a signal.
+        let known = self.left_behind.get(&word).copied();
+        let known = known.filter(|&left| atomic.applied_to(left) != left);
         self.looping = Some(Loop {
             word,
             atomic,
             result,
-            guess: known.map_or(0, |(_, left)| left),
+            guess: known.unwrap_or(0),
             attempt: None,
         });
         self.attempt(batch);
@@ -281,7 +313,7 @@ impl Sequence {
     }
 
     /// Posts the loop's next compare-and-swap, if one is due.
-    fn attempt(&mut self, batch: &mut Vec<Step>) {
+    fn attempt(&mut self, batch: &mut Vec<Work>) {
         if self.has_credit()
             && let Some(looping) = &mut self.looping
             && looping.attempt.is_none()

@@ -1,5 +1,6 @@
 // What the other parts share, and the calls by which a test steers and inspects the double.
 #include <fcntl.h>
+#include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <unistd.h>
@@ -14,6 +15,15 @@ namespace {
 
 int live_objects = 0;
 int creations_left = -1;
+
+Pair* newest_pair() {
+  Pair* newest = nullptr;
+  for (Pair* pair : served_pairs()) {
+    if (newest == nullptr || pair->qp_num > newest->qp_num) newest = pair;
+  }
+  require(newest != nullptr, "there is a queue pair");
+  return newest;
+}
 
 }  // namespace
 
@@ -93,12 +103,21 @@ int verbs_double_live_objects() {
 // All that has been set on the newest queue pair.
 void verbs_double_newest_pair(ibv_qp_attr* attributes) {
   const Guard guard(library_lock());
-  const Pair* newest = nullptr;
-  for (const Pair* pair : served_pairs()) {
-    if (newest == nullptr || pair->qp_num > newest->qp_num) newest = pair;
+  *attributes = newest_pair()->shared->attributes;
+}
+
+// Raises an event of the newest queue pair, or of its port or NIC.
+void verbs_double_raise_event(ibv_event_type type) {
+  const Guard guard(library_lock());
+  Pair* pair = newest_pair();
+  ibv_async_event event{{}, type};
+  if (type == IBV_EVENT_PORT_ERR || type == IBV_EVENT_PORT_ACTIVE) {
+    event.element.port_num = 1;
+  } else if (type != IBV_EVENT_DEVICE_FATAL) {
+    event.element.qp = pair;
   }
-  require(newest != nullptr, "there is a queue pair to inspect");
-  *attributes = newest->shared->attributes;
+  context_of(pair->context)->events.push_back(event);
+  eventfd_write(pair->context->async_fd, 1);
 }
 
 }  // extern "C"

@@ -1,5 +1,6 @@
 // The NICs, and what they say of themselves.
 #include <arpa/inet.h>
+#include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -30,6 +31,7 @@ constexpr std::array<Model, 10> MODELS{{
 }};
 
 std::array<ibv_device, MODELS.size()> devices;
+int unacknowledged_events = 0;
 
 int query_port(ibv_context* context, uint8_t port, ibv_port_attr* attributes, size_t bytes) {
   if (port != 1) return EINVAL;
@@ -127,6 +129,7 @@ ibv_context* ibv_open_device(ibv_device* device) {
   opened->alloc_parent_domain = alloc_parent_domain;
   ibv_context& context = opened->context;
   context.device = device;
+  context.async_fd = eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE);
   context.num_comp_vectors = 1;
   context.abi_compat = __VERBS_ABI_IS_EXTENDED;
   context.ops.poll_cq = poll_cq;
@@ -138,9 +141,27 @@ ibv_context* ibv_open_device(ibv_device* device) {
 
 int ibv_close_device(ibv_context* context) {
   const Guard guard(library_lock());
+  require(unacknowledged_events == 0, "asynchronous events are acknowledged");
   for (uint64_t* page : context_of(context)->doorbell_pages) munmap(page, getpagesize());
+  close(context->async_fd);
   delete context_of(context);
   return 0;
+}
+
+int ibv_get_async_event(ibv_context* context, ibv_async_event* event) {
+  eventfd_t count = 0;
+  if (eventfd_read(context->async_fd, &count) != 0) return -1;
+  const Guard guard(library_lock());
+  auto& events = context_of(context)->events;
+  *event = events.front();
+  events.pop_front();
+  ++unacknowledged_events;
+  return 0;
+}
+
+void ibv_ack_async_event(ibv_async_event* /*event*/) {
+  const Guard guard(library_lock());
+  --unacknowledged_events;
 }
 
 ssize_t _ibv_query_gid_table(ibv_context* context, ibv_gid_entry* entries, size_t max_entries,

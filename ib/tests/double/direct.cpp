@@ -12,6 +12,9 @@ namespace verbs_double {
 namespace {
 
 constexpr uint32_t SEGMENT = sizeof(mlx5_wqe_data_seg);
+// The fence mode is three bits. mlx5dv.h lacks this value, Linux's MLX5_FENCE_MODE_STRONG_ORDERING.
+constexpr uint8_t FENCE_MODE = 7 << 5;
+constexpr uint8_t STRONG_ORDER = 3 << 5;
 
 uint32_t power_of_two_from(uint32_t count) {
   uint32_t power = 1;
@@ -39,7 +42,7 @@ void take_data(Work& work, const char*& next) {
   work.is_inline = (count & MLX5_INLINE_SEG) != 0;
   work.local.length = count & ~MLX5_INLINE_SEG;
   if (work.is_inline) {
-    require(work.local.length <= MOST_INLINE, "inline data fit");
+    require(work.local.length != 0 && work.local.length <= MOST_INLINE, "inline data fit");
     std::memcpy(work.payload.data(), payload, work.local.length);
     next += (sizeof count + work.local.length + SEGMENT - 1) / SEGMENT * SEGMENT;
     return;
@@ -58,7 +61,10 @@ Work decode(const Pair& pair, uint16_t index) {
   work.id = index;
   work.opcode = be32toh(control.opmod_idx_opcode) & 0xff;
   work.is_signalled = (control.fm_ce_se & MLX5_WQE_CTRL_CQ_UPDATE) != 0;
-  work.is_fenced = (control.fm_ce_se & MLX5_WQE_CTRL_FENCE) != 0;
+  const uint8_t mode = control.fm_ce_se & FENCE_MODE;
+  work.is_fenced = mode == MLX5_WQE_CTRL_FENCE;
+  work.is_strongly_ordered = mode == STRONG_ORDER;
+  require(mode == 0 || work.is_fenced || work.is_strongly_ordered, "the fence mode is a known one");
   const bool is_atomic =
       work.opcode == MLX5_OPCODE_ATOMIC_CS || work.opcode == MLX5_OPCODE_ATOMIC_FA;
   if (work.opcode != MLX5_OPCODE_NOP) {
@@ -74,10 +80,12 @@ Work decode(const Pair& pair, uint16_t index) {
       work.swap_or_add = be64toh(atomic.swap_add);
       work.compare = be64toh(atomic.compare);
     }
-    take_data(work, next);
+    const bool is_empty_write =
+        work.opcode == MLX5_OPCODE_RDMA_WRITE && (be32toh(control.qpn_ds) & 0xff) == 2;
+    if (!is_empty_write) take_data(work, next);
   }
   mlx5_wqe_ctrl_seg expected{};
-  const uint8_t flags = control.fm_ce_se & (MLX5_WQE_CTRL_CQ_UPDATE | MLX5_WQE_CTRL_FENCE);
+  const uint8_t flags = control.fm_ce_se & (MLX5_WQE_CTRL_CQ_UPDATE | FENCE_MODE);
   mlx5dv_set_ctrl_seg(&expected, index, work.opcode, 0, pair.qp_num, flags,
                       (next - start) / SEGMENT, 0, 0);
   require(std::memcmp(start, &expected, sizeof expected) == 0,

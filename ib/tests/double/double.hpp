@@ -2,8 +2,8 @@
 // each process plays the NIC, and reaches other processes' memory directly.
 //
 // It is strict where Soft-RoCE is lenient: local and remote keys differ, a send queue is full until
-// its completions are polled, and writes pass earlier reads and atomics unless they are fenced.
-// What the manual forbids ends the process with a message.
+// its completions are polled, and writes land in reverse order, as adaptive routing allows, and
+// before earlier reads and atomics. What the manual forbids ends the process with a message.
 //
 //   VERBS_DOUBLE_FABRIC  a file that all processes of a job share; it is created if need be
 //   VERBS_DOUBLE_NICS    the NICs that exist, by the names in devices.cpp; the default is mlx5_0
@@ -82,6 +82,8 @@ bool is_refused();
 struct Context : Counted<verbs_context> {
   std::vector<uint64_t*> doorbell_pages;
   size_t registers = 0;
+  // `async_fd` counts them.
+  std::deque<ibv_async_event> events;
 };
 Context* context_of(ibv_context* context);
 
@@ -161,7 +163,10 @@ struct Work {
   // An MLX5_OPCODE, however it was posted.
   uint8_t opcode = MLX5_OPCODE_NOP;
   bool is_signalled = false;
+  // On a direct queue, it waits for earlier reads and atomics,
   bool is_fenced = false;
+  // or for all earlier work.
+  bool is_strongly_ordered = false;
   bool is_inline = false;
   ibv_sge local{};
   uint64_t remote_address = 0;

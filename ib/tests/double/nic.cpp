@@ -65,6 +65,7 @@ bool update(const SharedPair& peer, uint64_t address, const Work& work, void* re
   flock(Fabric::descriptor(), LOCK_EX);
   uint64_t earlier = 0;
   bool is_done = copy_from(peer, address, &earlier, sizeof earlier);
+  std::this_thread::yield();  // Gives a plain write the time to land in between.
   const bool adds = work.opcode == MLX5_OPCODE_ATOMIC_FA;
   uint64_t later = adds ? earlier + work.swap_or_add : work.swap_or_add;
   if (is_done && (adds || earlier == work.compare)) {
@@ -86,6 +87,8 @@ ibv_wc_status execute(const Pair& pair, SharedPair& peer, Work& work) {
   const uint32_t bytes = work.local.length;
   require(bytes <= model_of(pair.context).message_bytes, "a message is not too long");
   require(!work.is_inline || !fetches(work), "only writes and sends are inline");
+  // An empty write has no keys to check.
+  if (bytes == 0) return peer.state == IBV_QPS_RTS ? IBV_WC_SUCCESS : IBV_WC_RETRY_EXC_ERR;
   Fabric& fabric = Fabric::get();
   void* local = work.payload.data();
   if (!work.is_inline) {
@@ -110,21 +113,40 @@ ibv_wc_status execute(const Pair& pair, SharedPair& peer, Work& work) {
   return answer(reads ? copy_from(peer, remote, local, bytes) : update(peer, remote, work, local));
 }
 
-// Carries out all pending work, with reads and atomics as late as is allowed. Gives the first
-// request that failed, if any.
-Work* execute_pending(Pair& pair, SharedPair& peer) {
-  std::vector<Work*> order, late;
+// The order that is furthest from that of posting. A read, an atomic or a send follows earlier
+// writes; nothing else holds without a flag.
+std::vector<Work*> worst_order(std::vector<Work>& pending) {
+  std::vector<Work*> order, writes, late;
+  const auto land_writes = [&] {
+    order.insert(order.end(), writes.rbegin(), writes.rend());
+    writes.clear();
+  };
   const auto catch_up = [&] {
+    land_writes();
     order.insert(order.end(), late.begin(), late.end());
     late.clear();
   };
-  for (Work& work : pair.pending) {
-    if (work.is_fenced) catch_up();
-    (fetches(work) ? late : order).push_back(&work);
-    work.status = IBV_WC_WR_FLUSH_ERR;
+  for (Work& work : pending) {
+    // A no-op never leaves the NIC, and no manual says that its flags order anything.
+    if (work.opcode == MLX5_OPCODE_NOP) {
+      order.push_back(&work);
+      continue;
+    }
+    if (work.is_strongly_ordered || (work.is_fenced && !late.empty())) catch_up();
+    if (work.opcode == MLX5_OPCODE_SEND) {
+      land_writes();
+      order.push_back(&work);
+    } else {
+      (fetches(work) ? late : writes).push_back(&work);
+    }
   }
   catch_up();
-  for (Work* work : order) {
+  return order;
+}
+
+// Carries out all pending work. Gives the first request that failed, if any.
+Work* execute_pending(Pair& pair, SharedPair& peer) {
+  for (Work* work : worst_order(pair.pending)) {
     work->status = execute(pair, peer, *work);
     if (work->status != IBV_WC_SUCCESS) return work;
   }

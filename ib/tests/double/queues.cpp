@@ -62,7 +62,8 @@ Work work_of(const ibv_send_wr& request, const ibv_qp_cap& limits) {
   Work work;
   work.id = request.wr_id;
   work.is_signalled = (request.send_flags & IBV_SEND_SIGNALED) != 0;
-  work.is_fenced = (request.send_flags & IBV_SEND_FENCE) != 0;
+  require((request.send_flags & IBV_SEND_FENCE) == 0,
+          "no request is fenced, which stalls Soft-RoCE");
   work.is_inline = (request.send_flags & IBV_SEND_INLINE) != 0;
   work.local = *request.sg_list;
   if (work.is_inline) {

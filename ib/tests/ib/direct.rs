@@ -25,7 +25,7 @@ fn direct(gpu: &Arc<Gpu>, lanes: usize, depth: usize) -> Options {
 }
 
 /// Posts a new queue's first entry, which copies a word. Returns the completion's syndrome.
-fn write_word(job: &mut Job, queue: &Queue, from: RegionKey, to: RegionKey, offset: u64) -> u32 {
+fn write_word(queue: &Queue, from: RegionKey, to: RegionKey, offset: u64) -> u32 {
     let halves = |address: u64| [(address >> 32) as u32, address as u32];
     let ([to_high, to_low], [from_high, from_low]) = (halves(to.base + offset), halves(from.base));
     let entry = [
@@ -44,7 +44,8 @@ fn write_word(job: &mut Job, queue: &Queue, from: RegionKey, to: RegionKey, offs
         let completion = queue.completions as *mut Completion;
         let last = AtomicU32::from_ptr(&raw mut (*completion).index_opcode_owner);
         let is_written = || u32::from_be(last.load(SeqCst)) >> 4 & 0xf != COMPLETION_INVALID;
-        job.run_until(|_| is_written()).unwrap();
+        // The proxies stay out of it, since they would end the job at an error.
+        Job { pes: Vec::new() }.run_until(|_| is_written()).unwrap();
         u32::from_be((*completion).syndrome) & 0xff
     }
 }
@@ -94,7 +95,7 @@ fn each_lane_reaches_each_pe_through_memory_that_the_gpu_has_mapped() {
                 let stamp = (1 + from * queues.len() + index) as u64;
                 job.store(from, heap(0), stamp);
                 let (source, target) = (queue.local[0], queue.remote[0]);
-                assert_eq!(write_word(&mut job, queue, source, target, 8 * stamp), 0);
+                assert_eq!(write_word(queue, source, target, 8 * stamp), 0);
                 assert_eq!(job.load(index % PES, heap(8 * stamp)), stamp);
             }
         }
@@ -114,13 +115,26 @@ fn a_key_of_the_wrong_kind_or_a_seal_gives_an_error_completion() {
         job.store(0, heap(0), 1);
         let queues = job.pes[0].engine.direct_queues().unwrap();
         let (local, remote) = (queues[0].local[0], queues[0].remote[0]);
-        let syndrome = write_word(&mut job, &queues[0], local, local, 8);
+        let syndrome = write_word(&queues[0], local, local, 8);
         assert_eq!(syndrome, MLX5_CQE_SYNDROME_REMOTE_ACCESS_ERR);
-        let syndrome = write_word(&mut job, &queues[1], remote, remote, 8);
+        let syndrome = write_word(&queues[1], remote, remote, 8);
         assert_eq!(syndrome, MLX5_CQE_SYNDROME_LOCAL_PROT_ERR);
         job.pes[0].engine.seal();
-        let syndrome = write_word(&mut job, &queues[2], local, remote, 8);
+        let syndrome = write_word(&queues[2], local, remote, 8);
         assert_eq!((syndrome, job.load(0, heap(8))), (SYNDROME_FLUSHED, 0));
+    });
+}
+
+#[test]
+fn the_proxy_finds_an_error_completion_that_no_kernel_reads() {
+    on_double("mlx5_0", || {
+        let mut job = Job::new(2, direct(&Arc::default(), 2, 4));
+        let queues = job.pes[0].engine.direct_queues().unwrap();
+        let to_pe_1 = &queues[3];
+        drop(job.pes.pop());
+        write_word(to_pe_1, to_pe_1.local[0], to_pe_1.remote[0], 0);
+        let error = job.failure();
+        assert_says(error, &["link to PE 1", "retry", "the peer is gone"]);
     });
 }
 
@@ -129,6 +143,16 @@ fn queues_that_would_share_a_doorbell_register_are_refused() {
     on_double("mlx5_virtual", || {
         let error = Pe::open(0, 2, &direct(&Arc::default(), 1, 4)).err();
         assert_says(error.unwrap(), &["one doorbell", "ROCSHMEM_NET=verbs"]);
+    });
+}
+
+#[test]
+fn queue_pairs_that_would_demand_signatures_are_refused() {
+    on_double("mlx5_0", || {
+        // SAFETY: this process runs one test, which has started no thread yet.
+        unsafe { std::env::set_var("MLX5_QP_SIGNATURE", "1") };
+        let error = Pe::open(0, 1, &direct(&Arc::default(), 1, 4)).err();
+        assert_says(error.unwrap(), &["MLX5_QP_SIGNATURE", "unset"]);
     });
 }
 

@@ -8,7 +8,7 @@ use std::sync::Once;
 use std::{env, thread};
 
 use libloading::Library;
-use rdma_mummy_sys::ibv_qp_attr;
+use rdma_mummy_sys::{ibv_event_type, ibv_qp_attr};
 
 const FABRIC: &str = "VERBS_DOUBLE_FABRIC";
 
@@ -69,4 +69,10 @@ pub fn newest_pair() -> ibv_qp_attr {
         function::<extern "C" fn(&mut ibv_qp_attr)>("verbs_double_newest_pair")(&mut attributes);
         attributes
     }
+}
+
+/// Raises an asynchronous event of the newest queue pair, or of its port or NIC.
+pub fn raise_event(kind: ibv_event_type) {
+    // SAFETY: control.cpp defines it so.
+    unsafe { function::<extern "C" fn(ibv_event_type)>("verbs_double_raise_event")(kind) }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use rocshmem_abi::{AtomicOp, REGION_BOUNCE, REGION_HEAP, REGIONS};
 use rocshmem_device::{Backend, Choice, Device, Heaps, HostHeaps};
-use rocshmem_net::{Atomic, Engine, Inline, Location, Op, RegionInfo, Request, Result};
+use rocshmem_net::{Atomic, Engine, Error, Inline, Location, Op, RegionInfo, Request, Result};
 use rocshmem_net::{Setup, Target};
 use rocshmem_settings::Settings;
 
@@ -208,6 +208,11 @@ impl Job {
         let start = Instant::now();
         let is_over = |_: &mut Self| start.elapsed() > Duration::from_millis(300);
         self.run_until(is_over).unwrap();
+    }
+
+    /// The error that an engine is about to give.
+    pub fn failure(&mut self) -> Error {
+        self.run_until(|_| false).unwrap_err()
     }
 
     pub fn run_until(&mut self, mut is_done: impl FnMut(&mut Self) -> bool) -> Result<()> {

@@ -5,6 +5,7 @@
 mod choosing;
 mod direct;
 mod double;
+mod events;
 mod gpu;
 mod job;
 mod registering;

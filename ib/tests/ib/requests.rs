@@ -38,6 +38,9 @@ on_each_nic! {
     contended_atomics_lose_nothing,
     a_full_queue_loses_nothing,
     a_fence_holds_back_what_follows,
+    a_fence_keeps_a_write_behind_earlier_ones,
+    a_fenced_atomic_keeps_later_writes_behind_earlier_ones,
+    an_add_does_not_pass_a_set_of_its_word,
     nothing_completes_with_a_failed_pes_data,
     a_refused_request_names_the_peer_and_the_cause,
     a_sealed_pe_answers_nothing,
@@ -260,6 +263,35 @@ fn a_fence_holds_back_what_follows() {
             assert_eq!(found, (100, 200), "{first:?}");
         }
     }
+}
+
+fn a_fence_keeps_a_write_behind_earlier_ones() {
+    let mut job = Job::new(2, Options::default());
+    job.post(0, 1, put(heap(0), 1));
+    job.post_fenced_if(true, 0, 1, put(heap(0), 2));
+    job.post_fenced_if(true, 0, 1, Op::Nop);
+    job.post(0, 1, put(heap(0), 3));
+    job.quiet().unwrap();
+    assert_eq!(job.load(1, heap(0)), 3);
+}
+
+fn a_fenced_atomic_keeps_later_writes_behind_earlier_ones() {
+    let mut job = Job::new(2, Options::default());
+    job.post(0, 1, put(heap(0), 1));
+    job.post_fenced_if(true, 0, 1, update(heap(8), AtomicOp::Add, 8, 1, 0));
+    job.post(0, 1, put(heap(0), 2));
+    job.quiet().unwrap();
+    assert_eq!(job.load(1, heap(0)), 2);
+}
+
+/// The set's first compare-and-swap misses.
+fn an_add_does_not_pass_a_set_of_its_word() {
+    let mut job = Job::new(2, Options::default());
+    job.store(1, heap(0), 7);
+    job.post(0, 1, update(heap(0), AtomicOp::Set, 8, 100, 0));
+    job.post(0, 1, update(heap(0), AtomicOp::Add, 8, 1, 8));
+    job.quiet().unwrap();
+    assert_eq!(job.load(1, heap(0)), 101);
 }
 
 fn nothing_completes_with_a_failed_pes_data() {

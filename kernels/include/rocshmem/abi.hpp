@@ -7,7 +7,7 @@
 
 namespace rocshmem::abi {
 
-inline constexpr uint64_t HASH = 0x8d902753fbbf7f7dULL;
+inline constexpr uint64_t HASH = 0x1be4f23763083829ULL;
 inline constexpr uint32_t PROTOCOL_VERSION = 1;
 inline constexpr uint32_t HEAP_GRANULE = 128;
 inline constexpr uint32_t TICKS_PER_BEAT_LOG2 = 16;
@@ -412,7 +412,7 @@ inline constexpr uint32_t OPCODE_READ = 16;
 inline constexpr uint32_t OPCODE_COMPARE_SWAP = 17;
 inline constexpr uint32_t OPCODE_FETCH_ADD = 18;
 inline constexpr uint32_t ENTRY_SIGNALLED = 8;
-inline constexpr uint32_t ENTRY_FENCED = 128;
+inline constexpr uint32_t ENTRY_FENCED = 96;
 inline constexpr uint32_t INLINE_FLAG = 2147483648;
 inline constexpr uint32_t INLINE_BYTES = 28;
 inline constexpr uint32_t LARGEST_TRANSFER = 1073741824;
@@ -571,7 +571,7 @@ struct alignas(8) Network {
   uint32_t my_pe;
   uint32_t lanes;
   uint32_t has_errand_lane;
-  uint32_t nic_atomics;
+  uint32_t padding;
 };
 static_assert(sizeof(Network) == 88);
 static_assert(offsetof(Network, queues) == 0);
@@ -585,7 +585,7 @@ static_assert(offsetof(Network, n_pes) == 68);
 static_assert(offsetof(Network, my_pe) == 72);
 static_assert(offsetof(Network, lanes) == 76);
 static_assert(offsetof(Network, has_errand_lane) == 80);
-static_assert(offsetof(Network, nic_atomics) == 84);
+static_assert(offsetof(Network, padding) == 84);
 
 struct alignas(8) HaloLink {
   uint64_t indices;

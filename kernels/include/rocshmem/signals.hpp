@@ -23,7 +23,7 @@ ROCSHMEM_INLINE void raise(const Ctx& ctx, bool valid, uint64_t* signal, uint64_
 template <class Ctx>
 ROCSHMEM_INLINE void admit_and_raise(const Ctx& ctx, uint64_t* signal, uint64_t value, SignalOp op,
                                      int pe) {
-  raise<Purpose::Signal>(ctx, is_valid(ctx.data, signal, 1, pe), signal, value, op, pe);
+  raise<Purpose::Update>(ctx, is_valid(ctx.data, signal, 1, pe), signal, value, op, pe);
   admit(ctx.data, Operation::Signal, signal, 1, pe);
 }
 

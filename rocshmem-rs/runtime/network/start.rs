@@ -224,7 +224,6 @@ impl Parts<'_> {
                 my_pe: memory.my_pe as u32,
                 lanes: direct_lanes.max(proxied_lanes(side)) as u32,
                 has_errand_lane: (direct_lanes > 0).into(),
-                nic_atomics: nic_atomics.into(),
                 ..abi::Network::default()
             };
             tables.push(self.publish(side, network, &queues)?);

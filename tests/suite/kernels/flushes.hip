@@ -7,8 +7,9 @@ extern "C" __global__ void count_flushes(TEST_PARAMETERS, uint64_t* word) {
   auto* network = reinterpret_cast<abi::Network*>(state->network);
   const abi::Network earlier = *network;
   // A flush takes a PE's queue to itself. TCP has none, so the peer's stands in.
-  const int carrier = network->nic_atomics != 0 ? ctx.my_pe() : ring(ctx, 1);
-  const int other = network->nic_atomics != 0 ? ring(ctx, 1) : ctx.my_pe();
+  const bool has_nic = ctx.data.agent == static_cast<uint32_t>(abi::Agent::Network);
+  const int carrier = has_nic ? ctx.my_pe() : ring(ctx, 1);
+  const int other = has_nic ? ring(ctx, 1) : ctx.my_pe();
   network->my_pe = carrier;
   network->host_flushes = 1;
   Context<> unordered = ctx;

@@ -97,4 +97,53 @@ __global__ void complete_in_error(TEST_PARAMETERS, uint32_t syndrome, int pe) {
   CHECK(!net::await(route.state, route.queue, queue->reserved + 1));
 }
 
+__global__ void overwrite_after_fence(TEST_PARAMETERS, uint64_t* word, uint32_t rounds, int pe) {
+  for (uint32_t round = 1; round <= rounds; ++round) {
+    p(ctx, word, 0, pe);
+    fence(ctx);
+    p(ctx, word, round, pe);
+    quiet(ctx);
+    CHECK_EQUAL(g(ctx, word, pe), round);
+  }
+}
+
+// The payload goes to the signal's own word, which then shows what landed last.
+__global__ void overwrite_with_signal(TEST_PARAMETERS, uint64_t* word, uint32_t rounds, int pe) {
+  const uint64_t payload = 0;
+  for (uint32_t round = 1; round <= rounds; ++round) {
+    put_signal(ctx, word, &payload, 1, word, round, SignalOp::Set, pe);
+    quiet(ctx);
+    CHECK_EQUAL(g(ctx, word, pe), round);
+  }
+}
+
+// A NIC's add writes the word even if it adds nothing, and so does its fetch.
+__global__ void add_until_stopped(TEST_PARAMETERS, uint64_t* signal, const uint64_t* stop, int pe) {
+  while (!test(ctx, stop, Cmp::Ne, 0)) {
+    for (int i = 0; i < 8; ++i) atomic_add(ctx, signal, 0, pe);
+    atomic_fetch(ctx, signal, pe);
+  }
+}
+
+__global__ void set_and_fetch(TEST_PARAMETERS, uint64_t* signal, uint32_t rounds, int pe) {
+  for (uint64_t round = 1; round <= rounds; ++round) {
+    if (round % 2 == 0) {
+      signal_set(ctx, signal, round, pe);
+    } else {
+      put_signal(ctx, signal + 1, &round, 1, signal, round, SignalOp::Set, pe);
+    }
+    quiet(ctx);
+    g(ctx, signal, ring(ctx, 2));  // A round trip, in which an add that is under way can end.
+    CHECK_EQUAL(atomic_fetch(ctx, signal, pe), round);
+  }
+}
+
+// Nothing here reads a completion.
+__global__ void put_with_a_wrong_key_and_wait(TEST_PARAMETERS, uint64_t* word, int pe) {
+  const net::Route route = detail::route_to(ctx, pe);
+  net::queue_at(route.state, route.queue)->remote[abi::REGION_HEAP].key ^= 0xff;
+  p(ctx, word, 1, pe);
+  CHECK(!wait_until(ctx, word, Cmp::Ne, 0));
+}
+
 }  // extern "C"

@@ -14,6 +14,8 @@ use rstest::rstest;
 use crate::harness::{Checked, Job, Pe, assert_refused, noise, private_kib, stamp};
 use crate::{agents, barriers, copies, elements, messages, ordering};
 
+mod nic_hazards;
+
 const IMAGE: Image = include_image!("network");
 const NO_COUNT: u64 = 0;
 
@@ -446,14 +448,16 @@ fn an_error_completion_names_the_peer(pe: &Pe) -> Checked {
     pe.process.meet()
 }
 
+/// A world that may fail while the test's own goes on.
+fn side_world_without_ipc(pe: &Pe) -> Checked<Pe> {
+    let builder = pe.process.side_world()?;
+    let builder = builder.settings(|settings| settings.disable_ipc = true);
+    Pe::new(builder.init()?)
+}
+
 /// The job's liveness takes milliseconds to tell PE 0, and garbage would be faster.
 fn garbage_is_never_taken_for_data(pe: &Pe, owner: usize) -> Checked {
-    let builder = pe.process.side_world()?;
-    let side = Pe::new(
-        builder
-            .settings(|settings| settings.disable_ipc = true)
-            .init()?,
-    )?;
+    let side = side_world_without_ipc(pe)?;
     let (word, kernel) = (
         side.alloc_zeroed::<u64>(1)?,
         side.kernel(IMAGE, "fail_then_write")?,

@@ -70,7 +70,8 @@ ROCSHMEM_INLINE size_t bytes_of(const abi::HaloLink& link, const abi::HaloPlan& 
   return size_t{link.count} * plan.element_words * plan.word_bytes;
 }
 
-// A link's signals stay in order only on one queue, whichever contexts the rounds are called with.
+// A link's signals are atomics on one word. Those stay in order only on one queue, whichever
+// contexts the rounds are called with.
 template <class Ctx>
 ROCSHMEM_INLINE Ctx on_default_queues(Ctx ctx) {
   ctx.data.id = 0;

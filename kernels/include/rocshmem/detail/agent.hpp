@@ -81,22 +81,15 @@ enum class Purpose {
   // Its earlier value is wanted.
   Fetch,
   Update,
-  Signal,
   // A signal that vouches only for what went to its own PE.
   PayloadSignal,
 };
 
-ROCSHMEM_INLINE constexpr bool is_signal(Purpose purpose) {
-  return purpose == Purpose::Signal || purpose == Purpose::PayloadSignal;
-}
-
 // Whether the caller's own instruction may do it to a mapped word. A read changes nothing, so any
-// agent may do it; beside a NIC, a signal is set by a plain write.
-template <AtomicOp op, Purpose purpose>
+// agent may do it.
+template <AtomicOp op>
 ROCSHMEM_INLINE bool is_callers(const abi::ContextData& data) {
-  const auto agent = static_cast<abi::Agent>(data.agent);
-  if (is_signal(purpose) && op == AtomicOp::Set) return agent != abi::Agent::Service;
-  return op == AtomicOp::Fetch || agent == abi::Agent::Caller;
+  return op == AtomicOp::Fetch || static_cast<abi::Agent>(data.agent) == abi::Agent::Caller;
 }
 
 // Applies `op` to `pe`'s copy of a word, and returns its earlier value. Unless the caller does it
@@ -127,8 +120,7 @@ ROCSHMEM_INLINE W dispatch(const Ctx& ctx, bool direct, IsValid is_valid, W* wor
     if (Ctx::has_network && (is_remote(ctx, pe) || is_nics)) {
       // No fence orders the network against stores, so an atomic on a mapped heap ends here.
       const bool waits = purpose == Purpose::Fetch || acquires || is_mapped(ctx, pe);
-      const uint32_t needs = (releases ? net::FENCE : 0) | (waits ? net::RESULT : 0) |
-                             (is_signal(purpose) ? net::SIGNAL : 0);
+      const uint32_t needs = (releases ? net::FENCE : 0) | (waits ? net::RESULT : 0);
       if constexpr (Ctx::has_network) {
         earlier = static_cast<W>(vendor::distant(&net::atomic)(route_to(ctx, pe), word, op,
                                                                sizeof(W), needs, operand, compare));
@@ -147,7 +139,7 @@ ROCSHMEM_INLINE W dispatch(const Ctx& ctx, bool direct, IsValid is_valid, W* wor
 template <AtomicOp op, Purpose purpose = Purpose::Fetch, class Ctx, class W>
 ROCSHMEM_INLINE W apply(const Ctx& ctx, bool valid, W* word, W operand, W compare, int pe,
                         Order order) {
-  const bool direct = each(valid, each(is_callers<op, purpose>(ctx.data), is_mapped(ctx, pe)));
+  const bool direct = each(valid, each(is_callers<op>(ctx.data), is_mapped(ctx, pe)));
   return dispatch<op, purpose>(
       ctx, direct, [&] { return valid; }, word, operand, compare, pe, order);
 }
@@ -156,7 +148,7 @@ ROCSHMEM_INLINE W apply(const Ctx& ctx, bool valid, W* word, W operand, W compar
 template <AtomicOp op, Purpose purpose, class Ctx, class W>
 ROCSHMEM_INLINE W admit_and_apply(const Ctx& ctx, Operation operation, W* word, W operand,
                                   W compare, int pe, Order order) {
-  const bool direct = is_direct(ctx, word, pe, is_callers<op, purpose>(ctx.data));
+  const bool direct = is_direct(ctx, word, pe, is_callers<op>(ctx.data));
   const W earlier = dispatch<op, purpose>(
       ctx, direct, [&] { return admit(ctx.data, operation, word, 1, pe); }, word, operand, compare,
       pe, order);

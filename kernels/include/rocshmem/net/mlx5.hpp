@@ -35,8 +35,9 @@ ROCSHMEM_INLINE Segment atomic(uint64_t swap_or_add, uint64_t compare) {
 
 // Inline bytes follow this word, as they are.
 ROCSHMEM_INLINE uint32_t inline_header(uint32_t bytes) { return swapped(abi::INLINE_FLAG | bytes); }
+// For up to INLINE_BYTES. An empty write has not even the header.
 ROCSHMEM_INLINE uint32_t inline_segments(uint32_t bytes) {
-  return (sizeof(uint32_t) + bytes + sizeof(Segment) - 1) / sizeof(Segment);
+  return bytes > sizeof(Segment) - sizeof(uint32_t) ? 2 : bytes != 0 ? 1 : 0;
 }
 
 ROCSHMEM_INLINE uint32_t doorbell_record(uint32_t posted) { return swapped(posted & 0xffff); }

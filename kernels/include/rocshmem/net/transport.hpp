@@ -105,10 +105,13 @@ ROCSHMEM_INLINE void put(Route route, void* remote, const void* local, size_t by
 }
 
 // Posts a WriteInline that has a signal, as a Write if it is too long for that, unless its source
-// is not registered. Only a thread that `posts` does, and all get the same answer.
+// is not registered or no entry can set its signal. Only a thread that `posts` does, and all get
+// the same answer.
 ROCSHMEM_OUT_OF_LINE bool try_put_signal(abi::State* state, uint32_t context, int world_pe,
                                          Work work, bool posts) {
   const uint32_t queue = first_queue(state, context) + world_pe;
+  const bool sets = work.op() == static_cast<uint32_t>(AtomicOp::Set);
+  if (sets && network_of(state)->has_errand_lane != 0) return false;
   if (work.size <= sizeof work.first) {
     // Read now, beside the queue's description.
     work.first = uint64_t{payload_word(work, 1)} << 32 | payload_word(work, 0);
@@ -152,8 +155,19 @@ ROCSHMEM_INLINE uint64_t get_value(Route route, const void* remote, uint32_t byt
 inline constexpr uint32_t FENCE = 1;
 // It is complete on return, and gives the earlier value.
 inline constexpr uint32_t RESULT = 2;
-// It updates a signal.
-inline constexpr uint32_t SIGNAL = 4;
+
+// Replaces a 64-bit word through a direct queue, and gives the earlier value. A NIC's own swap does
+// not fit one entry, so this is a loop of compare-and-swaps.
+ROCSHMEM_INLINE uint64_t swap_directly(Route route, uint64_t remote, uint64_t value, bool fenced) {
+  // Signals mostly count rounds, or go from 0 to 1.
+  uint64_t guess = value - 1;
+  while (true) {
+    const uint64_t found =
+        fetch(route, {code_of(Verb::CompareSwap, fenced), 0, remote, value, guess});
+    if (found == guess || found == value || vendor::load(&route.state->failed) != 0) return found;
+    guess = found;
+  }
+}
 
 ROCSHMEM_OUT_OF_LINE uint64_t atomic(Route route, const void* remote, AtomicOp op, uint32_t width,
                                      uint32_t needs, uint64_t operand, uint64_t compare) {
@@ -164,15 +178,16 @@ ROCSHMEM_OUT_OF_LINE uint64_t atomic(Route route, const void* remote, AtomicOp o
   if (width == sizeof(uint64_t) && adds) verb = Verb::FetchAdd;
   if (op == AtomicOp::Fetch) operand = 0;
   if (width == sizeof(uint64_t) && op == AtomicOp::CompareSwap) verb = Verb::CompareSwap;
-  if ((needs & (SIGNAL | RESULT)) == SIGNAL) verb = signal_verb(network->nic_atomics != 0, op);
   if (verb == Verb::Errand && network->has_errand_lane != 0) {
+    if (width == sizeof(uint64_t) && (op == AtomicOp::Set || op == AtomicOp::Swap))
+      return swap_directly(route, address_of(remote), operand, (needs & FENCE) != 0);
     // No fence spans two queues, so the errand starts late and ends before the call does.
     await(route.state, route.queue, vendor::load(&queue_at(route.state, route.queue)->reserved));
     route.queue = network->lanes * network->n_pes + route.queue % network->n_pes;
     needs |= RESULT;
   }
-  const Work work{code_of(verb, (needs & FENCE) != 0, static_cast<uint32_t>(op), width),
-                  verb == Verb::WriteValue ? width : 0, address_of(remote), operand, compare};
+  const Work work{code_of(verb, (needs & FENCE) != 0, static_cast<uint32_t>(op), width), 0,
+                  address_of(remote), operand, compare};
   if ((needs & RESULT) != 0) return fetch(route, work);
   post(route.state, route.queue, work);
   return 0;
@@ -198,10 +213,12 @@ ROCSHMEM_INLINE void for_busy_queues(abi::State* state, uint32_t first, uint32_t
 
 ROCSHMEM_OUT_OF_LINE void order(abi::State* state, uint32_t first, uint32_t count, Wait wait,
                                 int spared_pe) {
-  // An empty entry carries the fence, or tells a proxy that somebody is waiting.
+  // A no-op tells a proxy that somebody is waiting. A fence is an empty write: a no-op never leaves
+  // the NIC, which need not order anything around it.
   for_busy_queues(state, first, count, [&](uint32_t index, uint32_t /*ticket*/) {
     if (peer_of(state, index) == spared_pe) return;
-    post(state, index, {code_of(Verb::Nop, wait == Wait::No), 0, 0, 0, 0});
+    const uint32_t code = wait == Wait::No ? code_of(Verb::WriteValue, true) : code_of(Verb::Nop);
+    post(state, index, {code, 0, network_of(state)->regions[abi::REGION_HEAP], 0, 0});
   });
   if (wait == Wait::No) return;
   for_busy_queues(state, first, count, [&](uint32_t index, uint32_t ticket) {

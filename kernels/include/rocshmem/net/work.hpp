@@ -51,12 +51,6 @@ ROCSHMEM_INLINE const abi::Network* network_of(const abi::State* state) {
   return reinterpret_cast<const abi::Network*>(state->network);
 }
 
-// The verb that updates a signal, which need be atomic only against signals of the same kind.
-ROCSHMEM_INLINE Verb signal_verb(bool nic_atomics, abi::AtomicOp op) {
-  if (op == abi::AtomicOp::Add) return Verb::FetchAdd;
-  return nic_atomics ? Verb::WriteValue : Verb::Errand;
-}
-
 // Whether a NIC can reach a range of this PE's.
 ROCSHMEM_INLINE bool is_registered(const abi::Network* network, uint64_t address, uint64_t bytes) {
   ROCSHMEM_NO_UNROLL
@@ -111,8 +105,7 @@ class Scribe {
         entries_(reinterpret_cast<abi::WorkEntry*>(queue->entries)),
         heap_(network->regions[abi::REGION_HEAP]),
         remote_(queue->remote[abi::REGION_HEAP]),
-        number_(queue->number),
-        nic_atomics_(network->nic_atomics != 0) {}
+        number_(queue->number) {}
 
   ROCSHMEM_INLINE mlx5::Segment* entry_at(uint32_t index) const {
     return reinterpret_cast<mlx5::Segment*>(entries_ + (index & (depth - 1)));
@@ -125,11 +118,11 @@ class Scribe {
         entry, mlx5::control(index, opcode_of(work.verb()), number_, segments, work.flags()));
   }
 
-  // The second entry of a write with a signal.
+  // The second entry of a write with a signal. Setting one is an atomic too: a NIC's atomic reads
+  // and then writes its word, and would undo a plain write in between.
   ROCSHMEM_INLINE Work signal_of(const Work& write) const {
-    constexpr uint32_t WIDTH = sizeof(uint64_t);
-    const Verb verb = signal_verb(nic_atomics_, static_cast<abi::AtomicOp>(write.op()));
-    return {code_of(verb, true, write.op(), WIDTH), verb == Verb::WriteValue ? WIDTH : 0,
+    const bool adds = write.op() == static_cast<uint32_t>(abi::AtomicOp::Add);
+    return {code_of(adds ? Verb::FetchAdd : Verb::Errand, true, write.op(), sizeof(uint64_t)), 0,
             write.signal, write.second, 0};
   }
 
@@ -185,7 +178,6 @@ class Scribe {
   uint64_t heap_;
   abi::RegionKey remote_;
   uint32_t number_;
-  bool nic_atomics_;
 };
 
 }  // namespace rocshmem::net
