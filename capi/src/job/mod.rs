@@ -70,6 +70,8 @@ impl Job {
             report_on(pe, error);
             exit();
         }
+        // With the world gone, this frees nothing of the heap, only what the handle itself holds.
+        drop(ManuallyDrop::into_inner(self.heap));
     }
 
     /// The variant of an enumeration that a C constant stands for.
