@@ -17,7 +17,8 @@ use std::time::Duration;
 
 use mio::net::{TcpListener, TcpStream};
 use mio::{Events, Interest, Poll, Token};
-use rocshmem_bootstrap::{SharedKey, descriptors, sockets};
+use rocshmem_bootstrap::fork::close_on_fork;
+use rocshmem_bootstrap::{SharedKey, sockets};
 
 use self::connection::Connection;
 use self::greeting::Greeting;
@@ -71,7 +72,7 @@ pub fn open(setup: &Setup, key: SharedKey, ip: IpAddr) -> Result<Box<dyn Engine>
     let (listener, address) =
         sockets::listen((ip, 0).into()).map_err(|error| Error::Local(error.to_string()))?;
     listener.set_nonblocking(true).map_err(refused)?;
-    let mut listener = TcpListener::from_std(listener);
+    let mut listener = close_on_fork(|| Ok(TcpListener::from_std(listener))).map_err(refused)?;
     let poll = Poll::new().map_err(refused)?;
     poll.registry()
         .register(&mut listener, LISTENER, Interest::READABLE)
@@ -144,8 +145,8 @@ impl Tcp {
 
     fn accept(&mut self) -> Result<()> {
         loop {
-            let socket = match self.listener.accept() {
-                Ok((socket, _)) => descriptors::lift(socket),
+            let socket = match close_on_fork(|| Ok(self.listener.accept()?.0)) {
+                Ok(socket) => socket,
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(()),
                 Err(error) if error.kind() == ErrorKind::ConnectionAborted => continue,
                 // The descriptors may have run out, and strangers must not be the reason.
