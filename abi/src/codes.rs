@@ -108,12 +108,12 @@ shared_enums! {
     enum Phase {
         /// Everything, in one block.
         Whole,
-        /// What precedes the first barrier.
-        Publish,
-        /// Either barrier.
-        Meet,
+        /// The first barrier, and what precedes it.
+        Open,
         /// What lies between the two barriers, in many blocks.
         Move,
+        /// The second barrier.
+        Close,
         /// What follows the second barrier, in many blocks.
         Tidy,
     }
@@ -205,9 +205,11 @@ shared_enums! {
         Unallocated,
         /// A call was made on a context or team that has been destroyed.
         Destroyed,
-        /// An argument of a collective is `expected`, and on `pe` it is `observed`. `address` says
-        /// which: the destination's offset, the source's, the destination's stride or the source's.
+        /// The word of `SyncWords::layout` with the index `address` is `expected`, and on `pe` it is
+        /// `observed`.
         LayoutMismatch,
+        /// A collective began while another caller of this PE was in one of the same team.
+        AlreadyInCollective,
         /// Not a fault: a kernel asks all PEs to exit, with the status `expected`.
         Exit,
         /// A wait has lasted long, and goes on.

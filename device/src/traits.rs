@@ -176,7 +176,7 @@ pub struct Store {
 }
 
 /// An ordered queue of work. Dropping an owned one waits for that work.
-pub trait Stream: Send + Sync {
+pub trait Stream: Any + Send + Sync {
     /// Queues a copy between any two kinds of memory.
     ///
     /// # Safety
@@ -204,6 +204,9 @@ pub trait Stream: Send + Sync {
     /// The kernel is this device's, the arguments match it, and running it is sound.
     unsafe fn launch(&self, kernel: &dyn Kernel, shape: &Shape, arguments: &[&[u8]]) -> Result<()>;
 
+    /// An order for work on this stream and the device's others.
+    fn create_order(&self) -> Result<Box<dyn StreamOrder>>;
+
     /// Waits for all queued work.
     fn synchronize(&self) -> Result<()>;
 
@@ -212,6 +215,13 @@ pub trait Stream: Send + Sync {
 
     /// The vendor's handle; 0 on the CPU.
     fn raw(&self) -> usize;
+}
+
+/// Makes pieces of work run one after another, whichever streams they are queued on. A graph that
+/// has captured some of them must not be launched once this is dropped.
+pub trait StreamOrder: Send {
+    /// Makes what `queue` puts on `stream` start after the piece before it has ended.
+    fn append(&mut self, stream: &dyn Stream, queue: &dyn Fn() -> Result<()>) -> Result<()>;
 }
 
 /// Loaded code.

@@ -14,22 +14,24 @@ ROCSHMEM_INLINE void run_phase(abi::Phase phase, const P& plan) {
     run<Block>(plan);
     return;
   }
-  if (phase == abi::Phase::Meet) {
+  if (phase == abi::Phase::Open || phase == abi::Phase::Close) {
+    // The claim on the team lasts from the first kernel to the last.
     const Signature signature = plan.signature();
     Session<Block, Team<>> session(plan.team, signature);
-    session.meet(&signature);
-    session.finish();
+    if (phase == abi::Phase::Open && session.is_live()) {
+      plan.template publish<Block>();
+      session.meet(&signature);
+    } else {
+      session.meet();
+      session.finish();
+    }
     return;
   }
   // A captured graph may outlive its team, and the first barrier may have failed.
   if (vendor::load(&sync_words(plan.team)->generation) != plan.team.data.generation ||
       vendor::load(&state_of(plan.team.data)->failed) != 0)
     return;
-  switch (phase) {
-    case abi::Phase::Publish: return plan.template publish<Grid>();
-    case abi::Phase::Move: return plan.template move<Grid>();
-    default: return plan.template tidy<Grid>();
-  }
+  phase == abi::Phase::Move ? plan.template move<Grid>() : plan.template tidy<Grid>();
 }
 
 }  // namespace rocshmem::detail

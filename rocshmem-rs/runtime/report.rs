@@ -107,17 +107,14 @@ impl Scene {
             Problem::Destroyed => {
                 format!("{call} uses a context or team that has been destroyed")
             }
-            Problem::LayoutMismatch => {
-                let argument = match address {
-                    0 => "destination at heap offset",
-                    1 => "source at heap offset",
-                    2 => "destination stride",
-                    _ => "source stride",
-                };
-                format!(
-                    "collectives do not match: {call} has its {argument} {expected}, but PE {pe} has {observed}"
-                )
-            }
+            Problem::LayoutMismatch => format!(
+                "collectives do not match: {call} has {}, but PE {pe} has {}",
+                layout_argument(address as usize, expected),
+                layout_argument(address as usize, observed)
+            ),
+            Problem::AlreadyInCollective => format!(
+                "{call} cannot start: the team is already in a collective on this PE, and takes one call at a time"
+            ),
             Problem::Exit => format!(
                 "a kernel asked for a global exit with status {}",
                 expected as i32
@@ -184,6 +181,31 @@ pub(super) fn collective(signature: u64) -> String {
             format!("{name}({bytes} bytes of {element}{op})").to_lowercase()
         }
         _ => "barrier".into(),
+    }
+}
+
+/// The call that a wait in a team's collective is in, with all that members must pass alike.
+pub(super) fn collective_with_layout(wait: &Report) -> String {
+    let call = collective(wait.expected);
+    let arguments = wait
+        .layout
+        .iter()
+        .enumerate()
+        .filter(|(_, word)| **word != 0);
+    let arguments = Vec::from_iter(arguments.map(|(index, &word)| layout_argument(index, word)));
+    if arguments.is_empty() || operation_of(wait.expected) == Some(Operation::Barrier) {
+        return call;
+    }
+    format!("{call} with {}", arguments.join(" and "))
+}
+
+/// The word of `SyncWords::layout` that has this index.
+fn layout_argument(index: usize, word: u64) -> String {
+    let buffer = ["destination", "source"][index % 2];
+    match (index, word) {
+        (_, 0) => format!("its {buffer} outside the heap"),
+        (0 | 1, _) => format!("its {buffer} at heap offset {}", word - 1),
+        _ => format!("its {buffer} stride of {word} bytes"),
     }
 }
 

@@ -13,6 +13,7 @@ use crate::Result;
 use crate::heap::Span;
 use crate::runtime::builtin::Calls;
 use crate::runtime::{Declined, Runtime};
+use crate::team::TeamState;
 
 /// An ordered queue of kernels and communication. Its calls check their arguments and return at
 /// once; failures of the work itself show in [`synchronize`](Self::synchronize).
@@ -168,6 +169,20 @@ impl Stream {
         uses.blocks
             .extend(blocks.into_iter().map(|block| (block, call)));
         Ok(result?)
+    }
+
+    /// Makes the collective that `queue` puts on this stream follow the team's last on any stream.
+    pub(crate) fn in_order(
+        &self,
+        team: &TeamState,
+        queue: &dyn Fn() -> rocshmem_device::Result<()>,
+    ) -> rocshmem_device::Result<()> {
+        let order = &mut *self.runtime.teams.stream_orders[team.slot].lock();
+        let stream = &*self.queue.stream;
+        match order {
+            Some(order) => order.append(stream, queue),
+            None => order.insert(stream.create_order()?).append(stream, queue),
+        }
     }
 
     pub(crate) fn call(

@@ -14,7 +14,7 @@ use crate::{
 macro_rules! collectives {
     ($($(#[$doc:meta])* $name:ident<$bound:ident>($($argument:ident: $type:ty),*);)*) => {
         /// Collectives over this context's team. Every member makes the same calls in the same
-        /// order. None touches a member's buffers before that member has arrived, and on return the
+        /// order, with the same buffers. None touches a member's buffers before that member has arrived, and on return the
         /// destination is complete and the source is free. Threads may run collectives on
         /// different teams at once.
         impl<I: IpcPolicy, N: NetworkPolicy> Context<I, N> {$(
@@ -24,9 +24,9 @@ macro_rules! collectives {
             }
         )*}
 
-        /// Collectives in stream order, over a context's team. A PE has one under way at a time for
-        /// each team, on all its streams together. Large ones use many blocks. They can be captured
-        /// in a graph, whose replays need the team and the buffers to be alive.
+        /// Collectives in stream order, over a context's team. A team's run one after another, in
+        /// the order of the calls, whichever streams they are on. Large ones use many blocks. They
+        /// can be captured in a graph, whose replays need the team and the buffers to be alive.
         impl Stream {$(
             #[doc = concat!("[`Context::", stringify!($name), "`] in stream order.")]
             pub fn $name<'a, T: $bound, I: IpcPolicy, N: NetworkPolicy>(
@@ -268,7 +268,7 @@ impl Stream {
             .tally(Operation::Barrier, self.runtime.my_pe(), 0);
         self.call(&[self.slot_of(team)], |calls| {
             calls.catch_up(rocshmem_abi::StrictVerb::Complete)?;
-            calls.on_team(team, Channel::Stream).barrier()
+            self.in_order(team, &|| calls.on_team(team, Channel::Stream).barrier())
         })
     }
 
@@ -289,9 +289,9 @@ impl Stream {
                 extra.unwrap_or(call.source),
             ],
             |calls| {
-                calls
-                    .on_team(team, Channel::Stream)
-                    .collective(&call, extra.map_or(0, |extra| calls.local(extra.offset)))
+                let extra = extra.map_or(0, |extra| calls.local(extra.offset));
+                let calls = calls.on_team(team, Channel::Stream);
+                self.in_order(team, &|| calls.collective(&call, extra))
             },
         )
     }

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use bytemuck::{bytes_of, cast_slice};
 use parking_lot::Mutex;
 use rocshmem_abi::{ContextData, SyncWords};
+use rocshmem_device::StreamOrder;
 use rocshmem_teams::{Members, SlotPool};
 
 use crate::runtime::memory::Side;
@@ -20,6 +21,9 @@ pub(crate) struct TeamPool {
     /// The slots of teams that were dropped.
     retired: Arc<DropMutex<Vec<usize>>>,
     last_generation: AtomicU32,
+    /// By slot, from the first collective on a stream. Captured graphs use them, and may outlive
+    /// their team.
+    pub stream_orders: Vec<Mutex<Option<Box<dyn StreamOrder>>>>,
 }
 
 impl TeamPool {
@@ -28,6 +32,7 @@ impl TeamPool {
             slots: Mutex::new(SlotPool::new(FIRST_USER_SLOT..slots.count)),
             retired: Arc::default(),
             last_generation: AtomicU32::new(FIRST_GENERATION),
+            stream_orders: Vec::from_iter((0..slots.count).map(|_| Mutex::default())),
         }
     }
 }

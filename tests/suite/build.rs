@@ -16,6 +16,7 @@ const MODULES: &[&str] = &[
     "network",
     "ordering",
     "other_abi",
+    "overlap",
     "small",
     "stress",
     "sync",

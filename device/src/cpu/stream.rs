@@ -13,7 +13,7 @@ use parking_lot::{Condvar, Mutex};
 use super::block::{Grid, Stacks};
 use super::catch_panic;
 use super::module::{self, CpuKernel};
-use crate::{Error, Kernel, Result, Shape, Stream};
+use crate::{Error, Kernel, Result, Shape, Stream, StreamOrder};
 
 type Task = Box<dyn FnOnce() -> Result<()> + Send>;
 
@@ -166,6 +166,10 @@ impl Stream for CpuStream {
         })
     }
 
+    fn create_order(&self) -> Result<Box<dyn StreamOrder>> {
+        Ok(Box::new(CpuOrder::default()))
+    }
+
     fn synchronize(&self) -> Result<()> {
         let mut progress = self.progress.0.lock();
         let queued = progress.queued;
@@ -182,6 +186,31 @@ impl Stream for CpuStream {
 
     fn raw(&self) -> usize {
         0
+    }
+}
+
+#[derive(Default)]
+struct CpuOrder {
+    /// The stream of the last piece of work.
+    progress: Arc<(Mutex<Progress>, Condvar)>,
+    /// The tasks that it has finished once that piece has ended.
+    end: u64,
+}
+
+impl StreamOrder for CpuOrder {
+    fn append(&mut self, stream: &dyn Stream, queue: &dyn Fn() -> Result<()>) -> Result<()> {
+        let stream: &CpuStream = (stream as &dyn Any).downcast_ref().expect("a CPU stream");
+        if !Arc::ptr_eq(&self.progress, &stream.progress) {
+            let (other, end) = (self.progress.clone(), self.end);
+            stream.queue(move || {
+                (other.1).wait_while(&mut other.0.lock(), |progress| progress.finished < end);
+                Ok(())
+            })?;
+            self.progress = stream.progress.clone();
+        }
+        let queued = queue();
+        self.end = self.progress.0.lock().queued;
+        queued
     }
 }
 

@@ -32,6 +32,17 @@ macro_rules! query {
     }};
 }
 
+/// A function in the form that it has had since before CUDA 12.0. The bindings have only a later
+/// form, which older drivers lack.
+///
+/// # Safety
+/// `F` is that function's type.
+pub(super) unsafe fn older_form<F: Copy>(name: &str) -> Result<F> {
+    // SAFETY: the caller's promise about the type. The driver's library is never unloaded.
+    let function = unsafe { sys::culib().get::<F>(name.as_bytes()) };
+    Ok(*function.map_err(Error::at(name))?)
+}
+
 pub(super) use {call, query};
 
 /// A context that outlives the library's use of it: a primary one, or the program's own.

@@ -2,6 +2,7 @@
 //! CUDA 12.0 without checking the driver's version.
 
 mod context;
+mod event;
 mod memory;
 mod module;
 mod nic_access;

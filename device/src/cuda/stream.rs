@@ -5,9 +5,11 @@ use std::any::Any;
 use cudarc::driver::sys::{self, CUstreamBatchMemOpType, CUstreamCaptureStatus};
 
 use super::context::{Context, call, query};
+use super::event::CudaEvent;
 use super::module::CudaKernel;
 use crate::gpu::argument_addresses;
-use crate::{Kernel, Result, Shape, Store, Stream};
+use crate::gpu::order::EventOrder;
+use crate::{Kernel, Result, Shape, Store, Stream, StreamOrder};
 
 /// The driver takes fewer than 256 memory operations at once.
 const LARGEST_BATCH: usize = 255;
@@ -112,6 +114,10 @@ impl Stream for CudaStream {
                 std::ptr::null_mut()
             ))
         }
+    }
+
+    fn create_order(&self) -> Result<Box<dyn StreamOrder>> {
+        Ok(Box::new(EventOrder::new(CudaEvent::new(self.context)?)))
     }
 
     fn synchronize(&self) -> Result<()> {

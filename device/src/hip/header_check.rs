@@ -25,7 +25,7 @@ fn the_bindings_agree_with_the_current_headers() {
         hipDeviceAttributeMultiprocessorCount hipDeviceAttributeWallClockRate
         hipDeviceAttributeWarpSize hipDevP2PAttrNativeAtomicSupported
         hipDeviceMallocDefault hipDeviceMallocFinegrained hipHostRegisterMapped
-        hipHostRegisterPortable hipMemcpyDefault hipStreamNonBlocking hipStreamCaptureStatusNone
+        hipHostRegisterPortable hipEventDisableTiming hipMemcpyDefault hipStreamNonBlocking hipStreamCaptureStatusNone
         hipStreamCaptureStatusActive HIP_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK HIP_IPC_HANDLE_SIZE
     };
     let own = [

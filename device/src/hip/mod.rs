@@ -1,5 +1,6 @@
 //! The HIP back end, for ROCm 6 and later. It links `libamdhip64`.
 
+mod event;
 #[cfg(test)]
 mod header_check;
 mod heaps;

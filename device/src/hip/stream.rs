@@ -4,10 +4,12 @@ use std::any::Any;
 
 use hip_sys::hiprt::{self as sys, hipStreamCaptureStatus as Capture};
 
+use super::event::HipEvent;
 use super::module::HipKernel;
 use super::runtime::{Gpu, call, query};
 use crate::gpu::argument_addresses;
-use crate::{Duty, Kernel, Result, Shape, Stream};
+use crate::gpu::order::EventOrder;
+use crate::{Duty, Kernel, Result, Shape, Stream, StreamOrder};
 
 pub(super) struct HipStream {
     gpu: Gpu,
@@ -98,6 +100,10 @@ impl Stream for HipStream {
                 std::ptr::null_mut()
             ))
         }
+    }
+
+    fn create_order(&self) -> Result<Box<dyn StreamOrder>> {
+        Ok(Box::new(EventOrder::new(HipEvent::new(self.gpu)?)))
     }
 
     fn synchronize(&self) -> Result<()> {

@@ -7,7 +7,7 @@
 
 namespace rocshmem::abi {
 
-inline constexpr uint64_t HASH = 0x1be4f23763083829ULL;
+inline constexpr uint64_t HASH = 0x5bca347ceaff64f1ULL;
 inline constexpr uint32_t PROTOCOL_VERSION = 1;
 inline constexpr uint32_t HEAP_GRANULE = 128;
 inline constexpr uint32_t TICKS_PER_BEAT_LOG2 = 16;
@@ -80,9 +80,9 @@ enum class Reduction : uint32_t {
 
 enum class Phase : uint32_t {
   Whole,
-  Publish,
-  Meet,
+  Open,
   Move,
+  Close,
   Tidy,
 };
 
@@ -132,6 +132,7 @@ enum class Problem : uint32_t {
   Unallocated,
   Destroyed,
   LayoutMismatch,
+  AlreadyInCollective,
   Exit,
   Stalled,
   TimedOut,
@@ -202,11 +203,12 @@ struct alignas(128) SyncWords {
   uint64_t barriers;
   uint32_t rounds;
   uint32_t generation;
-  uint64_t published;
   uint64_t call;
-  uint64_t laid_out;
-  uint64_t layouts[8];
-  uint64_t reserved[3];
+  uint64_t hash;
+  uint64_t layout[4];
+  uint64_t published;
+  uint32_t claim;
+  uint32_t reserved[13];
   uint64_t arrivals[32];
   uint64_t partials[31];
   uint64_t parent;
@@ -215,11 +217,12 @@ static_assert(sizeof(SyncWords) == 640);
 static_assert(offsetof(SyncWords, barriers) == 0);
 static_assert(offsetof(SyncWords, rounds) == 8);
 static_assert(offsetof(SyncWords, generation) == 12);
-static_assert(offsetof(SyncWords, published) == 16);
-static_assert(offsetof(SyncWords, call) == 24);
-static_assert(offsetof(SyncWords, laid_out) == 32);
-static_assert(offsetof(SyncWords, layouts) == 40);
-static_assert(offsetof(SyncWords, reserved) == 104);
+static_assert(offsetof(SyncWords, call) == 16);
+static_assert(offsetof(SyncWords, hash) == 24);
+static_assert(offsetof(SyncWords, layout) == 32);
+static_assert(offsetof(SyncWords, published) == 64);
+static_assert(offsetof(SyncWords, claim) == 72);
+static_assert(offsetof(SyncWords, reserved) == 76);
 static_assert(offsetof(SyncWords, arrivals) == 128);
 static_assert(offsetof(SyncWords, partials) == 384);
 static_assert(offsetof(SyncWords, parent) == 632);
@@ -255,8 +258,9 @@ struct alignas(8) Report {
   uint64_t team;
   uint32_t started;
   uint32_t waited;
+  uint64_t layout[4];
 };
-static_assert(sizeof(Report) == 56);
+static_assert(sizeof(Report) == 88);
 static_assert(offsetof(Report, problem) == 0);
 static_assert(offsetof(Report, operation) == 4);
 static_assert(offsetof(Report, pe) == 8);
@@ -267,6 +271,7 @@ static_assert(offsetof(Report, observed) == 32);
 static_assert(offsetof(Report, team) == 40);
 static_assert(offsetof(Report, started) == 48);
 static_assert(offsetof(Report, waited) == 52);
+static_assert(offsetof(Report, layout) == 56);
 
 struct alignas(8) Health {
   uint64_t abort;
@@ -274,11 +279,11 @@ struct alignas(8) Health {
   uint64_t declined;
   Report waits[16];
 };
-static_assert(sizeof(Health) == 968);
+static_assert(sizeof(Health) == 1512);
 static_assert(offsetof(Health, abort) == 0);
 static_assert(offsetof(Health, fault) == 8);
-static_assert(offsetof(Health, declined) == 64);
-static_assert(offsetof(Health, waits) == 72);
+static_assert(offsetof(Health, declined) == 96);
+static_assert(offsetof(Health, waits) == 104);
 
 struct alignas(8) State {
   uint64_t health;

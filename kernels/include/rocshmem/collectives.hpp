@@ -5,7 +5,7 @@
 // None touches a member's buffers before that member has arrived, and on return the destination is
 // complete and the source is free. An invalid or destroyed team, or a root outside the team, gives
 // every member that Status and its host an error, and the job goes on. Calls that differ in kind,
-// size, root, type or operator fail the job.
+// size, root, type, operator or buffers fail the job, and so does a call that overlaps another.
 #pragma once
 
 #include "collectives/reductions.hpp"
@@ -23,6 +23,7 @@ ROCSHMEM_INLINE Status sync(const Ctx& team) {
   detail::Session<Group, Ctx> session(team, signature);
   const bool met = session.meet(&signature);
   if (!session.is_live()) return session.finish();
+  session.leave();
   detail::tally<Group>(team, abi::Operation::Barrier, 0, team.my_pe());
   return {met ? Outcome::Ok : Outcome::JobFailed};
 }

@@ -50,12 +50,9 @@ impl TeamCalls<'_> {
         if blocks == 1 {
             return run(Phase::Whole, 1);
         }
-        if matches!(call.kind, Kind::Collect | Kind::Alltoallv { .. }) {
-            run(Phase::Publish, 1)?;
-        }
-        self.run_phase(call, extra, Phase::Meet, Shape::new(1, SMALL_TEAM))?;
+        self.run_phase(call, extra, Phase::Open, Shape::new(1, SMALL_TEAM))?;
         run(Phase::Move, blocks)?;
-        self.run_phase(call, extra, Phase::Meet, Shape::new(1, SMALL_TEAM))?;
+        self.run_phase(call, extra, Phase::Close, Shape::new(1, SMALL_TEAM))?;
         if matches!(
             call.kind,
             Kind::Reduce {

@@ -2,7 +2,6 @@
 //
 //   operation, bytes()   for reports and statistics
 //   signature()          what all members must pass alike
-//   layout()             what else they must, which strict mode compares
 //   admit()              the checks that fail the job
 //   try_rounds(session)  does it all, if packets or a tree suit it
 //   publish<Group>()     what peers must find after the first barrier
@@ -13,7 +12,6 @@
 #pragma once
 
 #include "../detail/tally.hpp"
-#include "../strict/layouts.hpp"
 #include "round.hpp"
 
 namespace rocshmem::detail {
@@ -42,8 +40,7 @@ ROCSHMEM_INLINE Status run(const P& plan) {
   if (!session.is_live()) return session.finish();
   if (!plan.admit()) return {Outcome::JobFailed};
   tally<Group>(plan.team, P::operation, plan.bytes(), plan.team.my_pe());
-  if constexpr (strict::COMPILED) strict::publish_layout<Group>(plan);
-  session.announce(plan.signature());
+  session.enter(plan.signature());
   if (!plan.try_rounds(session)) {
     plan.template publish<Group>();
     // The first barrier says that all buffers are ready, and the second that all are done with.
@@ -52,11 +49,7 @@ ROCSHMEM_INLINE Status run(const P& plan) {
     for (bool moved = false; session.meet() && !moved; moved = true) plan.template move<Group>();
     plan.template tidy<Group>();
   }
-  const Status status = session.finish();
-  if constexpr (strict::COMPILED) {
-    if (status && !strict::compare_layouts<Group>(plan)) return {Outcome::JobFailed};
-  }
-  return status;
+  return session.finish();
 }
 
 // `count` for each member; SIZE_MAX, which no heap holds, on overflow.

@@ -66,10 +66,9 @@ struct Reduce : Plan {
     const uint32_t detail = static_cast<uint32_t>(arithmetic.type) |
                             static_cast<uint32_t>(arithmetic.op) << 4 |
                             static_cast<uint32_t>(kind) << 8;
-    return {operation, detail, count * sizeof(T)};
-  }
-  ROCSHMEM_INLINE strict::Layout layout() const {
-    return strict::layout_of(team.data, scatters() ? nullptr : dest, source);
+    const Layout layout{placed(team.data, dest, scatters() ? 0 : count),
+                        placed(team.data, source, count)};
+    return {operation, detail, count * sizeof(T), layout};
   }
   ROCSHMEM_INLINE bool admit() const {
     return admit_buffers(team, operation, dest, count, source, source_count(),

@@ -67,6 +67,7 @@ class Round {
                   sequence_, pe);
     });
     Group::sync();  // The destination may be the source.
+    session.check_claim();
   }
 
   // Receives each member's piece, or the root's alone.

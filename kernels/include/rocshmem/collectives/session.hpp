@@ -1,8 +1,14 @@
-// One group's part in one collective: the team's counters, and the barrier.
+// One group's part in one collective: the team's counters, its claim on them, and the barrier.
+//
+// A member's counters serve one call at a time. A group swaps BUSY into the claim word as it
+// enters, and stores the counters' sum there as it leaves. It must find the sum of the counters
+// that it has read: otherwise another group is in a call, or was in one a moment ago, and the job
+// fails. The group sends its first flags or packets before it looks, so that the swap costs no
+// time.
 #pragma once
 
-#include "../detail/peer.hpp"
 #include "../ordering.hpp"
+#include "signature.hpp"
 
 namespace rocshmem::detail {
 
@@ -34,45 +40,6 @@ ROCSHMEM_INLINE bool is_mapped(const Ctx& team) {
   return !Ctx::has_network || team.data.all_mapped != 0;
 }
 
-// What members must agree on. Every flag and packet of a call carries its hash, so those of another
-// call are never taken for this one's.
-struct Signature {
-  Operation operation;
-  uint32_t detail;
-  uint64_t bytes;
-
-  ROCSHMEM_INLINE uint64_t bits() const {
-    const uint64_t kind = static_cast<uint32_t>(operation) << abi::SIGNATURE_DETAIL_BITS |
-                          detail % (1U << abi::SIGNATURE_DETAIL_BITS);
-    return kind << abi::SIGNATURE_SIZE_BITS | bytes % (uint64_t{1} << abi::SIGNATURE_SIZE_BITS);
-  }
-
-  // Its high bits are the best.
-  ROCSHMEM_INLINE uint32_t hash() const {
-    constexpr uint32_t GOLDEN_RATIO = 0x9e3779b9U;
-    return (static_cast<uint32_t>(bits() >> 32) * GOLDEN_RATIO + static_cast<uint32_t>(bits())) *
-           GOLDEN_RATIO;
-  }
-};
-
-inline constexpr uint32_t TURN_SHIFT =
-    abi::SIGNATURE_SIZE_BITS + abi::SIGNATURE_DETAIL_BITS + abi::SIGNATURE_OPERATION_BITS;
-
-// Fails the job if a member that is awaited takes the same turn with another call. Members are at
-// most a call apart, so a few bits tell turns apart. A member that is not mapped is not asked: the
-// hosts compare the calls that last long.
-template <class Ctx>
-ROCSHMEM_INLINE void compare_calls(const Ctx& team, int pe) {
-  const uint64_t* call = &sync_words(team)->call;
-  if (!is_mapped(team, pe)) return;
-  const uint64_t theirs = vendor::load(on_peer(team, call, pe));
-  const uint64_t ours = vendor::load(call);
-  if (theirs != 0 && theirs != ours && (theirs ^ ours) >> TURN_SHIFT == 0) {
-    report(state_of(team.data), Problem::Mismatch, Operation::Wait, world_pe(team.data, pe),
-           nullptr, ours, theirs);
-  }
-}
-
 // The host is given the call, and the counters, which tell it from a like one of a later turn.
 template <class Ctx>
 ROCSHMEM_INLINE Awaited awaited_member(const Ctx& team, Operation operation, int pe) {
@@ -82,14 +49,16 @@ ROCSHMEM_INLINE Awaited awaited_member(const Ctx& team, Operation operation, int
           words,
           vendor::load(&words->call),
           vendor::load(&words->barriers) + vendor::load(&words->rounds),
-          team.data.sync};
+          team.data.sync,
+          abi::Cmp::Eq,
+          words->layout};
 }
 
 template <class Group, class Ctx>
 class Session {
  public:
   // The first barrier lets the group's earlier calls and stores finish.
-  ROCSHMEM_INLINE Session(const Ctx& team, Signature signature)
+  ROCSHMEM_INLINE Session(const Ctx& team, const Signature& signature)
       : team(team), operation(signature.operation), hash_(signature.hash()) {
     Group::sync();
     // A cached load will do: only this member's groups write them, one call after another.
@@ -102,16 +71,33 @@ class Session {
   ROCSHMEM_INLINE bool is_live() const { return is_live_; }
   ROCSHMEM_INLINE uint64_t next_barrier() const { return stamp(barriers_ + 1); }
 
-  // Says which call this member is in, before it waits. Every call moves the counters on.
-  ROCSHMEM_INLINE void announce(Signature signature) const {
-    if (Group::rank() == 0)
-      vendor::store(&sync_words(team)->call,
-                    (barriers_ + rounds_) << TURN_SHIFT | signature.bits());
+  // Claims the team, and says which call this member is in.
+  ROCSHMEM_INLINE void enter(const Signature& signature) {
+    if (!keeps_claim()) return;
+    found_claim_ = vendor::update<abi::AtomicOp::Swap>(&sync_words(team)->claim, BUSY);
+    due_claim_ = free_claim();
+    announce(sync_words(team), signature, turn());
+  }
+
+  // Looks at what `enter` has found. It comes before the call's first wait, which may never end if
+  // another group is in the way.
+  ROCSHMEM_INLINE void check_claim() {
+    if (__builtin_expect(found_claim_ != due_claim_, 0)) {
+      report(state_of(team.data), Problem::AlreadyInCollective, operation, ANY_PE, nullptr, 0, 0);
+      failed_ = true;
+    }
+    found_claim_ = due_claim_ = 0;
+  }
+
+  // Gives up the claim. All threads are done with the team, and have synchronized since.
+  ROCSHMEM_INLINE void leave() const {
+    if (keeps_claim()) vendor::store(&sync_words(team)->claim, free_claim());
+    Group::sync();  // Any thread may now tell another group that the team is free.
   }
 
   // Waits for all members, and then sees all that they wrote before. False if the job has failed.
-  // A call that starts with it may leave its announcement until the counters have arrived.
-  ROCSHMEM_INLINE bool meet(const Signature* unannounced = nullptr) {
+  // A call that starts with it passes its signature, and enters once the counters have arrived.
+  ROCSHMEM_INLINE bool meet(const Signature* entering = nullptr) {
     complete<Group>(team);
     pool_stores<Group>();
     const int first = static_cast<int>(Group::rank());
@@ -119,15 +105,18 @@ class Session {
     if (first < (is_small(team) ? team.n_pes() : 1)) vendor::fence_acq_rel();
     if (!is_live_) return false;
     const uint64_t mark = next_barrier();
-    if (unannounced != nullptr) announce(*unannounced);
+    if (entering != nullptr) enter(*entering);
     ++barriers_;
     uint64_t* arrivals = sync_words(team)->arrivals;
+    const int step = static_cast<int>(Group::size());
     if (is_small(team)) {
       // One round of direct stores. A peer is at most one barrier ahead.
-      const int step = static_cast<int>(Group::size());
       ROCSHMEM_NO_UNROLL
       for (int pe = first; pe < team.n_pes(); pe += step)
         put_word(team, arrivals + team.my_pe(), mark, pe);
+    }
+    check_claim();
+    if (is_small(team)) {
       ROCSHMEM_NO_UNROLL
       for (int pe = first; pe < team.n_pes(); pe += step) await_flag(arrivals + pe, mark, pe);
     } else if (first == 0) {
@@ -163,7 +152,9 @@ class Session {
     const auto awaited = [&team = team, operation = operation, missing] {
       return awaited_member(team, operation, missing());
     };
-    const auto compare = [&team = team, missing] { compare_calls(team, missing()); };
+    const auto compare = [&team = team, missing] {
+      compare_calls(team, sync_words(team), missing());
+    };
     failed_ = !spin_until(state_of(team.data), done, awaited, compare);
     return !failed_;
   }
@@ -189,7 +180,9 @@ class Session {
   ROCSHMEM_INLINE Status finish() {
     if (!is_live_) return decline(Outcome::InvalidTeam, 0);
     if (Group::rank() == 0) sync_words(team)->rounds = rounds_;
-    return {Group::any(failed_) ? Outcome::JobFailed : Outcome::Ok};
+    const bool has_failed = Group::any(failed_);
+    leave();
+    return {has_failed ? Outcome::JobFailed : Outcome::Ok};
   }
 
   // Ends a call that every member refuses.
@@ -205,6 +198,14 @@ class Session {
  private:
   static constexpr uint32_t LAST_ROUND = 1 << 16;
   static constexpr uint64_t HASH_MASK = (1 << 24) - 1;
+  static constexpr uint32_t BUSY = 1;
+
+  // The last thread does, since in a small call it has the least else to do.
+  static ROCSHMEM_INLINE bool keeps_claim() { return Group::rank() == Group::size() - 1; }
+
+  // Every call moves the counters on.
+  ROCSHMEM_INLINE uint32_t turn() const { return static_cast<uint32_t>(barriers_) + rounds_; }
+  ROCSHMEM_INLINE uint32_t free_claim() const { return 2 * turn(); }
 
   ROCSHMEM_INLINE uint64_t stamp(uint64_t barrier) const {
     return barrier * (HASH_MASK + 1) | hash_ >> 8;
@@ -213,6 +214,8 @@ class Session {
   const uint32_t hash_;
   uint64_t barriers_;
   uint32_t rounds_;
+  uint32_t found_claim_ = 0;
+  uint32_t due_claim_ = 0;
   bool is_live_;
   bool failed_ = false;  // This thread's.
 };

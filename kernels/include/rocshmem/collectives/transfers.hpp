@@ -17,10 +17,11 @@ struct Broadcast : Plan {
 
   ROCSHMEM_INLINE size_t bytes() const { return count * sizeof(T); }
   ROCSHMEM_INLINE Signature signature() const {
-    return {operation, static_cast<uint32_t>(root), bytes()};
-  }
-  ROCSHMEM_INLINE strict::Layout layout() const {
-    return strict::layout_of(team.data, dest, source);
+    // In a tree, a member reads its parent's destination.
+    const uint64_t to =
+        is_small(team) ? placed_if_strict(team.data, dest, count) : placed(team.data, dest, count);
+    return {
+        operation, static_cast<uint32_t>(root), bytes(), {to, placed(team.data, source, count)}};
   }
   ROCSHMEM_INLINE bool admit() const {
     return admit_buffers(team, operation, dest, count, source, count, dest == source);
@@ -57,9 +58,9 @@ struct Exchange : Plan {
   ROCSHMEM_INLINE T* own_piece() const { return dest + team.my_pe() * count; }
   ROCSHMEM_INLINE size_t source_count() const { return is_alltoall ? for_all(team, count) : count; }
   ROCSHMEM_INLINE size_t bytes() const { return source_count() * sizeof(T); }
-  ROCSHMEM_INLINE Signature signature() const { return {operation, 0, count * sizeof(T)}; }
-  ROCSHMEM_INLINE strict::Layout layout() const {
-    return strict::layout_of(team.data, dest, is_alltoall ? source : nullptr);
+  ROCSHMEM_INLINE Signature signature() const {
+    const uint64_t from = is_alltoall ? placed_if_strict(team.data, source, count) : 0;
+    return {operation, 0, count * sizeof(T), {placed(team.data, dest, count), from}};
   }
   ROCSHMEM_INLINE bool admit() const {
     return admit_buffers(team, operation, dest, for_all(team, count), source, source_count(),
@@ -99,9 +100,12 @@ struct StridedAlltoall : Plan {
   size_t count;
 
   ROCSHMEM_INLINE size_t bytes() const { return for_all(team, count) * block * sizeof(T); }
-  ROCSHMEM_INLINE Signature signature() const { return {operation, 1, count * block * sizeof(T)}; }
-  ROCSHMEM_INLINE strict::Layout layout() const {
-    return strict::layout_of(team.data, dest, source, dest_stride, source_stride);
+  ROCSHMEM_INLINE Signature signature() const {
+    const uint64_t from = placed_if_strict(team.data, source, count);
+    const Layout layout{placed(team.data, dest, count), from,
+                        count == 0 ? 0 : dest_stride * sizeof(T),
+                        from == 0 ? 0 : source_stride * sizeof(T)};
+    return {operation, 1, count * block * sizeof(T), layout};
   }
   ROCSHMEM_INLINE bool admit() const {
     if (count == 0) return true;
@@ -135,9 +139,10 @@ struct Collect : Plan {
   uint64_t* total;
 
   ROCSHMEM_INLINE size_t bytes() const { return count * sizeof(T); }
-  ROCSHMEM_INLINE Signature signature() const { return {operation, 2, capacity * sizeof(T)}; }
-  ROCSHMEM_INLINE strict::Layout layout() const {
-    return strict::layout_of(team.data, dest, nullptr);
+  ROCSHMEM_INLINE Signature signature() const {
+    // If no member contributes, the destination need not be in the heap.
+    const size_t room = address_of(dest) - team.data.heap < team.data.heap_size ? capacity : 0;
+    return {operation, 2, capacity * sizeof(T), {placed(team.data, dest, room)}};
   }
   ROCSHMEM_INLINE bool admit() const {
     return detail::admit(team.data, operation, source, count, team.my_pe());
@@ -165,8 +170,8 @@ struct Collect : Plan {
   }
 };
 
-// Each member publishes where it wants each other's data, and how much. Portions count in units of
-// `scale` elements.
+// Each member publishes the heap offset at which it wants each other's data, and how much, so their
+// buffers may differ. Portions count in units of `scale` elements.
 template <class Ctx, class T>
 struct Alltoallv : Plan {
   static constexpr Operation operation = Operation::Alltoall;
@@ -193,9 +198,6 @@ struct Alltoallv : Plan {
     return sum * scale * sizeof(T);
   }
   ROCSHMEM_INLINE Signature signature() const { return {operation, 2, 0}; }
-  ROCSHMEM_INLINE strict::Layout layout() const {
-    return strict::layout_of(team.data, dest, nullptr);
-  }
   ROCSHMEM_INLINE bool admit() const { return true; }
 
   ROCSHMEM_INLINE uint64_t* request(int pe) const {
@@ -208,7 +210,7 @@ struct Alltoallv : Plan {
          pe += Group::size()) {
       const uint64_t offset = portions[pe].dest_offset;
       const uint64_t count = portions[pe].dest_count;
-      vendor::store(request(pe), offset);
+      vendor::store(request(pe), address_of(dest + scaled(offset)) - team.data.heap);
       vendor::store(request(pe) + 1, fits(pe, offset, count, dest_units) ? count : uint64_t{0});
     }
   }
@@ -221,7 +223,8 @@ struct Alltoallv : Plan {
   template <class Group>
   ROCSHMEM_INLINE void move() const {
     for_each_member(team, [&](int pe) {
-      T* to = dest + scaled(fetch_for_group<Group>(team, request(team.my_pe()), pe));
+      T* to = reinterpret_cast<T*>(team.data.heap +
+                                   fetch_for_group<Group>(team, request(team.my_pe()), pe));
       const uint64_t expected = fetch_for_group<Group>(team, request(team.my_pe()) + 1, pe);
       const uint64_t offset = portions[pe].source_offset;
       const T* from = source + scaled(offset);

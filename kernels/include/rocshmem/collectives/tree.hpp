@@ -11,6 +11,7 @@ namespace rocshmem::detail {
 // Waits for a flag, and passes the acquire on to the group.
 template <class Group, class Ctx>
 ROCSHMEM_INLINE void await_in_tree(Session<Group, Ctx>& session, const uint64_t* flag, int pe) {
+  session.check_claim();
   if (Group::rank() == 0) session.await_flag(flag, session.next_barrier(), pe);
   Group::sync();
 }

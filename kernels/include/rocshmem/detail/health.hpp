@@ -22,7 +22,7 @@ ROCSHMEM_INLINE uint64_t* abort_flag(abi::State* state) {
   return reinterpret_cast<uint64_t*>(vendor::load(&state->abort));
 }
 
-// What a report is about. Only waits have the last two.
+// What a report is about. Only waits have the last three.
 struct Awaited {
   Operation operation;
   int pe;
@@ -31,6 +31,7 @@ struct Awaited {
   uint64_t observed;
   uint64_t team = 0;
   abi::Cmp comparison = abi::Cmp::Eq;
+  const uint64_t* layout = nullptr;
 };
 inline constexpr int ANY_PE = -1;
 
@@ -109,6 +110,9 @@ ROCSHMEM_INLINE void show_wait(abi::State* state, const Awaited& awaited, uint32
     vendor::store(&record->team, awaited.team);
     vendor::store(&record->started, started);
     vendor::store(&record->waited, waited);
+    ROCSHMEM_NO_UNROLL
+    for (uint32_t i = 0; awaited.layout != nullptr && i < abi::LAYOUT_ARGUMENTS; ++i)
+      vendor::store(record->layout + i, vendor::load(awaited.layout + i));
     publish(record, timed_out ? Problem::TimedOut : Problem::Stalled, awaited);
   }
   if (!timed_out) vendor::store_release(claim, period);

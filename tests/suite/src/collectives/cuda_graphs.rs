@@ -2,15 +2,19 @@
 
 use std::mem::MaybeUninit;
 use std::ptr::null_mut;
+use std::thread;
+use std::time::Duration;
 
 use cudarc::driver::sys::{self, CUresult, CUstreamCaptureMode};
 use rocshmem::settings::names;
+use rocshmem::{Cmp, ReduceOp, Stream};
 use rocshmem_abi::Outcome;
+use rstest::rstest;
 
 use super::cases::{Kind, Script, cases};
 use super::stage::Stage;
 use super::{ONE_BLOCK_BYTES, STAGE_BYTES, cases_around};
-use crate::harness::{Caller, Checked, Job, Pe, assert_refused};
+use crate::harness::{Caller, Checked, Job, Pe, assert_refused, assert_same};
 
 /// What a driver call leaves in the place that it is given.
 ///
@@ -28,6 +32,48 @@ fn current_context() -> Checked<sys::CUcontext> {
     unsafe { result_of(|context| sys::cuCtxGetCurrent(context)) }
 }
 
+struct Graph(sys::CUgraphExec);
+
+impl Graph {
+    fn capture(stream: &Stream, work: impl FnOnce() -> Checked) -> Checked<Self> {
+        // This mode restricts every thread's calls, so also those with which the library serves peers.
+        let mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL;
+        let raw = stream.raw().cast();
+        // SAFETY: the stream is alive, and each call fills its place.
+        unsafe {
+            sys::cuStreamBeginCapture_v2(raw, mode).result()?;
+            work()?;
+            let graph = result_of(|graph| sys::cuStreamEndCapture(raw, graph))?;
+            let executable = result_of(|made| sys::cuGraphInstantiateWithFlags(made, graph, 0))?;
+            sys::cuGraphDestroy(graph).result()?;
+            Ok(Self(executable))
+        }
+    }
+
+    fn launch(&self, stream: &Stream) -> Checked {
+        // SAFETY: the graph and the stream are alive, and the tests keep the buffers.
+        Ok(unsafe { sys::cuGraphLaunch(self.0, stream.raw().cast()) }.result()?)
+    }
+}
+
+impl Drop for Graph {
+    fn drop(&mut self) {
+        // SAFETY: it is not used again.
+        unsafe { sys::cuGraphExecDestroy(self.0) };
+    }
+}
+
+/// Holds `later` until the work that `earlier` has so far is done.
+fn follow(later: &Stream, earlier: &Stream) -> Checked {
+    // SAFETY: the streams are alive, and the first call fills its place.
+    unsafe {
+        let event = result_of(|made| sys::cuEventCreate(made, 0))?;
+        sys::cuEventRecord(event, earlier.raw().cast()).result()?;
+        sys::cuStreamWaitEvent(later.raw().cast(), event, 0).result()?;
+        Ok(sys::cuEventDestroy_v2(event).result()?)
+    }
+}
+
 fn replays_take_fresh_data(pe: &Pe, stage: &Stage) -> Checked {
     let team = pe.split_strided(pe.n - 1, -1, pe.n)?.expect("a member");
     let mut all = cases(Kind::all(), &[3, 1500], pe.n);
@@ -40,32 +86,21 @@ fn replays_take_fresh_data(pe: &Pe, stage: &Stage) -> Checked {
         let script = |(&case, round)| Script::<u16>::new(case, team.my_pe(), pe.n, round);
         Vec::from_iter(all.iter().zip(replay * all.len()..).map(script))
     };
-    let (raw, batch) = (stage.stream.raw().cast(), scripts(0));
+    let batch = scripts(0);
     let steps = stage.prepare(&batch)?;
 
     let count = pe.alloc_zeroed::<u64>(1)?;
 
-    // This mode restricts every thread's calls, so also those with which the library serves peers.
-    let mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL;
-    // SAFETY: the stream is alive.
-    unsafe { sys::cuStreamBeginCapture_v2(raw, mode) }.result()?;
-    for (script, step) in batch.iter().zip(&steps) {
-        stage.queue(&team, script, step)?;
-    }
-    pe.process.meet()?;
-    assert_eq!(pe.atomic_fetch_add(&count, 1, pe.next)?, 0);
-    pe.process.meet()?;
-    // SAFETY: the stream is being captured, and each call fills its place.
-    let (graph, executable) = unsafe {
-        let graph = result_of(|graph| sys::cuStreamEndCapture(raw, graph))?;
-        (
-            graph,
-            result_of(|made| sys::cuGraphInstantiateWithFlags(made, graph, 0))?,
-        )
-    };
+    let graph = Graph::capture(&stage.stream, || {
+        for (script, step) in batch.iter().zip(&steps) {
+            stage.queue(&team, script, step)?;
+        }
+        pe.process.meet()?;
+        assert_eq!(pe.atomic_fetch_add(&count, 1, pe.next)?, 0);
+        pe.process.meet()
+    })?;
     let replay = || -> Checked<rocshmem::Result<()>> {
-        // SAFETY: the graph, the stream and the buffers are alive.
-        unsafe { sys::cuGraphLaunch(executable, raw) }.result()?;
+        graph.launch(&stage.stream)?;
         Ok(stage.stream.synchronize())
     };
 
@@ -79,11 +114,64 @@ fn replays_take_fresh_data(pe: &Pe, stage: &Stage) -> Checked {
     }
     team.destroy()?;
     assert_refused(replay()?, &["has been destroyed"]);
-    // SAFETY: neither is used again.
-    unsafe {
-        sys::cuGraphExecDestroy(executable).result()?;
-        Ok(sys::cuGraphDestroy(graph).result()?)
-    }
+    Ok(())
+}
+
+/// Queues something on the stream of that index.
+type OnStream<'a> = &'a dyn Fn(usize) -> Checked;
+
+/// `sums` is given two streams, a wait for each, and a sum for each, and queues them all. Only one
+/// wait holds its stream up, and on each PE another.
+fn two_sums(sums: impl FnOnce(&[Stream; 2], OnStream, OnStream) -> Checked<Graph>) {
+    Job::exactly(2).run(|pe| {
+        let streams = [pe.stream()?, pe.stream()?];
+        let buffers = [pe.alloc_from(&[1_u32; 5])?, pe.alloc_from(&[100_u32; 5])?];
+        let gate = pe.alloc_zeroed::<u64>(1)?;
+        let hold = |index: usize| match index == pe.me {
+            true => Ok(streams[index].wait_until(&gate, Cmp::Ne, 0)?),
+            false => Ok(()),
+        };
+        let sum = |index: usize| {
+            let buffer = &buffers[index];
+            Ok(streams[index].reduce(pe, buffer, buffer, ReduceOp::Sum)?)
+        };
+        let _graph = sums(&streams, &hold, &sum)?;
+        thread::sleep(Duration::from_millis(100));
+        pe.write(&gate, &[1])?;
+        streams.iter().try_for_each(Stream::synchronize)?;
+        assert_same(&pe.read(&buffers[0])?, &[2; 5], "the first sum");
+        assert_same(&pe.read(&buffers[1])?, &[200; 5], "the second sum");
+        Ok(())
+    });
+}
+
+#[test]
+fn sums_on_two_branches_of_a_graph_keep_their_order() {
+    two_sums(|streams, hold, sum| {
+        let graph = Graph::capture(&streams[0], || {
+            follow(&streams[1], &streams[0])?;
+            (0..2).try_for_each(|index| hold(index).and_then(|()| sum(index)))?;
+            follow(&streams[0], &streams[1])
+        })?;
+        graph.launch(&streams[0]).map(|()| graph)
+    });
+}
+
+#[rstest]
+#[case::graph_first(0)]
+#[case::graph_second(1)]
+fn a_graph_keeps_its_order_with_another_stream(#[case] captured: usize) {
+    two_sums(|streams, hold, sum| {
+        let graph = Graph::capture(&streams[captured], || sum(captured))?;
+        for (index, stream) in streams.iter().enumerate() {
+            hold(index)?;
+            match index == captured {
+                true => graph.launch(stream)?,
+                false => sum(index)?,
+            }
+        }
+        Ok(graph)
+    });
 }
 
 #[test]

@@ -3,9 +3,9 @@
 use std::thread;
 use std::time::Duration;
 
-use rocshmem::{ReduceOp, Result, Sym, World};
+use rocshmem::{Portion, ReduceOp, Result, Strides, Sym, SymSlice, World};
 
-use crate::harness::{Checked, Job, Process, assert_refused};
+use crate::harness::{Checked, Job, Process, assert_refused, assert_same};
 
 /// A call, which differs on the PE that is `odd`.
 type Call = fn(&World, &Sym<u32>, bool) -> Result<()>;
@@ -59,6 +59,79 @@ const MISMATCHES: [(Call, [&str; 2]); 7] = [
     ),
 ];
 
+/// The words of a buffer that starts at `start`, and on the odd PE one word later.
+fn shifted(words: &Sym<u32>, start: usize, count: usize, odd: bool) -> SymSlice<'_, u32> {
+    words.slice(start + usize::from(odd)..).slice(..count)
+}
+
+/// Too long for packets, so that members would use each other's buffers.
+const PIECE: usize = LARGE / 10;
+const HALF: usize = LARGE / 2;
+const DESTINATIONS: [&str; 2] = ["its destination at heap offset", "but PE"];
+const SOURCES: [&str; 2] = ["its source at heap offset", "but PE"];
+
+const OTHER_BUFFERS: [(Call, [&str; 2]); 9] = [
+    (
+        |world, words, odd| world.reduce(words, shifted(words, HALF, PIECE, odd), ReduceOp::Sum),
+        SOURCES,
+    ),
+    (
+        |world, words, odd| world.reduce(words, shifted(words, HALF, 1, odd), ReduceOp::Sum),
+        SOURCES,
+    ),
+    (
+        |world, words, odd| {
+            let (stream, dest) = (world.stream()?, shifted(words, 0, LARGE - 1, odd));
+            stream.inclusive_scan(world, dest, dest, ReduceOp::Sum)?;
+            stream.synchronize()
+        },
+        DESTINATIONS,
+    ),
+    (
+        |world, words, odd| {
+            world.reduce_scatter(words, shifted(words, HALF, 3 * PIECE, odd), ReduceOp::Sum)
+        },
+        SOURCES,
+    ),
+    (
+        |world, words, odd| world.broadcast(words, shifted(words, HALF, PIECE, odd), 0),
+        SOURCES,
+    ),
+    (
+        |world, words, odd| {
+            world.fcollect(shifted(words, HALF, 3 * PIECE, odd), words.slice(..PIECE))
+        },
+        DESTINATIONS,
+    ),
+    (
+        |world, words, odd| {
+            world
+                .collect(shifted(words, HALF, 3, odd), words.at(0))
+                .map(drop)
+        },
+        DESTINATIONS,
+    ),
+    (
+        |world, words, odd| {
+            world.alltoall(
+                shifted(words, HALF, 3 * PIECE, odd),
+                words.slice(..3 * PIECE),
+            )
+        },
+        DESTINATIONS,
+    ),
+    (
+        |world, words, odd| {
+            let strides = Strides::new(2 + usize::from(odd), 1, 4);
+            world.alltoalls(words.slice(HALF..), words, strides)
+        },
+        [
+            "destination stride of 8 bytes",
+            "destination stride of 12 bytes",
+        ],
+    ),
+];
+
 /// One call goes through the heap, and the other over the bootstrap.
 const CALLS_OF_BOTH_KINDS: [(Call, [&str; 2]); 2] = [
     (
@@ -106,6 +179,36 @@ fn calls_that_differ_fail_on_every_member_and_are_both_shown() {
     Job::exactly(3).run_without_init(|process| {
         all_fail(process, true, &MISMATCHES)?;
         all_fail(process, true, &CALLS_OF_BOTH_KINDS)
+    });
+}
+
+#[test]
+fn buffers_that_differ_fail_on_every_member() {
+    Job::exactly(3).run_without_init(|process| all_fail(process, true, &OTHER_BUFFERS));
+}
+
+#[test]
+fn buffers_that_differ_fail_across_the_network() {
+    Job::exactly(3).run_without_init(|process| all_fail(process, false, &OTHER_BUFFERS[..1]));
+}
+
+#[test]
+fn an_alltoallv_fills_each_members_own_buffer() {
+    Job::exactly(3).run(|pe| {
+        let source = pe.alloc_from(&vec![pe.me as u32 + 1; pe.n])?;
+        let words = pe.alloc_zeroed::<u32>(2 * pe.n)?;
+        let portion = |offset| Portion {
+            dest_offset: offset,
+            dest_count: 1,
+            source_offset: offset,
+            source_count: 1,
+        };
+        let portions = Vec::from_iter((0..pe.n as u64).map(portion));
+        pe.alltoallv(words.slice(pe.me..), &source, &portions)?;
+        let mut expected = vec![0; 2 * pe.n];
+        expected[pe.me..][..pe.n].copy_from_slice(&[1, 2, 3]);
+        assert_same(&pe.read(&words)?, &expected, "the destination");
+        Ok(())
     });
 }
 

@@ -7,6 +7,7 @@ mod cuda_graphs;
 mod first_use;
 mod mismatches;
 mod numbers;
+mod overlap;
 pub mod stage;
 
 use rocshmem::settings::names;

@@ -37,8 +37,8 @@ fn signals_in_order() {
     Program::ContextUsedAfterDestroy,
     "a context or team that has been destroyed"
 )]
-#[case::buffers(Program::BuffersDiffer, "broadcast has its destination at heap offset")]
-#[case::strides(Program::StridesDiffer, "alltoall has its destination stride")]
+#[case::buffers(Program::BuffersDiffer, "its destination at heap offset")]
+#[case::strides(Program::StridesDiffer, "its destination stride of")]
 fn refused(#[case] program: Program, #[case] error: &'static str) {
     catches(Symptom::Error(error), |run| {
         let (extra, _neighbour) = (run.alloc::<u64>(16)?, run.alloc::<u64>(16)?);

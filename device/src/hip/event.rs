@@ -1,0 +1,72 @@
+//! Events. ROCm 6 cannot capture a wait for an event of other work, so a graph's launch is not
+//! ordered against that work.
+
+use hip_sys::hiprt::{self as sys, hipStreamCaptureStatus as Capture};
+
+use super::runtime::{Gpu, call, query};
+use crate::Result;
+use crate::gpu::order::Event;
+
+pub(super) struct HipEvent {
+    gpu: Gpu,
+    raw: usize,
+}
+
+impl HipEvent {
+    pub fn new(gpu: Gpu) -> Result<Self> {
+        let _current = gpu.enter()?;
+        // SAFETY: it writes only to its first argument.
+        let raw = unsafe { query!(hipEventCreateWithFlags(sys::hipEventDisableTiming)) }? as usize;
+        Ok(Self { gpu, raw })
+    }
+
+    fn handle(&self) -> sys::hipEvent_t {
+        self.raw as sys::hipEvent_t
+    }
+}
+
+impl Event for HipEvent {
+    fn sibling(&self) -> Result<Self> {
+        Self::new(self.gpu)
+    }
+
+    fn capture_of(&self, stream: usize) -> Result<Option<u64>> {
+        let _current = self.gpu.enter()?;
+        let (mut status, mut number) = (Capture::hipStreamCaptureStatusNone, 0);
+        // SAFETY: the stream is alive, and the call writes only to its last two arguments.
+        unsafe {
+            call!(hipStreamGetCaptureInfo(
+                stream as sys::hipStream_t,
+                &mut status,
+                &mut number
+            ))
+        }?;
+        Ok((status != Capture::hipStreamCaptureStatusNone).then_some(number))
+    }
+
+    fn record(&self, stream: usize) -> Result<()> {
+        let _current = self.gpu.enter()?;
+        // SAFETY: the stream and the event are alive.
+        unsafe { call!(hipEventRecord(self.handle(), stream as sys::hipStream_t)) }
+    }
+
+    fn hold(&self, stream: usize) -> Result<()> {
+        let _current = self.gpu.enter()?;
+        // SAFETY: the stream and the event are alive.
+        unsafe {
+            call!(hipStreamWaitEvent(
+                stream as sys::hipStream_t,
+                self.handle(),
+                0
+            ))
+        }
+    }
+}
+
+impl Drop for HipEvent {
+    fn drop(&mut self) {
+        let _current = self.gpu.enter();
+        // SAFETY: the event is this value's own, and the runtime keeps it for streams that wait.
+        let _ = unsafe { call!(hipEventDestroy(self.handle())) };
+    }
+}
