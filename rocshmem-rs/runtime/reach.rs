@@ -2,6 +2,7 @@
 
 use rocshmem_abi::Agent;
 use rocshmem_bootstrap::Bootstrap;
+use rocshmem_bootstrap::output::report;
 use rocshmem_device::Device;
 use rocshmem_settings::AtomicsChoice;
 use rocshmem_teams::Members;
@@ -77,6 +78,11 @@ impl Reach {
                 .into_iter()
                 .collect();
         let is_native = all.map(|all| !all.contains(&false)).unwrap_or_else(|gap| {
+            if my_pe == 0 && request.policies.network {
+                report(format_args!(
+                    "all PEs use the network, which is far slower than IPC. {gap}"
+                ));
+            }
             self.groups = Vec::from_iter(0..ids.len());
             self.gap = Some(gap);
             false
