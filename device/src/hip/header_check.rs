@@ -22,6 +22,7 @@ fn the_bindings_agree_with_the_current_headers() {
         hipSuccess hipErrorNoDevice hipErrorNoBinaryForGpu hipErrorNotReady
         hipDeviceAttributeComputeCapabilityMajor hipDeviceAttributeComputeCapabilityMinor
         hipDeviceAttributeHdpMemFlushCntl hipDeviceAttributeHostNativeAtomicSupported
+        hipDeviceAttributeMaxThreadsPerMultiProcessor
         hipDeviceAttributeMultiprocessorCount hipDeviceAttributeWallClockRate
         hipDeviceAttributeWarpSize hipDevP2PAttrNativeAtomicSupported
         hipDeviceMallocDefault hipDeviceMallocFinegrained hipHostRegisterMapped
@@ -36,6 +37,14 @@ fn the_bindings_agree_with_the_current_headers() {
             "sizeof(hipIpcMemHandle_t)",
             size_of::<hipIpcMemHandle_t>() as u64,
         ),
+        (
+            "sizeof(hipDeviceProp_tR0000)",
+            size_of::<hipDeviceProp_t>() as u64,
+        ),
+        (
+            "__builtin_offsetof(hipDeviceProp_tR0000, gcnArchName)",
+            std::mem::offset_of!(hipDeviceProp_t, gcnArchName) as u64,
+        ),
     ];
     let root = std::env::var("HIP_PATH").unwrap_or_else(|_| "/opt/rocm".into());
     let mut compiler = Command::new("c++")
@@ -46,6 +55,7 @@ fn the_bindings_agree_with_the_current_headers() {
         .expect("a C++ compiler");
     let mut source = compiler.stdin.take().unwrap();
     writeln!(source, "#include <hip/hip_runtime_api.h>").unwrap();
+    writeln!(source, "#include <hip/hip_deprecated.h>").unwrap();
     for (name, value) in bound.iter().chain(&own) {
         writeln!(source, "static_assert({name} == {value}, \"{name}\");").unwrap();
     }

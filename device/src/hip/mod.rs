@@ -1,12 +1,16 @@
 //! The HIP back end, for ROCm 6 and later. It links `libamdhip64`.
 
+mod code_object;
 mod event;
 #[cfg(test)]
 mod header_check;
 mod heaps;
+mod links;
 mod memory;
 mod module;
 mod nic_access;
+mod occupancy;
+mod processor;
 mod runtime;
 mod stream;
 
@@ -74,7 +78,7 @@ impl Driver for HipDriver {
             name: name(gpu)?,
             id: bus_id(gpu)?,
             wave_size: attribute(gpu, Attribute::hipDeviceAttributeWarpSize)?,
-            multiprocessors: attribute(gpu, Attribute::hipDeviceAttributeMultiprocessorCount)?,
+            multiprocessors: occupancy::multiprocessors(gpu)?,
             percentage: 100,
             clock_hz: clock_hz(gpu)?,
             // A runtime that cannot answer promises nothing.
@@ -112,7 +116,9 @@ impl Device for HipDevice {
         }
         // A GPU that is hidden from this process may still be mapped, but cannot be asked about.
         let is_peer = |&peer: &Gpu| bus_id(peer).is_ok_and(|found| found == id);
-        let Some(peer) = gpus()?.into_iter().find(is_peer) else {
+        let peer = gpus()?.into_iter().find(is_peer);
+        links::check_store_order(self.gpu, peer)?;
+        let Some(peer) = peer else {
             return Ok(false);
         };
         // SAFETY: both write only to their first argument.

@@ -4,15 +4,19 @@ use std::sync::Arc;
 
 use hip_sys::hiprt::{self as sys, hipFunction_attribute as Attribute};
 
+use super::code_object::{Needs, needs_of};
+use super::occupancy::blocks_per_multiprocessor;
+use super::processor::Processor;
 use super::runtime::{Gpu, call, query};
 use crate::gpu::{loadable, symbol_name};
-use crate::{Kernel, Module, Result, Shape};
+use crate::{Error, Kernel, Module, Result, Shape};
 
 struct Loaded {
     gpu: Gpu,
+    processor: Processor,
     raw: usize,
     /// The runtime keeps pointers into it.
-    _image: Vec<u64>,
+    image: Vec<u64>,
 }
 
 impl Loaded {
@@ -37,14 +41,15 @@ impl HipModule {
     /// # Safety
     /// `code` is an offload bundle or a code object.
     pub unsafe fn load(gpu: Gpu, code: &[u8]) -> Result<Self> {
-        let image = loadable(code);
+        let (image, processor) = (loadable(code), Processor::of(gpu)?);
         let _current = gpu.enter()?;
         // SAFETY: the caller's promise.
         let raw = unsafe { query!(hipModuleLoadData(image.as_ptr().cast())) }? as usize;
         Ok(Self(Arc::new(Loaded {
             gpu,
+            processor,
             raw,
-            _image: image,
+            image,
         })))
     }
 }
@@ -52,6 +57,7 @@ impl HipModule {
 impl Module for HipModule {
     fn kernel(&self, name: &str) -> Result<Box<dyn Kernel>> {
         const MOST_THREADS: Attribute = Attribute::HIP_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK;
+        let needs = needs_of(bytemuck::cast_slice(&self.0.image), self.0.processor, name);
         let name = symbol_name(name)?;
         let _current = self.0.gpu.enter()?;
         // SAFETY: the module is loaded, and the calls write only to their first argument.
@@ -61,6 +67,7 @@ impl Module for HipModule {
                 module: self.0.clone(),
                 raw: function as usize,
                 most_threads: query!(hipFuncGetAttribute(MOST_THREADS, function))? as u64,
+                needs,
             }))
         }
     }
@@ -85,6 +92,8 @@ pub(super) struct HipKernel {
     module: Arc<Loaded>,
     raw: usize,
     most_threads: u64,
+    /// In each code object that the runtime may have chosen.
+    needs: Vec<Needs>,
 }
 
 impl HipKernel {
@@ -95,20 +104,14 @@ impl HipKernel {
 
 impl Kernel for HipKernel {
     fn blocks_per_multiprocessor(&self, shape: &Shape) -> Result<u32> {
-        // The runtime's calculation ignores the kernel's launch bounds.
         if shape.block_threads() > self.most_threads {
             return Ok(0);
         }
-        let _current = self.module.gpu.enter()?;
-        // SAFETY: the module is loaded, and the call writes only to its first argument.
-        let blocks = unsafe {
-            query!(hipModuleOccupancyMaxActiveBlocksPerMultiprocessor(
-                self.handle(),
-                shape.block_threads() as i32,
-                shape.shared_bytes as usize
-            ))
-        };
-        Ok(blocks? as u32)
+        let blocks = |&needs| blocks_per_multiprocessor(self.module.processor, needs, shape);
+        self.needs.iter().map(blocks).min().ok_or_else(|| {
+            Error("the kernel's register counts cannot be read from its module: build it for this GPU, \
+                   without --offload-compress".into())
+        })
     }
 
     fn parameter_sizes(&self) -> Option<&[usize]> {

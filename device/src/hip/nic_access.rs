@@ -67,8 +67,7 @@ impl NicAccess for HipDevice {
 }
 
 /// Writes from the bus pass through the host data path, which has a cache of its own, however the
-/// heap was allocated. From gfx942 on, Instinct GPUs need no flush. Nor does gfx90a, but its version
-/// is that of older GPUs that do.
+/// heap was allocated. From gfx942 on, Instinct GPUs need no flush.
 pub(super) fn flush_register(gpu: Gpu) -> Result<Option<NonZeroUsize>> {
     const FLUSH: Attribute = Attribute::hipDeviceAttributeHdpMemFlushCntl;
     let major = attribute(gpu, Attribute::hipDeviceAttributeComputeCapabilityMajor)?;
