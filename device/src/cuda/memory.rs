@@ -1,12 +1,14 @@
 //! Device memory. Heaps are virtual-memory allocations: they are reference-counted, so a peer's
 //! mapping outlives its owner, and they can be mapped at equal distances.
 
+use std::ops::Range;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
 use cudarc::driver::sys::CUmemAllocationHandleType as HandleType;
 use cudarc::driver::sys::{self, CUdevice, CUmemGenericAllocationHandle};
 
 use super::context::{Context, call, query};
+use crate::host_memory::base_alignment;
 use crate::{Error, HEAP_ALIGNMENT, Handle, Heaps, Region, Result};
 
 const DESCRIPTOR: HandleType = HandleType::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
@@ -103,6 +105,8 @@ impl Drop for Physical {
 pub(super) struct CudaHeaps {
     context: Context,
     location: sys::CUmemLocation,
+    /// The reservation, which has room to align the own heap, and the first heap in it.
+    reserved: Range<u64>,
     window: u64,
     bytes: usize,
     mapped: Vec<bool>,
@@ -131,11 +135,14 @@ impl CudaHeaps {
             let physical = query!(cuMemCreate(bytes, &for_nics, 0))
                 .or_else(|_| query!(cuMemCreate(bytes, &properties, 0)));
             let physical = Physical(physical?);
-            let window = query!(cuMemAddressReserve(bytes * slots, HEAP_ALIGNMENT, 0, 0))?;
+            let (alignment, before_own) = (base_alignment(bytes), (own * bytes) as u64);
+            let span = bytes * slots + alignment;
+            let start = query!(cuMemAddressReserve(span, HEAP_ALIGNMENT, 0, 0))?;
             Self {
                 context,
                 location: properties.location,
-                window,
+                reserved: start..start + span as u64,
+                window: (start + before_own).next_multiple_of(alignment as u64) - before_own,
                 bytes,
                 mapped: vec![false; slots],
                 own: physical,
@@ -210,10 +217,8 @@ impl Drop for CudaHeaps {
             for slot in (0..self.mapped.len()).filter(|&slot| self.mapped[slot]) {
                 let _ = call!(cuMemUnmap(self.address(slot), self.bytes));
             }
-            let _ = call!(cuMemAddressFree(
-                self.window,
-                self.bytes * self.mapped.len()
-            ));
+            let Range { start, end } = self.reserved;
+            let _ = call!(cuMemAddressFree(start, (end - start) as usize));
         }
     }
 }

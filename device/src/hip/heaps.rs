@@ -12,6 +12,8 @@ use super::runtime::{Gpu, IPC_LAZY_PEER_ACCESS, call, query};
 use crate::{Error, HEAP_ALIGNMENT, Handle, Heaps, Region, Result};
 
 const ALIGNMENT: u64 = HEAP_ALIGNMENT as u64;
+/// Of the own heap, and so the most that a block can have. It costs as much device memory.
+const OWN_ALIGNMENT: u64 = 8 << 20;
 
 /// The bytes of a [`Handle`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
@@ -27,7 +29,7 @@ impl Exported {
     fn read(handle: &Handle, bytes: usize) -> Result<Self> {
         let exported: Self = bytemuck::try_pod_read_unaligned(&handle.bytes)
             .ok()
-            .filter(|exported: &Self| exported.offset < ALIGNMENT)
+            .filter(|exported: &Self| exported.offset < OWN_ALIGNMENT)
             .ok_or_else(|| Error("the handle is not that of a HIP heap".into()))?;
         if exported.bytes != bytes as u64 {
             return Err(Error("the peer's heap has another size than agreed".into()));
@@ -84,9 +86,9 @@ pub(super) struct HipHeaps {
 
 impl HipHeaps {
     pub fn new(gpu: Gpu, bytes: usize, slots: usize, own_slot: usize) -> Result<Self> {
-        let own = Allocation::coherent(gpu, bytes.saturating_add(HEAP_ALIGNMENT))?;
+        let own = Allocation::coherent(gpu, bytes.saturating_add(OWN_ALIGNMENT as usize))?;
         let mut addresses = vec![None; slots];
-        addresses[own_slot] = Some(own.address().next_multiple_of(ALIGNMENT));
+        addresses[own_slot] = Some(own.address().next_multiple_of(OWN_ALIGNMENT));
         Ok(Self {
             gpu,
             bytes,
@@ -110,7 +112,7 @@ impl Heaps for HipHeaps {
         })?;
         let exported = Exported {
             allocation: bytemuck::cast(handle.reserved),
-            offset: start.next_multiple_of(ALIGNMENT) - start,
+            offset: start.next_multiple_of(OWN_ALIGNMENT) - start,
             bytes: self.bytes as u64,
         };
         Ok(Handle {
@@ -159,7 +161,7 @@ mod tests {
         assert!(refusal(bytes, 2 * HEAP_ALIGNMENT).contains("another size"));
         assert!(refusal(&bytes[1..], HEAP_ALIGNMENT).contains("not that of a HIP heap"));
         let outside = Exported {
-            offset: ALIGNMENT,
+            offset: OWN_ALIGNMENT,
             ..EXPORTED
         };
         assert!(refusal(bytemuck::bytes_of(&outside), HEAP_ALIGNMENT).contains("not that of"));
