@@ -9,6 +9,7 @@ use super::job;
 use super::operations::{on_stream, with_type};
 use crate::Address;
 use crate::job::Handle;
+use crate::job::routine;
 
 type OptionalStream<'a> = Option<&'a *mut c_void>;
 
@@ -26,7 +27,9 @@ macro_rules! run {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rocshmem_rs_barrier(team: Handle, stream: OptionalStream) {
-    run!(team, stream, barrier());
+    routine!("rocshmem_barrier* or rocshmem_*sync*", {
+        run!(team, stream, barrier());
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -38,8 +41,10 @@ unsafe extern "C" fn rocshmem_rs_broadcast(
     root: c_int,
     stream: OptionalStream,
 ) {
-    let (dest, source) = (job().slice::<u8>(dest, bytes), job().slice(source, bytes));
-    run!(team, stream, broadcast(dest, source, root as usize));
+    routine!("rocshmem_*broadcast*", {
+        let (dest, source) = (job().slice::<u8>(dest, bytes), job().slice(source, bytes));
+        run!(team, stream, broadcast(dest, source, root as usize));
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -50,9 +55,11 @@ unsafe extern "C" fn rocshmem_rs_alltoall(
     bytes: usize,
     stream: OptionalStream,
 ) {
-    let bytes = bytes.saturating_mul(job().team(team).n_pes());
-    let (dest, source) = (job().slice::<u8>(dest, bytes), job().slice(source, bytes));
-    run!(team, stream, alltoall(dest, source));
+    routine!("rocshmem_alltoallmem_on_stream", {
+        let bytes = bytes.saturating_mul(job().team(team).n_pes());
+        let (dest, source) = (job().slice::<u8>(dest, bytes), job().slice(source, bytes));
+        run!(team, stream, alltoall(dest, source));
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -65,12 +72,14 @@ unsafe extern "C" fn rocshmem_rs_reduce(
     count: usize,
     stream: OptionalStream,
 ) {
-    with_type!(
-        element,
-        [I8 i8, I16 i16, I32 i32, I64 i64, U8 u8, U16 u16, U32 u32, U64 u64, F16 f16, BF16 bf16, F32 f32, F64 f64],
-        T => {
-            let (dest, source) = (job().slice::<T>(dest, count), job().slice(source, count));
-            run!(team, stream, reduce(dest, source, op));
-        }
-    );
+    routine!("rocshmem_*_reduce*", {
+        with_type!(
+            element,
+            [I8 i8, I16 i16, I32 i32, I64 i64, U8 u8, U16 u16, U32 u32, U64 u64, F16 f16, BF16 bf16, F32 f32, F64 f64],
+            T => {
+                let (dest, source) = (job().slice::<T>(dest, count), job().slice(source, count));
+                run!(team, stream, reduce(dest, source, op));
+            }
+        );
+    })
 }

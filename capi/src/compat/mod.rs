@@ -15,6 +15,7 @@ use rocshmem::{Builder, Error, Meeting, Settings, Sym, UniqueId};
 use rocshmem_abi::ContextData;
 
 use crate::Address;
+use crate::job::routine;
 use crate::job::{ERROR, Handle, INVALID, Job, SUCCESS, Singleton, TeamConfig, WORLD, die, report};
 
 struct State {
@@ -68,39 +69,47 @@ fn status(outcome: rocshmem::Result<()>) -> c_int {
 
 #[unsafe(no_mangle)]
 extern "C" fn rocshmem_rs_init() {
-    JOB.enter(|| State::start(Meeting::Environment))
-        .unwrap_or_else(|error| die(error));
+    routine!("rocshmem_init", {
+        JOB.enter(|| State::start(Meeting::Environment))
+            .unwrap_or_else(|error| die(error));
+    })
 }
 
 type IdBytes = [u8; 128];
 
 #[unsafe(no_mangle)]
 extern "C" fn rocshmem_rs_unique_id(dest: Option<&mut IdBytes>) -> c_int {
-    let create = || Ok(*UniqueId::new(&Settings::from_env()?)?.as_bytes());
-    dest.map_or(ERROR, |dest| status(create().map(|id| *dest = id)))
+    routine!("rocshmem_get_uniqueid", {
+        let create = || Ok(*UniqueId::new(&Settings::from_env()?)?.as_bytes());
+        dest.map_or(ERROR, |dest| status(create().map(|id| *dest = id)))
+    })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn rocshmem_rs_init_with_id(id: &IdBytes, pe: c_int, n_pes: c_int) -> c_int {
-    status(JOB.enter(|| {
-        if !(0..n_pes).contains(&pe) {
-            return Err(Error::Invalid(format!(
-                "rank {pe} is not one of {n_pes} ranks"
-            )));
-        }
-        State::start(Meeting::UniqueId {
-            id: UniqueId::from_bytes(id)?,
-            pe: pe as usize,
-            n_pes: n_pes as usize,
-        })
-    }))
+    routine!("rocshmem_init_attr", {
+        status(JOB.enter(|| {
+            if !(0..n_pes).contains(&pe) {
+                return Err(Error::Invalid(format!(
+                    "rank {pe} is not one of {n_pes} ranks"
+                )));
+            }
+            State::start(Meeting::UniqueId {
+                id: UniqueId::from_bytes(id)?,
+                pe: pe as usize,
+                n_pes: n_pes as usize,
+            })
+        }))
+    })
 }
 
 /// `communicator` points to an `MPI_Comm`, or is null for the world's.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rocshmem_rs_init_with_mpi(communicator: *const c_void) -> c_int {
-    // SAFETY: the caller's promise.
-    status(JOB.enter(|| State::start(unsafe { over_mpi(communicator) }?)))
+    routine!("rocshmem_init_attr", {
+        // SAFETY: the caller's promise.
+        status(JOB.enter(|| State::start(unsafe { over_mpi(communicator) }?)))
+    })
 }
 
 #[cfg(feature = "mpi")]
@@ -128,9 +137,11 @@ unsafe fn over_mpi(_: *const c_void) -> rocshmem::Result<Meeting> {
 
 #[unsafe(no_mangle)]
 extern "C" fn rocshmem_rs_finalize() {
-    if let Some(State { job, .. }) = JOB.leave() {
-        job.finalize();
-    }
+    routine!("rocshmem_finalize", {
+        if let Some(State { job, .. }) = JOB.leave() {
+            job.finalize();
+        }
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -140,55 +151,67 @@ extern "C" fn rocshmem_rs_global_exit(status: c_int) -> ! {
 
 #[unsafe(no_mangle)]
 extern "C" fn rocshmem_rs_dump_stats() {
-    match job().world.statistics() {
-        Ok(statistics) => println!("{statistics}"),
-        Err(error) => report(error),
-    }
+    routine!("rocshmem_dump_stats", {
+        match job().world.statistics() {
+            Ok(statistics) => println!("{statistics}"),
+            Err(error) => report(error),
+        }
+    })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn rocshmem_rs_reset_stats() {
-    // Without statistics there is nothing to reset.
-    let _ = job().world.reset_statistics();
+    routine!("rocshmem_reset_stats", {
+        // Without statistics there is nothing to reset.
+        let _ = job().world.reset_statistics();
+    })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn rocshmem_rs_align(alignment: usize, bytes: usize) -> Address {
-    job().align(alignment, bytes)
+    routine!("rocshmem_malloc or rocshmem_align", {
+        job().align(alignment, bytes)
+    })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn rocshmem_rs_calloc(count: usize, size: usize) -> Address {
-    job().calloc(count, size)
+    routine!("rocshmem_calloc", { job().calloc(count, size) })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn rocshmem_rs_free(address: Address) {
-    job().free(address);
+    routine!("rocshmem_free", {
+        job().free(address);
+    })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn rocshmem_rs_ptr(address: Address, pe: c_int) -> Address {
-    let job = job();
-    let pointer = job
-        .try_slice(address, 1)
-        .and_then(|byte| job.world.ptr(byte, pe as usize).ok()?);
-    pointer.map_or(0, |pointer| pointer as Address)
+    routine!("rocshmem_ptr", {
+        let job = job();
+        let pointer = job
+            .try_slice(address, 1)
+            .and_then(|byte| job.world.ptr(byte, pe as usize).ok()?);
+        pointer.map_or(0, |pointer| pointer as Address)
+    })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn rocshmem_rs_my_pe(team: Handle) -> c_int {
-    job().team_my_pe(team)
+    routine!("rocshmem_team_my_pe", { job().team_my_pe(team) })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn rocshmem_rs_n_pes(team: Handle) -> c_int {
-    job().team_n_pes(team)
+    routine!("rocshmem_team_n_pes", { job().team_n_pes(team) })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn rocshmem_rs_translate_pe(from: Handle, pe: c_int, to: Handle) -> c_int {
-    job().translate_pe(from, pe, to)
+    routine!("rocshmem_team_translate_pe", {
+        job().translate_pe(from, pe, to)
+    })
 }
 
 /// Shows new teams to kernels and to the program.
@@ -208,8 +231,10 @@ extern "C" fn rocshmem_rs_split_strided(
     size: c_int,
     dest: &mut Handle,
 ) -> c_int {
-    let team = job().split_strided(parent, [start, stride, size], TeamConfig::default());
-    deliver(team.map(|team| [team]), [dest])
+    routine!("rocshmem_team_split_strided", {
+        let team = job().split_strided(parent, [start, stride, size], TeamConfig::default());
+        deliver(team.map(|team| [team]), [dest])
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -219,18 +244,22 @@ extern "C" fn rocshmem_rs_split_2d(
     row: &mut Handle,
     column: &mut Handle,
 ) -> c_int {
-    deliver(
-        job().split_2d(parent, width, Default::default()),
-        [row, column],
-    )
+    routine!("rocshmem_team_split_2d", {
+        deliver(
+            job().split_2d(parent, width, Default::default()),
+            [row, column],
+        )
+    })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn rocshmem_rs_destroy_team(team: Handle) {
-    job().destroy_team(team);
+    routine!("rocshmem_team_destroy", {
+        job().destroy_team(team);
+    })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn rocshmem_rs_create_context(team: Handle) -> Handle {
-    job().create_context(team)
+    routine!("rocshmem_ctx_create", { job().create_context(team) })
 }

@@ -9,6 +9,7 @@ use rocshmem_abi::{AtomicOp, ElementType};
 
 use super::job;
 use crate::Address;
+use crate::job::routine;
 use crate::job::{Handle, INVALID};
 
 /// Evaluates `$body` with `$T` as the Rust type of an element, which is one of those listed.
@@ -31,17 +32,19 @@ unsafe extern "C" fn rocshmem_rs_put(
     bytes: usize,
     pe: c_int,
 ) {
-    let (job, pe) = (job(), pe as usize);
-    let (team, dest) = (job.team(ctx), job.slice::<u8>(dest, bytes));
-    job.ok(match job.try_slice(source, bytes) {
-        Some(source) => team.put_nbi(dest, source, pe).and_then(|()| team.quiet()),
-        // SAFETY: the caller's promise.
-        None => team.put(
-            dest,
-            unsafe { slice::from_raw_parts(source as *const u8, bytes) },
-            pe,
-        ),
-    });
+    routine!("rocshmem_*put or *_p", {
+        let (job, pe) = (job(), pe as usize);
+        let (team, dest) = (job.team(ctx), job.slice::<u8>(dest, bytes));
+        job.ok(match job.try_slice(source, bytes) {
+            Some(source) => team.put_nbi(dest, source, pe).and_then(|()| team.quiet()),
+            // SAFETY: the caller's promise.
+            None => team.put(
+                dest,
+                unsafe { slice::from_raw_parts(source as *const u8, bytes) },
+                pe,
+            ),
+        });
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -52,24 +55,28 @@ unsafe extern "C" fn rocshmem_rs_get(
     bytes: usize,
     pe: c_int,
 ) {
-    let (job, pe) = (job(), pe as usize);
-    let (team, source) = (job.team(ctx), job.slice::<u8>(source, bytes));
-    job.ok(match job.try_slice(dest, bytes) {
-        Some(dest) => team.get_nbi(dest, source, pe).and_then(|()| team.quiet()),
-        // SAFETY: the caller's promise.
-        None => team.get(
-            unsafe { slice::from_raw_parts_mut(dest as *mut u8, bytes) },
-            source,
-            pe,
-        ),
-    });
+    routine!("rocshmem_*get or *_g", {
+        let (job, pe) = (job(), pe as usize);
+        let (team, source) = (job.team(ctx), job.slice::<u8>(source, bytes));
+        job.ok(match job.try_slice(dest, bytes) {
+            Some(dest) => team.get_nbi(dest, source, pe).and_then(|()| team.quiet()),
+            // SAFETY: the caller's promise.
+            None => team.get(
+                unsafe { slice::from_raw_parts_mut(dest as *mut u8, bytes) },
+                source,
+                pe,
+            ),
+        });
+    })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn rocshmem_rs_quiet(ctx: Handle) {
-    if ctx != INVALID {
-        job().ok(job().team(ctx).quiet());
-    }
+    routine!("rocshmem_quiet or rocshmem_fence", {
+        if ctx != INVALID {
+            job().ok(job().team(ctx).quiet());
+        }
+    })
 }
 
 fn apply<W: AtomicElement + Integer>(
@@ -105,11 +112,13 @@ extern "C" fn rocshmem_rs_atomic(
     compare: u64,
     pe: c_int,
 ) -> u64 {
-    if width == size_of::<u32>() {
-        apply(ctx, op, dest, [operand as u32, compare as u32], pe).into()
-    } else {
-        apply(ctx, op, dest, [operand, compare], pe)
-    }
+    routine!("rocshmem_*_atomic_*", {
+        if width == size_of::<u32>() {
+            apply(ctx, op, dest, [operand as u32, compare as u32], pe).into()
+        } else {
+            apply(ctx, op, dest, [operand, compare], pe)
+        }
+    })
 }
 
 /// `Wanted` in `compat/library.hpp`.
@@ -136,30 +145,32 @@ unsafe extern "C" fn rocshmem_rs_wait(
     values: *const u8,
     step: usize,
 ) -> usize {
-    let job = job();
-    let (world, cmp) = (&job.world, job.decode(Cmp::from_code, cmp, "a comparison"));
-    // SAFETY: the caller's promise.
-    let excluded = Vec::from_iter(
-        (0..count).map(|index| !status.is_null() && unsafe { *status.add(index) } != 0),
-    );
-    with_type!(element, [I16 i16, U16 u16, I32 i32, U32 u32, I64 i64, U64 u64], T => {
+    routine!("rocshmem_*_wait_until* or *_test*", {
+        let job = job();
+        let (world, cmp) = (&job.world, job.decode(Cmp::from_code, cmp, "a comparison"));
         // SAFETY: the caller's promise.
-        let value = |index| pod_read_unaligned::<T>(unsafe { slice::from_raw_parts(values.add(index * step * size_of::<T>()), size_of::<T>()) });
-        let values = Vec::from_iter((0..count).map(value));
-        let set = WaitSet::vector(job.slice::<T>(variables, count), cmp, &values).excluding(&excluded);
-        match (wanted, blocking) {
-            (Wanted::All, true) => job.ok(world.wait_until_all(set).map(|()| 1)),
-            (Wanted::All, false) => job.ok(world.test_all(set)).into(),
-            (Wanted::Any, _) => job.ok(world.wait_until_any(set)).unwrap_or(usize::MAX),
-            (Wanted::Some, _) => {
-                let found = job.ok(world.wait_until_some(set));
-                for (position, &index) in found.iter().enumerate() {
-                    // SAFETY: the caller has room for an index of each variable.
-                    unsafe { indices.add(position).write(index) };
+        let excluded = Vec::from_iter(
+            (0..count).map(|index| !status.is_null() && unsafe { *status.add(index) } != 0),
+        );
+        with_type!(element, [I16 i16, U16 u16, I32 i32, U32 u32, I64 i64, U64 u64], T => {
+            // SAFETY: the caller's promise.
+            let value = |index| pod_read_unaligned::<T>(unsafe { slice::from_raw_parts(values.add(index * step * size_of::<T>()), size_of::<T>()) });
+            let values = Vec::from_iter((0..count).map(value));
+            let set = WaitSet::vector(job.slice::<T>(variables, count), cmp, &values).excluding(&excluded);
+            match (wanted, blocking) {
+                (Wanted::All, true) => job.ok(world.wait_until_all(set).map(|()| 1)),
+                (Wanted::All, false) => job.ok(world.test_all(set)).into(),
+                (Wanted::Any, _) => job.ok(world.wait_until_any(set)).unwrap_or(usize::MAX),
+                (Wanted::Some, _) => {
+                    let found = job.ok(world.wait_until_some(set));
+                    for (position, &index) in found.iter().enumerate() {
+                        // SAFETY: the caller has room for an index of each variable.
+                        unsafe { indices.add(position).write(index) };
+                    }
+                    found.len()
                 }
-                found.len()
             }
-        }
+        })
     })
 }
 
@@ -185,21 +196,23 @@ unsafe extern "C" fn rocshmem_rs_copy_on_stream(
     pe: c_int,
     stream: *mut c_void,
 ) {
-    let (dest, source, pe) = (
-        job().slice::<u8>(dest, bytes),
-        job().slice(source, bytes),
-        pe as usize,
-    );
-    // SAFETY: the caller's promise.
-    unsafe {
-        on_stream(stream, |stream| {
-            if is_put {
-                stream.put(dest, source, pe)
-            } else {
-                stream.get(dest, source, pe)
-            }
-        })
-    }
+    routine!("rocshmem_putmem_on_stream or rocshmem_getmem_on_stream", {
+        let (dest, source, pe) = (
+            job().slice::<u8>(dest, bytes),
+            job().slice(source, bytes),
+            pe as usize,
+        );
+        // SAFETY: the caller's promise.
+        unsafe {
+            on_stream(stream, |stream| {
+                if is_put {
+                    stream.put(dest, source, pe)
+                } else {
+                    stream.get(dest, source, pe)
+                }
+            })
+        }
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -213,15 +226,17 @@ unsafe extern "C" fn rocshmem_rs_put_signal_on_stream(
     pe: c_int,
     stream: *mut c_void,
 ) {
-    let job = job();
-    let (dest, source) = (job.slice::<u8>(dest, bytes), job.slice(source, bytes));
-    let op = job.decode(SignalOp::from_code, op, "a signal operator");
-    // SAFETY: the caller's promise.
-    unsafe {
-        on_stream(stream, |stream| {
-            stream.put_signal(dest, source, job.slice(signal, 1), value, op, pe as usize)
-        })
-    }
+    routine!("rocshmem_putmem_signal_on_stream", {
+        let job = job();
+        let (dest, source) = (job.slice::<u8>(dest, bytes), job.slice(source, bytes));
+        let op = job.decode(SignalOp::from_code, op, "a signal operator");
+        // SAFETY: the caller's promise.
+        unsafe {
+            on_stream(stream, |stream| {
+                stream.put_signal(dest, source, job.slice(signal, 1), value, op, pe as usize)
+            })
+        }
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -231,17 +246,21 @@ unsafe extern "C" fn rocshmem_rs_wait_on_stream(
     value: u64,
     stream: *mut c_void,
 ) {
-    let cmp = job().decode(Cmp::from_code, cmp, "a comparison");
-    // SAFETY: the caller's promise.
-    unsafe {
-        on_stream(stream, |stream| {
-            stream.wait_until(job().slice(signal, 1), cmp, value)
-        })
-    }
+    routine!("rocshmem_signal_wait_until_on_stream", {
+        let cmp = job().decode(Cmp::from_code, cmp, "a comparison");
+        // SAFETY: the caller's promise.
+        unsafe {
+            on_stream(stream, |stream| {
+                stream.wait_until(job().slice(signal, 1), cmp, value)
+            })
+        }
+    })
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rocshmem_rs_quiet_on_stream(stream: *mut c_void) {
-    // SAFETY: the caller's promise.
-    unsafe { on_stream(stream, Stream::quiet) }
+    routine!("rocshmem_quiet_on_stream", {
+        // SAFETY: the caller's promise.
+        unsafe { on_stream(stream, Stream::quiet) }
+    })
 }
