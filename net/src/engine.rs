@@ -67,7 +67,8 @@ pub type DirectQueues = Vec<Queue>;
 /// A PE that drains after a failure holds garbage, which no healthy PE may take for data. So a
 /// write is sent, and a read or an atomic succeeds, only if [`Target::has_failed`] was false on the
 /// PE that supplied the data, after it did. Once it is true here, the proxy calls nothing but
-/// [`seal`](Self::seal).
+/// [`seal`](Self::seal). Kernels' reads through direct queues make no such check, so the host
+/// follows them with [`Proxy::check_direct_peers`](crate::Proxy::check_direct_peers).
 pub trait Engine: Send {
     /// `"tcp"`, `"verbs"` or `"mlx5"`.
     fn name(&self) -> &'static str;
@@ -84,6 +85,11 @@ pub trait Engine: Send {
     /// The kernels' queues, if a NIC reads them. Called once, after `connect`.
     fn direct_queues(&mut self) -> Option<DirectQueues> {
         None
+    }
+
+    /// The PEs to which kernels have completed work on direct queues since the last call.
+    fn take_direct_peers(&mut self) -> Vec<usize> {
+        Vec::new()
     }
 
     /// Accepts a request, or returns false if there is no room now. It never blocks, and may hold

@@ -9,7 +9,7 @@ use std::{io, mem, ptr};
 
 use crossbeam::channel::{Receiver, RecvTimeoutError, SendTimeoutError, Sender, bounded};
 use parking_lot::Mutex;
-use rocshmem_abi::{LARGEST_TRANSFER, REGION_BOUNCE};
+use rocshmem_abi::{LARGEST_TRANSFER, REGION_BOUNCE, REGION_HEAP};
 use rocshmem_device::cpu::back_off;
 use rustix::event::{EventfdFlags, eventfd};
 
@@ -91,9 +91,26 @@ impl Receipt {
 }
 
 pub(crate) struct Call {
-    pub pe: usize,
+    /// `None` stands for each of [`Engine::take_direct_peers`].
+    pub pe: Option<usize>,
     pub request: Request,
     pub receipt: Receipt,
+}
+
+impl Call {
+    /// A call without a stage, made again for `pe`. The same quiet waits for it.
+    pub fn repeat_for(&self, pe: usize) -> Self {
+        let receipt = Receipt {
+            stage: None,
+            reader: None,
+            _epoch: self.receipt._epoch.clone(),
+        };
+        Self {
+            pe: Some(pe),
+            request: self.request,
+            receipt,
+        }
+    }
 }
 
 /// The proxy thread. Any number of threads may make calls.
@@ -230,6 +247,15 @@ impl Proxy {
         Ok(())
     }
 
+    /// Starts a read from each peer that kernels have reached through direct queues. Such a read
+    /// completes only if the peer has not failed, so a quiet after it shows that what the kernels
+    /// have read was not garbage.
+    pub fn check_direct_peers(&self, patience: Patience) -> Result<()> {
+        let [heap, sink] =
+            [REGION_HEAP, REGION_BOUNCE].map(|region| Location { region, offset: 0 });
+        self.submit(None, Way::Get.op(heap, sink, 1), None, None, patience)
+    }
+
     /// Completes all earlier calls, and all that kernels have posted to the proxy's queues.
     pub fn quiet(&self, patience: Patience) -> Result<()> {
         for ring in 0..self.rings.len() {
@@ -291,12 +317,13 @@ impl Proxy {
 
     fn submit(
         &self,
-        pe: usize,
+        pe: impl Into<Option<usize>>,
         op: Op,
         stage: Option<Stage>,
         reader: Option<Sender<Stage>>,
         patience: Patience,
     ) -> Result<()> {
+        let pe = pe.into();
         let mut call = Call {
             pe,
             request: Request {
@@ -313,7 +340,7 @@ impl Proxy {
         loop {
             match self.calls.send_timeout(call, GLANCE) {
                 Ok(()) => break,
-                Err(SendTimeoutError::Timeout(again)) if patience(Some(pe)) => call = again,
+                Err(SendTimeoutError::Timeout(again)) if patience(pe) => call = again,
                 Err(_) => return Err(Error::Stopped),
             }
         }

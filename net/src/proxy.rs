@@ -164,11 +164,17 @@ impl Worker {
         }
         let mut worked = false;
         while let Some(call) = self.waiting_calls.pop_front() {
-            if !self.duties.engine.post(call.pe, &call.request)? {
+            let Some(pe) = call.pe else {
+                let peers = self.duties.engine.take_direct_peers().into_iter();
+                self.waiting_calls
+                    .extend(peers.map(|pe| call.repeat_for(pe)));
+                continue;
+            };
+            if !self.duties.engine.post(pe, &call.request)? {
                 self.waiting_calls.push_front(call);
                 break;
             }
-            self.in_flight[call.pe].push_back(Sequel::Host(call.receipt));
+            self.in_flight[pe].push_back(Sequel::Host(call.receipt));
             worked = true;
         }
         Ok(worked)

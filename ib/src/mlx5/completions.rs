@@ -18,6 +18,8 @@ pub(super) struct Completions {
     /// A power of two.
     depth: u32,
     record: usize,
+    /// What [`take_activity`](Self::take_activity) last found in the record.
+    last_consumed: u32,
 }
 
 impl Completions {
@@ -28,11 +30,18 @@ impl Completions {
             ring: queue.buf as usize,
             depth: queue.cqe_cnt,
             record: queue.dbrec as usize,
+            last_consumed: 0,
         }
     }
 
+    /// Whether kernels have read any since the last call.
+    pub fn take_activity(&mut self) -> bool {
+        let consumed = self.consumed();
+        std::mem::replace(&mut self.last_consumed, consumed) != consumed
+    }
+
     /// The low 24 bits of the number that kernels have read.
-    pub fn consumed(&self) -> u32 {
+    fn consumed(&self) -> u32 {
         self.load(self.record)
     }
 

@@ -8,7 +8,7 @@ mod library;
 mod objects;
 
 use std::collections::hash_map::Entry;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::RangeInclusive;
 use std::os::fd::BorrowedFd;
 
@@ -204,6 +204,13 @@ impl Engine for Mlx5 {
 
     fn direct_queues(&mut self) -> Option<DirectQueues> {
         Some(std::mem::take(&mut self.queues))
+    }
+
+    fn take_direct_peers(&mut self) -> Vec<usize> {
+        let queues = self.completions.iter_mut().enumerate();
+        let peers =
+            queues.filter_map(|(index, queue)| queue.take_activity().then_some(index % self.n_pes));
+        BTreeSet::from_iter(peers).into_iter().collect()
     }
 
     fn post(&mut self, pe: usize, request: &Request) -> rocshmem_net::Result<bool> {

@@ -139,6 +139,23 @@ fn the_proxy_finds_an_error_completion_that_no_kernel_reads() {
 }
 
 #[test]
+fn the_peers_whose_completions_kernels_have_read_are_named_once() {
+    on_double("mlx5_0", || {
+        let mut job = Job::new(3, direct(&Arc::default(), 2, 4));
+        let engine = &mut job.pes[0].engine;
+        let queues = engine.direct_queues().unwrap();
+        for queue in [&queues[2], &queues[4], &queues[5]] {
+            assert_eq!(write_word(queue, queue.local[0], queue.remote[0], 8), 0);
+            // SAFETY: the queue's memory lives as long as the job.
+            let record = unsafe { AtomicU32::from_ptr(queue.completion_record as *mut _) };
+            record.store(1_u32.to_be(), SeqCst);
+        }
+        assert_eq!(engine.take_direct_peers(), [1, 2]);
+        assert_eq!(engine.take_direct_peers(), [0; 0]);
+    });
+}
+
+#[test]
 fn queues_that_would_share_a_doorbell_register_are_refused() {
     on_double("mlx5_virtual", || {
         let error = Pe::open(0, 2, &direct(&Arc::default(), 1, 4)).err();

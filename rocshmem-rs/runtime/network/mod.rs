@@ -72,6 +72,7 @@ impl Runtime {
         };
         if network.is_direct {
             self.quiet_direct_queues()?;
+            self.with_proxy(Proxy::check_direct_peers)?;
         }
         self.with_proxy(Proxy::quiet)
     }

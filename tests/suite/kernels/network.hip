@@ -84,6 +84,11 @@ __global__ void fail_then_write(TEST_PARAMETERS, uint64_t* word, int pe) {
   p(ctx, word, garbage, pe);
 }
 
+__global__ void read_until_set(TEST_PARAMETERS, const uint64_t* word, int pe) {
+  while (g(ctx, word, pe) == 0 && !job_failed(ctx)) {
+  }
+}
+
 // Plays a NIC that refuses the next entry.
 __global__ void complete_in_error(TEST_PARAMETERS, uint32_t syndrome, int pe) {
   const net::Route route = detail::route_to(ctx, pe);

@@ -95,20 +95,15 @@ fn a_stream_that_has_read_garbage_fails_to_synchronize() {
     Job::exactly(2).run(|pe| {
         for _ in 0..8 {
             let side = side_world_without_ipc(pe)?;
-            let (word, copy) = (side.alloc_zeroed::<u64>(1)?, side.alloc::<u64>(1)?);
-            let kernel = side.kernel(IMAGE, "fail_then_write")?;
+            let word = side.alloc_zeroed::<u64>(1)?;
+            let name = ["read_until_set", "fail_then_write"][pe.me];
+            let kernel = side.kernel(IMAGE, name)?;
             side.barrier_all()?;
             pe.process.meet()?;
-            if pe.me == 1 {
-                side.start(&side.stream, &kernel, Shape::new(1, 1), &[&word, &0_i32])?;
-            } else {
-                let read = || {
-                    side.stream.get(&copy, &word, 1)?;
-                    side.stream.synchronize()?;
-                    side.g(&copy, 0)
-                };
-                let outcome = std::iter::repeat_with(read).find(|read| !matches!(read, Ok(0)));
-                assert_refused(outcome.expect("it never ends"), &["PE 1 failed the job"]);
+            side.start(&side.stream, &kernel, Shape::new(1, 1), &[&word, &1_i32])?;
+            // PE 1 makes no call that would pass the failure on at once.
+            if pe.me == 0 {
+                assert_refused(side.stream.synchronize(), &["PE 1 failed the job"]);
             }
             pe.process.meet()?;
         }
