@@ -1,6 +1,7 @@
 //! A PE that has taken its seat: the one implementation of [`Bootstrap`].
 
 use std::collections::HashSet;
+use std::os::unix::thread::JoinHandleExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
@@ -250,8 +251,10 @@ impl Drop for Member {
             relay.close();
         }
         for reader in self.readers.drain(..) {
-            // A failure callback runs on a reader, and may be what drops us.
-            if reader.thread().id() != thread::current().id() {
+            // A failure callback runs on a reader, and may be what drops us. `thread::current`
+            // would give a C program's main thread a handle, which valgrind reports as lost.
+            // SAFETY: the call has no preconditions.
+            if reader.as_pthread_t() != unsafe { libc::pthread_self() } {
                 let _ = reader.join();
             }
         }

@@ -1,6 +1,7 @@
 //! Compiles a module into a shared object for the CPU back end.
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::process::Command;
 use std::sync::LazyLock;
 
@@ -55,8 +56,10 @@ fn compiler() -> Result<Command, Error> {
     let found = FOUND.as_ref();
     let usual = (found.map_err(|error| Error(format!("no C++ compiler: {error}")))?).to_command();
     let mut command = Command::new(usual.get_program());
-    // Users get the compiler's default warnings.
-    command.args(usual.get_args().filter(|&flag| flag != "-w"));
+    // Users get the compiler's default warnings. `cc` passes Rust's AddressSanitizer on, but the
+    // module would then load a second runtime for it, which ends the process.
+    let is_wanted = |&flag: &&OsStr| flag != "-w" && flag != "-fsanitize=address";
+    command.args(usual.get_args().filter(is_wanted));
     command.args(["-x", "c++"]);
     Ok(command)
 }

@@ -52,6 +52,7 @@ fn a_closed_standard_output_stays_closed() {
         // SAFETY: nothing owns that number.
         unsafe { libc::close(libc::STDOUT_FILENO) };
         let _job = join(UniqueId::new(&settings()).unwrap(), 0, 1, &settings()).unwrap();
+        let _heap = tempfile::tempfile().unwrap();
         let written = rustix::io::write(std::io::stdout(), b"text");
         assert_eq!(written, Err(rustix::io::Errno::BADF));
     });
