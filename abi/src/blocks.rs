@@ -1,4 +1,6 @@
-//! What kernels see of halos and windows. Addresses are those of this PE's copy of the heap.
+//! What kernels see of halos and windows. Kernels trust the links, their indices and the slots'
+//! entries, so those are in the PE's private device memory. Other addresses are those of this PE's
+//! copy of the heap.
 
 use crate::header::shared_structs;
 

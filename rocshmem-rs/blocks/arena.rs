@@ -1,13 +1,15 @@
 //! A part of the symmetric heap that each PE divides in its own way.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::heap::{FreeList, GRANULE};
+use crate::runtime::tables::Table;
+use crate::stream::Queue;
 use crate::{
     Context, Error, Image, IpcPolicy, Kernel, NetworkPolicy, Pod, Result, Stream, Sym, SymSlice,
     World,
@@ -35,6 +37,8 @@ struct Books {
     objects: u64,
     /// The pieces of the objects that this PE has dropped.
     retired: BTreeMap<u64, Vec<usize>>,
+    /// The pieces that have been given back, each with the queues that may still use it.
+    draining: Vec<(usize, Vec<Weak<Queue>>)>,
     tags: BTreeSet<u64>,
 }
 
@@ -53,6 +57,7 @@ impl Arena {
             free: FreeList::new(memory.len()),
             objects: 0,
             retired: BTreeMap::new(),
+            draining: Vec::new(),
             tags: BTreeSet::new(),
         };
         Ok(Self(Arc::new(Shared {
@@ -72,6 +77,7 @@ impl Arena {
     /// Starts to make an object, and reclaims those that all PEs have dropped. Collective.
     pub(super) fn lease(&self, call: &str) -> Result<Lease> {
         let arena = &self.0;
+        arena.context.runtime.watch.check_not_forked()?;
         let mut dropped = BTreeSet::from_iter(arena.books.lock().retired.keys().copied());
         if arena.context.runtime.is_in_use(arena.memory.block.offset) {
             dropped.clear();
@@ -123,10 +129,63 @@ fn load_halo_kernel<I, N>(world: &World<I, N>) -> Result<Kernel> {
 }
 
 impl Shared {
+    /// If there is no room, it waits for the pieces that are draining, one after another.
+    fn allocate(&self, bytes: usize) -> Result<usize> {
+        loop {
+            let mut books = self.books.lock();
+            self.release_drained(&mut books);
+            if let Some(offset) = books.free.allocate(bytes.max(1), GRANULE) {
+                return Ok(offset);
+            }
+            if books.draining.is_empty() {
+                return Err(Error::Invalid(format!(
+                    "the arena is full: {bytes} bytes were requested, {} of {} are free, and the largest free piece has {}; give Arena::new more",
+                    books.free.free_bytes(),
+                    self.memory.len(),
+                    books.free.largest_free()
+                )));
+            }
+            let (offset, users) = books.draining.remove(0);
+            drop(books);
+            let users = Vec::from_iter(users.iter().filter_map(Weak::upgrade));
+            self.context.runtime.await_queues(&users)?;
+            self.books.lock().free.release(offset);
+        }
+    }
+
+    fn release_drained(&self, books: &mut Books) {
+        books.draining.retain_mut(|(offset, users)| {
+            let arena = self.memory.block.offset;
+            users.retain(|queue| queue.upgrade().is_some_and(|queue| queue.may_use(arena)));
+            if users.is_empty() {
+                books.free.release(*offset);
+            }
+            !users.is_empty()
+        });
+    }
+
     /// `len` elements, from a byte offset on.
     pub fn slice<T: Pod>(&self, offset: usize, len: usize) -> SymSlice<'_, T> {
         let bytes = self.memory.slice(offset..offset + len * size_of::<T>());
         bytes.cast()
+    }
+
+    /// The same for the program, whose calls then refuse to use the offset on any PE but `home`.
+    pub fn view<T: Pod>(&self, home: usize, offset: usize, len: usize) -> SymSlice<'_, T> {
+        let mut slice = self.slice(offset, len);
+        slice.home = Some(home);
+        slice
+    }
+
+    /// Room for `len` elements that kernels trust, and that therefore cannot be in the heap.
+    pub fn table<T>(&self, len: usize) -> Result<Table> {
+        let bytes = len * size_of::<T>();
+        Table::new(&self.context.runtime, bytes, self.memory.block.offset)
+    }
+
+    /// The queues whose work may still touch the arena.
+    pub fn users(&self) -> Vec<Arc<Queue>> {
+        self.context.runtime.users(self.memory.block.offset)
     }
 
     pub fn word(&self, offset: usize) -> SymSlice<'_, u64> {
@@ -172,15 +231,7 @@ pub(super) struct Lease {
 impl Lease {
     /// The offset of a new piece with arbitrary contents.
     pub fn take(&self, bytes: usize) -> Result<usize> {
-        let free = &mut self.arena.books.lock().free;
-        let offset = free.allocate(bytes.max(1), GRANULE).ok_or_else(|| {
-            Error::Invalid(format!(
-                "the arena is full: {bytes} bytes were requested, {} of {} are free, and the largest free piece has {}; give Arena::new more",
-                free.free_bytes(),
-                self.arena.memory.len(),
-                free.largest_free()
-            ))
-        })?;
+        let offset = self.arena.allocate(bytes)?;
         self.pieces.lock().insert(offset);
         Ok(offset)
     }
@@ -192,10 +243,14 @@ impl Lease {
         self.arena.context.write(piece, values).map(|()| offset)
     }
 
-    /// Frees a piece that nobody touches any more.
-    pub fn give_back(&self, offset: usize) {
+    /// Frees a piece once `users` are done. No peer, and no other queue, touches it any more.
+    pub fn give_back(&self, offset: usize, users: &[Arc<Queue>]) {
         self.pieces.lock().remove(&offset);
-        self.arena.books.lock().free.release(offset);
+        let mut books = self.arena.books.lock();
+        books
+            .draining
+            .push((offset, users.iter().map(Arc::downgrade).collect()));
+        self.arena.release_drained(&mut books);
     }
 
     /// Keeps other objects from having this tag.

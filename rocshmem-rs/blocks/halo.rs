@@ -11,6 +11,7 @@ use super::edges::{End, Ends, check_counts};
 use super::state::{Idle, Started};
 use super::{Arena, Buffer};
 use crate::heap::{GRANULE, Retired};
+use crate::runtime::tables::Table;
 use crate::{Argument, Backend, Error, Pod, Result, Shape, Stream, Sym, SymSlice};
 
 /// An edge is cut into links of about this size, so that several blocks can serve it.
@@ -100,6 +101,8 @@ pub struct Halo<T, State = Idle> {
 
 struct Parts {
     lease: Lease,
+    /// The plan's links, and their indices.
+    _tables: [Table; 2],
     plan: HaloPlan,
     shape: Shape,
     field_len: usize,
@@ -204,11 +207,11 @@ fn check_lists(arena: &Arena, field_len: usize, neighbours: &[Neighbour]) -> Res
 }
 
 /// How both ends of an edge lay out their piece of the arena. Each link has a granule with a signal
-/// and a count of rounds. Room for two rounds of each link follows, and then the indices.
+/// and a count of rounds. Room for two rounds of each link follows.
 struct Layout {
     link_len: usize,
     boxes: usize,
-    indices: usize,
+    bytes: usize,
 }
 
 impl Layout {
@@ -218,7 +221,7 @@ impl Layout {
         Self {
             link_len,
             boxes,
-            indices: boxes + (2 * count * size_of::<T>()).next_multiple_of(GRANULE),
+            bytes: boxes + 2 * count * size_of::<T>(),
         }
     }
 }
@@ -231,13 +234,13 @@ fn reserve<T>(
 ) -> Result<BTreeMap<usize, End>> {
     let arena = &lease.arena;
     let end = |neighbour: &Neighbour| {
-        let (indices, count) = (list(neighbour), list(neighbour).len());
+        let count = list(neighbour).len();
         let layout = Layout::of::<T>(count);
-        let offset = lease.take(layout.indices + size_of_val(indices))?;
+        let offset = lease.take(layout.bytes)?;
         let zeros = vec![0_u8; layout.boxes];
-        let context = &arena.context;
-        context.write(arena.slice(offset, zeros.len()), &zeros)?;
-        context.write(arena.slice(offset + layout.indices, count), indices)?;
+        arena
+            .context
+            .write(arena.slice(offset, zeros.len()), &zeros)?;
         Ok((neighbour.pe, End { count, offset }))
     };
     let used = neighbours.iter().filter(|&lists| !list(lists).is_empty());
@@ -248,13 +251,18 @@ impl Parts {
     fn new<T>(lease: Lease, field_len: usize, lists: &[Neighbour], ends: &[Ends]) -> Result<Self> {
         let arena = &lease.arena;
         let me = arena.context.my_pe();
-        let mut links = Vec::new();
-        let mut cut = |pe: usize, own: End, sender: End, receiver: End| {
+        let listed = lists
+            .iter()
+            .map(|lists| lists.send.len() + lists.receive.len());
+        let mut index_table = arena.table::<u32>(listed.sum())?;
+        let (mut links, mut indices) = (Vec::new(), Vec::new());
+        let mut cut = |pe: usize, list: &[u32], own: End, sender: End, receiver: End| {
             let layout = Layout::of::<T>(own.count);
             for (link, first) in (0..own.count).step_by(layout.link_len).enumerate() {
                 let (words, boxes) = (link * GRANULE, layout.boxes + 2 * first * size_of::<T>());
                 links.push(HaloLink {
-                    indices: arena.address(own.offset + layout.indices + first * size_of::<u32>()),
+                    indices: index_table.address()
+                        + ((indices.len() + first) * size_of::<u32>()) as u64,
                     inbox: arena.address(receiver.offset + boxes),
                     outbox: arena.address(sender.offset + boxes),
                     arrived: arena.address(receiver.offset + words),
@@ -264,22 +272,27 @@ impl Parts {
                     pe: pe as i32,
                 });
             }
+            indices.extend_from_slice(list);
             links.len() as u32
         };
         let (mut sends, mut all) = (0, 0);
+        let by_pe = BTreeMap::from_iter(lists.iter().map(|lists| (lists.pe, lists)));
         for (&pe, &end) in &ends[me].sends {
-            sends = cut(pe, end, end, ends[pe].receives[&me]);
+            sends = cut(pe, &by_pe[&pe].send, end, end, ends[pe].receives[&me]);
         }
         for (&pe, &end) in &ends[me].receives {
-            all = cut(pe, end, ends[pe].sends[&me], end);
+            all = cut(pe, &by_pe[&pe].receive, end, ends[pe].sends[&me], end);
         }
+        let mut link_table = arena.table::<HaloLink>(links.len())?;
+        index_table.write(&indices)?;
+        link_table.write(&links)?;
         let word_bytes = match align_of::<T>() {
             8.. => 8,
             4 => 4,
             _ => 1,
         };
         let plan = HaloPlan {
-            links: arena.address(lease.take_with(&links)?),
+            links: link_table.address(),
             sends,
             receives: all.saturating_sub(sends),
             word_bytes,
@@ -300,6 +313,7 @@ impl Parts {
         Ok(Self {
             overlaps: sent.any(|index| ghosts.contains(index)),
             lease,
+            _tables: [link_table, index_table],
             plan,
             shape,
             field_len,
@@ -328,7 +342,8 @@ impl Parts {
             }
         });
         let arguments = [&arena.context, self as &dyn Argument, source, dest];
-        // SAFETY: these are the kernel's parameters, and every index is inside the field.
+        // SAFETY: these are the kernel's parameters, and every index is inside the field. No call
+        // can change the indices, since they are outside the heap.
         unsafe { stream.launch(&arena.halo_kernel, self.shape, &arguments) }
             .map_err(|error| arena.fail_job(&error.to_string()))
     }

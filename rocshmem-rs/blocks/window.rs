@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 use super::arena::{Lease, Shared};
 use super::{Arena, Counts};
 use crate::heap::Retired;
+use crate::runtime::LOCK_HOME;
+use crate::runtime::tables::Table;
 use crate::{Argument, Cmp, Error, Pod, Result, SignalOp, SymSlice};
 
 /// Slots of memory that PEs have published under one tag, each with its own key and size. A kernel
@@ -33,9 +35,10 @@ pub struct Window {
     lease: Lease,
     tag: u64,
     slots: BTreeMap<u64, Place>,
-    /// The offsets of this PE's [`SlotState`]s, with their number, and of its copy of the table.
+    /// The offset of this PE's [`SlotState`]s, and their number.
     states: (usize, usize),
-    entries: usize,
+    /// The [`SlotEntry`]s of `table`.
+    entries: Table,
     table: WindowTable,
 }
 
@@ -83,21 +86,22 @@ impl Window {
             }
         }
 
-        let is_home = arena.context.my_pe() == 0;
-        let pieces = (|| {
-            let locks = lease.take_with(&vec![0_u64; if is_home { all.len() } else { 0 }])?;
-            Ok((locks, lease.take(all.len() * size_of::<SlotEntry>())?))
-        })();
-        let pieces = arena.gather(&call, pieces)?;
+        let is_home = arena.context.my_pe() == LOCK_HOME;
+        let mut entries = None;
+        let locks = arena.table::<SlotEntry>(all.len()).and_then(|table| {
+            entries = Some(table);
+            lease.take_with(&vec![0_u64; if is_home { all.len() } else { 0 }])
+        });
+        let locks = arena.gather(&call, locks)?[LOCK_HOME];
         for (index, place) in all.values_mut().enumerate() {
-            place.lock = pieces[0].0 + index * size_of::<u64>();
+            place.lock = locks + index * size_of::<u64>();
         }
         let mut window = Self {
             lease,
             tag,
             slots: all,
             states: (states, slots.len()),
-            entries: pieces[arena.context.my_pe()].1,
+            entries: entries.expect("every PE has its part"),
             table: WindowTable::zeroed(),
         };
         window.write_table().map(|()| window)
@@ -147,7 +151,7 @@ impl Window {
         let doomed = arena.gather(&call, doomed)?.concat();
         for place in doomed.iter().filter_map(|key| self.slots.remove(key)) {
             if place.pe == me {
-                self.lease.give_back(place.data);
+                self.lease.give_back(place.data, &[]);
             }
         }
         if doomed.is_empty() {
@@ -167,11 +171,10 @@ impl Window {
             pe: place.pe as u64,
         }));
         self.table = WindowTable {
-            entries: arena.address(self.entries),
+            entries: self.entries.address(),
             count: entries.len() as u64,
         };
-        let table = arena.slice(self.entries, entries.len());
-        arena.context.write(table, &entries)
+        self.entries.write(&entries)
     }
 }
 
@@ -210,13 +213,16 @@ impl<'a> Slot<'a> {
         self.place.bytes
     }
 
-    /// Its memory, for use that it does not count.
+    /// Its memory, for use that it does not count. Calls that aim it at another PE are refused.
     ///
     /// # Errors
     /// It is another PE's.
     pub fn local<T: Pod>(&self) -> Result<SymSlice<'a, T>> {
         self.check_own()?;
-        Ok(self.range(0, self.size())?.cast())
+        let bytes = self
+            .arena
+            .view::<u8>(self.pe(), self.place.data, self.size());
+        Ok(bytes.cast())
     }
 
     /// Copies into it. It counts a message once it has the data.
@@ -291,7 +297,7 @@ impl<'a> Slot<'a> {
 
     /// Its lock, for [`set_lock`](crate::Context::set_lock) and its siblings, on a host or a stream.
     pub fn lock(&self) -> SymSlice<'a, u64> {
-        self.arena.word(self.place.lock)
+        self.arena.view(LOCK_HOME, self.place.lock, 1)
     }
 
     /// Has the window's next fence destroy it. Until then it works as before.

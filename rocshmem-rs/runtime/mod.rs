@@ -126,9 +126,11 @@ impl Runtime {
         }
     }
 
-    /// Checks all of a slice.
+    /// Checks all of a slice, as this PE's memory unless it has passed [`on_pe`](Self::on_pe).
     pub fn span<'a, T: Pod>(&self, slice: impl Into<SymSlice<'a, T>>) -> Result<Span> {
-        slice.into().span(&self.retired)
+        let slice = slice.into();
+        check_home(slice.home, self.my_pe())?;
+        slice.span(&self.retired)
     }
 
     /// Checks the first `len` elements of a slice.
@@ -147,7 +149,9 @@ impl Runtime {
         pe: usize,
     ) -> Result<SymSlice<'a, T>> {
         self.check_pe(pe)?;
-        Ok(slice.into())
+        let mut slice = slice.into();
+        check_home(slice.home.take(), pe)?;
+        Ok(slice)
     }
 
     /// Checks the first element of a slice on `pe`.
@@ -160,15 +164,14 @@ impl Runtime {
         self.word(lock, LOCK_HOME)
     }
 
-    /// Checks a transfer of all of `source`, on PE `pe` or on this one, to the start of `dest` on
-    /// the other.
+    /// Checks a transfer of all of `source` to the start of `dest`. One of them is this PE's, and
+    /// the other has passed [`on_pe`](Self::on_pe).
     pub fn transfer<T: Pod>(
         &self,
         dest: SymSlice<'_, T>,
         source: SymSlice<'_, T>,
         pe: usize,
     ) -> Result<(Span, Span)> {
-        self.check_pe(pe)?;
         let (from, to) = (self.span(source)?, self.prefix(dest, source.len())?);
         if pe == self.my_pe() && to.overlaps(&from) {
             return Err(Error::Invalid("source and destination overlap".into()));
@@ -193,21 +196,27 @@ impl Runtime {
         self.queues.lock().clone()
     }
 
-    /// Whether queued work may still touch the allocation or slot at that offset.
+    /// The queues whose work may still touch the allocation or slot at that offset.
+    pub fn users(&self, block: usize) -> Vec<Arc<Queue>> {
+        let mut queues = self.live_queues();
+        queues.retain(|queue| queue.may_use(block));
+        queues
+    }
+
+    /// Whether there is such a queue.
     pub fn is_in_use(&self, block: usize) -> bool {
         self.live_queues().iter().any(|queue| queue.may_use(block))
     }
 
-    /// Waits for that work. After an error, some of it may still be running.
+    /// Waits for those queues. After an error, some of their work may still be running.
     pub fn await_users(&self, block: usize) -> Result<()> {
         self.watch.check_not_forked()?;
-        let queues = self.live_queues();
-        self.await_queues(queues.iter().filter(|queue| queue.may_use(block)))
+        self.await_queues(&self.users(block))
     }
 
     /// Waits for each queue, even after an error. That fails the job at once, which ends the waits
     /// of the other queues' kernels.
-    pub fn await_queues<'a>(&self, queues: impl Iterator<Item = &'a Arc<Queue>>) -> Result<()> {
+    pub fn await_queues(&self, queues: &[Arc<Queue>]) -> Result<()> {
         let mut outcome = Ok(());
         for queue in queues {
             outcome = outcome.and(self.watch.fail_on_error(queue.synchronize()));
@@ -218,7 +227,7 @@ impl Runtime {
     /// Waits for everything that runs on the device, even after an error.
     pub fn drain(&self) -> Result<()> {
         self.watch.check_not_forked()?;
-        let queued = self.await_queues(self.live_queues().iter());
+        let queued = self.await_queues(&self.live_queues());
         queued.and(self.watch.fail_on_error(self.device.synchronize()))
     }
 
@@ -241,5 +250,16 @@ impl Runtime {
         left.map_err(|error| Error::from(error).unless_exiting())?;
         self.watch.close();
         Ok(())
+    }
+}
+
+/// Checks that `pe` has a slice with that home.
+#[inline]
+fn check_home(home: Option<usize>, pe: usize) -> Result<()> {
+    match home {
+        Some(home) if home != pe => Err(Error::Invalid(format!(
+            "the slice is a piece of an arena, which only PE {home} has, but the call would use it on PE {pe}"
+        ))),
+        _ => Ok(()),
     }
 }

@@ -6,11 +6,12 @@
 //! gets them, so growing needs no collective call.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use crate::blocks::arena::{Lease, Shared};
 use crate::heap::GRANULE;
-use crate::{Cmp, Error, Pod, Result, SymSlice};
+use crate::stream::Queue;
+use crate::{Cmp, Error, Pod, Result, Stream, SymSlice};
 
 /// The fields of a signal. A zeroed one is round 0's, and offers no room.
 #[derive(Clone, Copy, Default)]
@@ -60,6 +61,9 @@ pub(super) struct Half {
     /// The bytes that the buffer has for each element.
     pub width: usize,
     buffer: Option<usize>,
+    /// That of the stream on which this half ended its last round. The next round begins only after
+    /// a signal of that stream's, so its earlier work is done with the buffer.
+    last_queue: Weak<Queue>,
 }
 
 impl Half {
@@ -71,6 +75,7 @@ impl Half {
             name: String::new(),
             width: 0,
             buffer: None,
+            last_queue: Weak::new(),
         }
     }
 
@@ -89,7 +94,13 @@ impl Half {
     pub fn view<T: Pod>(&self, pe: usize) -> Result<SymSlice<'_, T>> {
         self.arena().context.runtime.check_pe(pe)?;
         let part = self.edges.get(&pe).map_or(0, |edge| edge.part);
-        Ok(self.arena().slice(part, self.count(pe)))
+        let arena = self.arena();
+        Ok(arena.view(arena.context.my_pe(), part, self.count(pe)))
+    }
+
+    /// Notes the stream that signals the end of this half's round.
+    pub fn end_round_on(&mut self, stream: &Stream) {
+        self.last_queue = Arc::downgrade(stream.as_queue());
     }
 
     /// Whether every peer has posted its notice of this round.
@@ -118,18 +129,21 @@ impl Half {
         Ok(())
     }
 
-    /// Makes room for `T`s, and says whether the buffer has moved. Nobody may be using it.
+    /// Makes room for `T`s, and says whether the buffer has moved. No peer may be using it.
     pub fn grow<T>(&mut self) -> Result<bool> {
         const {
             assert!(size_of::<T>() > 0 && size_of::<T>() < 1 << WIDTH_BITS);
             assert!(align_of::<T>() <= GRANULE);
         }
-        if size_of::<T>() <= self.width {
+        if size_of::<T>() <= self.width || self.edges.is_empty() {
             return Ok(false);
         }
         let room = |edge: &Edge| (edge.count * size_of::<T>()).next_multiple_of(GRANULE);
         if let Some(old) = self.buffer.take() {
-            self.lease.give_back(old);
+            // Any other stream may have been given a view.
+            let mut users = self.arena().users();
+            users.retain(|queue| Arc::as_ptr(queue) != self.last_queue.as_ptr());
+            self.lease.give_back(old, &users);
         }
         let buffer = self.lease.take(self.edges.values().map(room).sum());
         let mut part = buffer.map_err(|error| self.fail_job(&error.to_string()))?;

@@ -175,7 +175,7 @@ fn signals_for(lease: &Lease, counts: &[usize]) -> Result<BTreeMap<usize, End>> 
 }
 
 impl<T: Pod> Exchange<Filling<T>> {
-    /// The message for `pe`, for the host or a kernel to write.
+    /// The message for `pe`, for the host or a kernel to write. It is on this PE only.
     pub fn outgoing(&self, pe: usize) -> Result<SymSlice<'_, T>> {
         self.sender.view(pe)
     }
@@ -205,7 +205,7 @@ impl<T: Pod> Exchange<Started<T>> {
 }
 
 impl<T: Pod> Exchange<Complete<T>> {
-    /// The message from `pe`, for the host or a kernel to read.
+    /// The message from `pe`, for the host or a kernel to read. It is on this PE only.
     pub fn incoming(&self, pe: usize) -> Result<SymSlice<'_, T>> {
         self.receiver.view(pe)
     }

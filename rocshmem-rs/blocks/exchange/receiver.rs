@@ -86,13 +86,14 @@ impl<T: Pod> Receiver<Started<T>> {
 }
 
 impl<T: Pod> Receiver<Complete<T>> {
-    /// The message from `pe`, for the host or a kernel to read.
+    /// The message from `pe`, for the host or a kernel to read. It is on this PE only.
     pub fn view(&self, pe: usize) -> Result<SymSlice<'_, T>> {
         self.half.view(pe)
     }
 
     /// Lets the senders go on after the stream's earlier work, which may still read the messages.
-    pub fn finish(self, stream: &Stream) -> Result<Receiver> {
+    pub fn finish(mut self, stream: &Stream) -> Result<Receiver> {
+        self.half.end_round_on(stream);
         let half = &self.half;
         for (&pe, edge) in &half.edges {
             let offer = Notice {

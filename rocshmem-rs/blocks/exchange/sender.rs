@@ -59,7 +59,7 @@ impl Sender {
 }
 
 impl<T: Pod> Sender<Filling<T>> {
-    /// The message for `pe`, for the host or a kernel to write.
+    /// The message for `pe`, for the host or a kernel to write. It is on this PE only.
     pub fn view(&self, pe: usize) -> Result<SymSlice<'_, T>> {
         self.half.view(pe)
     }
@@ -67,6 +67,7 @@ impl<T: Pod> Sender<Filling<T>> {
     /// Sends the messages after the stream's earlier work. Nothing that it queues waits for a peer.
     pub fn start(mut self, stream: &Stream) -> Result<Sender<Started<T>>> {
         self.half.round = self.half.round.wrapping_add(1);
+        self.half.end_round_on(stream);
         self.post(stream)
             .map_err(|error| self.half.fail_job(&error.to_string()))?;
         Ok(self.enter())

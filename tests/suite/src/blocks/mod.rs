@@ -1,5 +1,6 @@
-//! The building blocks. Each file's checks share one job.
+//! The building blocks.
 
+mod arenas;
 mod buffers;
 mod exchanges;
 mod halos;
@@ -15,7 +16,7 @@ use rocshmem::{Image, World};
 
 use crate::harness::{Checked, Pe, assert_refused};
 
-const IMAGE: Image = rocshmem::include_image!("blocks");
+pub const IMAGE: Image = rocshmem::include_image!("blocks");
 const ARENA_BYTES: usize = 8 << 20;
 /// Long enough for a PE that nothing holds back to get ahead.
 const PAUSE: Duration = Duration::from_millis(30);
