@@ -5,6 +5,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
+use rocshmem_bootstrap::fork::disown_on_fork;
 use rocshmem_settings::SettingError;
 
 use crate::policy::Policies;
@@ -162,7 +163,9 @@ impl<I: IpcPolicy, N: NetworkPolicy> Builder<I, N> {
         Ok(move || {
             let bootstrap = pending.connect().map_err(first_cause);
             let runtime = bootstrap.and_then(|bootstrap| start::start(bootstrap, request));
-            runtime.map_err(Error::unless_exiting)
+            let runtime = runtime.map_err(Error::unless_exiting)?;
+            disown_on_fork(Arc::<Runtime>::downgrade(&runtime));
+            Ok(runtime)
         })
     }
 }

@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use rocshmem_abi::{COMPLETION_INVALID, Completion, Queue, WorkEntry};
 use rocshmem_device::Device;
+use rocshmem_device::cpu::read_released;
 
 use crate::entry::{local_key, remote_key};
 use crate::{Pinned, Result};
@@ -141,7 +142,7 @@ impl Rings {
     pub(crate) fn entry(&self, ring: usize, index: u32) -> WorkEntry {
         let address = self.memory.host() + self.entry_offset(ring, index);
         // SAFETY: the slot is in the memory, and any bytes are an entry.
-        unsafe { (address as *const WorkEntry).read_volatile() }
+        unsafe { read_released(address as *const WorkEntry) }
     }
 
     /// Writes completion number `count`, for the entries before `end`.

@@ -135,3 +135,10 @@ fn a_flush_that_fails_fails_the_job() {
     let (_proxy, failure) = start(move |_, _| Err(refusal()));
     assert_eq!(failure.recv_timeout(TIME_LIMIT), Ok(refusal()));
 }
+
+#[test]
+fn a_panic_of_the_proxy_fails_the_job() {
+    let (_proxy, failure) = start(|_, _| panic!("a bug"));
+    let cause = Error::Local("the proxy thread panicked: a bug".into());
+    assert_eq!(failure.recv_timeout(TIME_LIMIT), Ok(cause));
+}

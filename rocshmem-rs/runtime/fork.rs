@@ -6,6 +6,15 @@ use std::ops::Deref;
 use std::process;
 
 use parking_lot::{Mutex, MutexGuard};
+use rocshmem_bootstrap::fork::Inherited;
+
+use super::Runtime;
+
+impl Inherited for Runtime {
+    fn disown(&self) {
+        self.watch.disown();
+    }
+}
 
 /// A mutex that a destructor takes. A thread may hold it during a fork, and then holds the child's
 /// copy for ever.

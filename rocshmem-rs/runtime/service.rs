@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use rocshmem_abi::{Agent, AtomicOp, SERVICE_SLOTS, ServiceSlot};
 use rocshmem_device::Device;
-use rocshmem_device::cpu::give_way;
+use rocshmem_device::cpu::{give_way, read_released};
 use rocshmem_net::{Atomic, Copier};
 
 use super::memory::Memory;
@@ -74,28 +74,41 @@ fn serve(executor: &Executor) -> rocshmem_device::Result<bool> {
     for &caller in &memory.mapped {
         let row = memory.service_row(memory.my_pe, caller).host as *mut ServiceSlot;
         for index in 0..SERVICE_SLOTS as usize {
-            // SAFETY: the row is mapped while `memory` lives. The caller leaves a slot alone from
-            // its release of `pending`, which this acquires, until this releases it in turn.
-            unsafe {
-                let slot = row.add(index);
-                let pending = AtomicU32::from_ptr(&raw mut (*slot).pending);
-                if pending.load(Ordering::Acquire) != 0 {
-                    let request = slot.read_volatile();
-                    let atomic = Atomic {
-                        op: AtomicOp::from_code(request.op).ok_or_else(|| malformed(&request))?,
-                        width: request.width as usize,
-                        operand: request.operand,
-                        compare: request.compare,
-                    };
-                    let result = executor.execute(request.offset as usize, atomic)?;
-                    (&raw mut (*slot).result).write_volatile(result);
-                    pending.store(0, Ordering::Release);
-                    served = true;
-                }
-            }
+            let execute = |offset, atomic| executor.execute(offset, atomic);
+            // SAFETY: the row is mapped while `memory` lives, and this is the one service thread.
+            served |= unsafe { answer(row.add(index), execute) }?;
         }
     }
     Ok(served)
+}
+
+/// Answers the slot's request, and says whether there was one.
+///
+/// # Safety
+/// The slot is mapped, and no other thread answers it.
+unsafe fn answer(
+    slot: *mut ServiceSlot,
+    execute: impl FnOnce(usize, Atomic) -> rocshmem_device::Result<u64>,
+) -> rocshmem_device::Result<bool> {
+    // SAFETY: the slot is mapped. Its caller leaves it alone from its release of `pending`, which
+    // this acquires, until this releases it in turn.
+    unsafe {
+        let pending = AtomicU32::from_ptr(&raw mut (*slot).pending);
+        if pending.load(Ordering::Acquire) == 0 {
+            return Ok(false);
+        }
+        let request = read_released(slot);
+        let atomic = Atomic {
+            op: AtomicOp::from_code(request.op).ok_or_else(|| malformed(&request))?,
+            width: request.width as usize,
+            operand: request.operand,
+            compare: request.compare,
+        };
+        let result = execute(request.offset as usize, atomic)?;
+        (&raw mut (*slot).result).write_volatile(result);
+        pending.store(0, Ordering::Release);
+    }
+    Ok(true)
 }
 
 /// Does atomics on this PE's heap, for the service thread and for the proxy.
@@ -149,4 +162,40 @@ impl Executor {
 
 fn malformed(request: &dyn std::fmt::Debug) -> rocshmem_device::Error {
     rocshmem_device::Error(format!("a peer asked for a malformed atomic: {request:?}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The other thread plays the kernel.
+    #[test]
+    fn each_request_gets_its_own_answer() {
+        const REQUESTS: u64 = 500;
+        let mut slot = ServiceSlot {
+            op: AtomicOp::Add as u32,
+            ..ServiceSlot::default()
+        };
+        let address = &raw mut slot as usize;
+        let slot = || address as *mut ServiceSlot;
+        // SAFETY: the slot outlives both threads, and is this one's while `pending` is 0.
+        let call = |operand| unsafe {
+            let pending = AtomicU32::from_ptr(&raw mut (*slot()).pending);
+            (*slot()).operand = operand;
+            pending.store(1, Ordering::Release);
+            while pending.load(Ordering::Acquire) != 0 {
+                thread::yield_now();
+            }
+            (*slot()).result
+        };
+        thread::scope(|scope| {
+            let caller = scope.spawn(|| (0..REQUESTS).map(call).eq(1..=REQUESTS));
+            while !caller.is_finished() {
+                // SAFETY: the slot outlives both threads, and only this one answers.
+                unsafe { answer(slot(), |_, atomic| Ok(atomic.applied_to(1))) }.unwrap();
+                thread::yield_now();
+            }
+            assert!(caller.join().unwrap());
+        });
+    }
 }

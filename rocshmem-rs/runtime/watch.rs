@@ -3,13 +3,14 @@
 mod awaited;
 mod leaver;
 mod phase;
+mod records;
 mod spin;
 mod stalls;
 mod turns;
 
 use std::fmt::Debug;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -22,6 +23,7 @@ use rocshmem_device::cpu::catch_panic;
 use self::awaited::Word;
 pub(super) use self::awaited::awaited_network;
 use self::phase::{Lifecycle, Phase};
+use self::records::{read, take};
 pub(crate) use self::spin::Spin;
 use self::stalls::Stalls;
 pub(crate) use self::turns::Turns;
@@ -196,6 +198,11 @@ impl Watch {
         self.abort_flag().store(1, Ordering::SeqCst);
     }
 
+    /// Marks this as a forked child's copy.
+    pub fn disown(&self) {
+        self.lifecycle.enter(Phase::Forked);
+    }
+
     /// Whether the world has been finalized, or is a forked child's copy.
     #[inline]
     pub fn is_closed(&self) -> bool {
@@ -230,6 +237,9 @@ impl Watch {
         if last_review.elapsed() > REVIEW_INTERVAL {
             *last_review = Instant::now();
             self.review_waits();
+            if let Some(panic) = self.device.panic() {
+                self.liveness.fail(&panic.0);
+            }
         }
     }
 
@@ -335,34 +345,5 @@ impl From<Declined> for Error {
             Some(Outcome::NoRoom) => Self::NoRoom,
             _ => Self::InvalidTeam,
         }
-    }
-}
-
-/// The report, once it is complete.
-///
-/// # Safety
-/// It is mapped, and written only as `publish` in the device library does.
-unsafe fn read(report: *mut Report) -> Option<Report> {
-    // SAFETY: the caller's promise. Acquire pairs with the release of `problem`, after which the
-    // report stays as it is until it is taken.
-    unsafe {
-        let problem = AtomicU32::from_ptr(&raw mut (*report).problem).load(Ordering::Acquire);
-        (problem != Problem::None as u32).then(|| report.read_volatile())
-    }
-}
-
-/// The same, and makes room for the next.
-///
-/// # Safety
-/// As for [`read`], and no other thread takes it meanwhile.
-unsafe fn take(report: *mut Report) -> Option<Report> {
-    // SAFETY: the caller's promise.
-    unsafe {
-        let taken = read(report)?;
-        // Release: a kernel that finds the room writes after that read. The full ordering is for
-        // the caller's look at the abort flag: a wait that found no room had seen it raised.
-        AtomicU32::from_ptr(&raw mut (*report).problem)
-            .store(Problem::None as u32, Ordering::SeqCst);
-        Some(taken)
     }
 }

@@ -4,6 +4,7 @@
 mod block;
 mod module;
 mod panics;
+mod shared;
 mod stream;
 
 use std::sync::{Arc, OnceLock};
@@ -11,6 +12,7 @@ use std::sync::{Arc, OnceLock};
 pub use block::{back_off, give_way};
 pub use module::{CpuKernel, CpuModule};
 pub use panics::catch_panic;
+pub use shared::read_released;
 
 use crate::{
     Backend, Device, DeviceInfo, Error, Heaps, HostHeaps, HostMemory, Module, NicAccess, Region,

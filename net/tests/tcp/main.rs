@@ -2,4 +2,5 @@
 
 mod intruders;
 mod support;
+mod threads;
 mod traffic;

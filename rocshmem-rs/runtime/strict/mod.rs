@@ -235,3 +235,29 @@ impl StrictMode<'_> {
         courier.hold(self.runtime, origin, pe, put(Source::Copy(copy)))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::settings::DeviceChoice;
+    use crate::{Builder, Cmp};
+
+    #[test]
+    fn a_panic_of_its_thread_ends_a_wait_with_the_cause() -> Result<()> {
+        let builder = Builder::new().settings(|settings| {
+            (settings.check, settings.device) = (true, DeviceChoice::Cpu);
+            settings.timeout = Some(Duration::from_secs(20));
+        });
+        let world = builder.init()?;
+        let word = world.alloc_zeroed::<u64>(1)?;
+        // No public call can hold a put that lies outside the heap.
+        let strict = world.strict_context(0).expect("strict mode is on");
+        strict.put_copy(1 << 60, &[1], None, 0)?;
+        let error = world.wait_until(&word, Cmp::Eq, 1).unwrap_err().to_string();
+        assert!(
+            error.contains("the strict thread panicked: assertion failed"),
+            "{error}"
+        );
+        Ok(())
+    }
+}

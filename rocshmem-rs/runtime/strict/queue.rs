@@ -77,3 +77,54 @@ impl Queue {
         Some(result)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::thread;
+
+    use rocshmem_device::{Backend, Choice};
+
+    use super::*;
+
+    /// Writes request `number` as a kernel does, with the number as its operand and its payload.
+    fn post(queue: &Queue, number: u64) {
+        while queue.taken().load(Ordering::Acquire) + SLOTS < number {
+            thread::yield_now();
+        }
+        let slot = queue.slot(number);
+        // SAFETY: the slot's last request has been taken, so it is this thread's until the release.
+        unsafe {
+            (*slot).request.operand = number;
+            slot.add(1).cast::<u64>().write(number);
+            AtomicU64::from_ptr(&raw mut (*slot).number).store(number, Ordering::Release);
+        }
+    }
+
+    #[test]
+    fn requests_of_several_threads_are_taken_whole_and_in_order() {
+        const THREADS: u64 = 3;
+        let device = Backend::Cpu.driver().unwrap().open(Choice::ordinal(0), 64);
+        let (queue, posted) = (Queue::new(&*device.unwrap()).unwrap(), AtomicU64::new(1));
+        let read = |request: StrictRequest, payload: &[u8]| {
+            [request.operand, bytemuck::pod_read_unaligned(&payload[..8])]
+        };
+        let mut taken = Vec::new();
+        thread::scope(|scope| {
+            for _ in 0..THREADS {
+                scope.spawn(|| {
+                    (0..SLOTS).for_each(|_| post(&queue, posted.fetch_add(1, Ordering::Relaxed)));
+                });
+            }
+            while taken.len() < (THREADS * SLOTS) as usize {
+                queue
+                    .take(read)
+                    .map_or_else(thread::yield_now, |words| taken.push(words));
+            }
+        });
+        assert!(
+            taken
+                .into_iter()
+                .eq((1..=THREADS * SLOTS).map(|number| [number; 2]))
+        );
+    }
+}

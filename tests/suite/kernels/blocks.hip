@@ -61,3 +61,12 @@ extern "C" __global__ void window_put(TEST_PARAMETERS, Window window, uint64_t k
 extern "C" __global__ void append_digit(TEST_PARAMETERS, uint64_t* number, uint64_t digit) {
   *number = *number * 10 + digit;
 }
+
+// Two threads wait at different barriers, which is an error of its stream on the CPU back end.
+extern "C" __global__ void deadlock() {
+  if (threadIdx.x == 0) {
+    Wave::sync();
+  } else {
+    Block::sync();
+  }
+}

@@ -2,7 +2,9 @@
 //! one. The harness runs this module on the CPU back end whatever the settings, and a run on a GPU
 //! skips it by its name.
 
+mod buffers;
 mod departures;
+mod forks;
 mod stopping;
 
 use std::path::Path;

@@ -78,3 +78,12 @@ fn every_pe_ends(#[case] caller: Caller, #[case] status: i32, #[case] pastime: f
         panic!("the PE went on after a global exit");
     });
 }
+
+#[test]
+fn an_exit_as_a_value_ends_nothing() {
+    Job::exactly(1).run_without_init(|_| {
+        let error = rocshmem::Error::from(rocshmem::Failure::Exit { pe: 0, status: 3 });
+        assert!(error.to_string().contains("with status 3"));
+        Ok(())
+    });
+}

@@ -1,5 +1,6 @@
 //! PEs that leave, or do not come.
 
+mod races;
 mod stalls;
 mod transcript;
 

@@ -1,11 +1,13 @@
 //! Bugs of host programs.
 
+use rocshmem::settings::names;
 use rocshmem::{Atomic, Cmp, Result, SignalOp};
+use rocshmem_abi::AtomicOp;
 
 use super::{
     DATA, FLAG, OTHER, OTHER_FLAG, Run, Symptom, VALUE, catches, catches_in, holding_signals,
 };
-use crate::harness::Job;
+use crate::harness::{Job, assert_refused};
 
 /// PE 0 sends, and PE 1 expects the data once the word at `flag` is 1. Nobody quiets before that.
 fn message(job: Job, flag: impl Fn(&Run) -> usize, send: impl Fn(&Run) -> Result<()>) {
@@ -106,5 +108,28 @@ fn result_read_early(#[values(false, true)] is_atomic: bool) {
             run.quiet()?;
         }
         run.expect(OTHER)
+    });
+}
+
+#[test]
+fn a_bindings_update_is_checked() {
+    let job = Job::exactly(1).env(names::CHECK, "1");
+    job.env(names::HEAP_KIND, "host").run_without_init(|_| {
+        let world = rocshmem::init()?;
+        let first = world.alloc_zeroed::<u64>(1)?;
+        let strict = world.strict_context(0).expect("strict mode is on");
+        for (word, width, pe, cause) in [
+            (1 << 40, 8, 0, "is in no allocation"),
+            (usize::MAX - 7, 8, 0, "is in no allocation"),
+            (4, 8, 0, "misaligned"),
+            (0, 16, 0, "of 16 bytes"),
+            (0, 8, 1, "PE 1 is out of range"),
+        ] {
+            assert_refused(strict.update(word, AtomicOp::Set, width, 1, pe), &[cause]);
+        }
+        strict.update(0, AtomicOp::Set, 8, 7, 0)?;
+        world.quiet()?;
+        assert_eq!(world.read(&first)?, [7]);
+        Ok(world.finalize()?)
     });
 }
