@@ -19,7 +19,7 @@ use super::leaver::Leaver;
 use super::turns::Turns;
 use crate::Settings;
 use crate::runtime::memory::{Memory, Side};
-use crate::runtime::report::{Scene, collective};
+use crate::runtime::report::{Scene, collective_with_layout};
 use crate::runtime::slot::{Channel, WORLD_SLOT};
 use crate::runtime::view::linger_time;
 
@@ -211,7 +211,7 @@ fn notice_of(team: &Turns, channel: Channel, wait: &Report) -> Option<Notice> {
     Some(Notice {
         id: BuildHasherDefault::<DefaultHasher>::default().hash_one(identity),
         turn,
-        call: collective(wait.expected),
+        call: collective_with_layout(wait),
         is_gather: false,
     })
 }
