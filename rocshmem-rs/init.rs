@@ -2,6 +2,7 @@
 
 use std::marker::PhantomData;
 use std::os::fd::OwnedFd;
+use std::process;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
@@ -128,6 +129,7 @@ impl<I: IpcPolicy, N: NetworkPolicy> Builder<I, N> {
             .map_err(|error| Error::Invalid(format!("starting a thread for init: {error}")))?;
         Ok(PendingWorld {
             thread,
+            process: process::id(),
             policies: PhantomData,
         })
     }
@@ -174,6 +176,8 @@ impl<I: IpcPolicy, N: NetworkPolicy> Builder<I, N> {
 #[must_use = "the PE leaves the job if its world is dropped"]
 pub struct PendingWorld<I = DefaultIpc, N = DefaultNetwork> {
     thread: JoinHandle<Result<Arc<Runtime>>>,
+    /// The one that has the thread, which a forked child has not.
+    process: u32,
     policies: PhantomData<(I, N)>,
 }
 
@@ -188,6 +192,9 @@ impl<I: IpcPolicy, N: NetworkPolicy> PendingWorld<I, N> {
     /// # Errors
     /// As [`Builder::init`].
     pub fn wait(self) -> Result<World<I, N>> {
+        if self.process != process::id() {
+            return Err(Error::Forked);
+        }
         World::new(
             self.thread
                 .join()

@@ -196,6 +196,9 @@ impl Run {
     /// # Panics
     /// A step has panicked.
     pub fn wait(&mut self) -> Result<Progress> {
+        if self.control.status.is_forked() {
+            return Err(Error::Forked);
+        }
         let mut status = self.control.status.lock();
         self.control.changed.wait_while(&mut status, |status| {
             matches!(status.1, Progress::Running { .. })
@@ -239,11 +242,11 @@ impl Run {
 
 impl Drop for Run {
     fn drop(&mut self) {
-        if self.control.status.lock_in_drop().is_some() {
-            self.cancel();
-        } else {
-            // A forked child has no such thread to detach.
+        if self.control.status.is_forked() {
+            // The child has no such thread to detach.
             std::mem::forget(self.driver.take());
+        } else {
+            self.cancel();
         }
     }
 }

@@ -32,9 +32,14 @@ impl<T> DropMutex<T> {
         }
     }
 
+    /// Whether this is a forked child's copy.
+    pub fn is_forked(&self) -> bool {
+        self.process != process::id()
+    }
+
     /// Locks it, unless this is a forked child's copy.
     pub fn lock_in_drop(&self) -> Option<MutexGuard<'_, T>> {
-        (self.process == process::id()).then(|| self.mutex.lock())
+        (!self.is_forked()).then(|| self.mutex.lock())
     }
 }
 

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, process, thread};
 
+use rocshmem::Cmp;
 use rocshmem::blocks::{Arena, Buffer, Sequence, Space, Window};
 use rocshmem::settings::names;
-use rocshmem::{Cmp, World};
 use rstest::rstest;
 use rustix::process::{Pid, WaitOptions, waitpid};
 
@@ -87,6 +87,28 @@ fn a_childs_calls_are_refused() {
     });
 }
 
+#[test]
+fn a_child_cannot_wait_for_its_parents_threads() {
+    Job::exactly(1).run_without_init(|_| {
+        let pending = rocshmem::Builder::new().init_in_background()?;
+        while !pending.is_ready() {
+            thread::yield_now();
+        }
+        let (child, pending) = fork(pending, |pending| assert_refused(pending.wait(), &FORKED));
+        assert_succeeds(child)?;
+
+        let world = pending.wait()?;
+        let (stream, gate) = (Arc::new(world.stream()?), world.alloc_zeroed::<u64>(1)?);
+        stream.wait_until(&gate, Cmp::Eq, 1)?;
+        let run = Sequence::new().then(|_| Ok(())).start(&stream)?;
+        let (child, mut run) = fork(run, |mut run| assert_refused(run.wait(), &FORKED));
+        assert_succeeds(child)?;
+        world.write(&gate, &[1])?;
+        run.wait()?;
+        Ok(world.finalize()?)
+    });
+}
+
 /// The TCP sockets among this process's first descriptors.
 fn tcp_sockets() -> usize {
     let is_tcp = |&descriptor: &i32| {
@@ -128,7 +150,7 @@ fn peers_learn_of_an_exit_although_a_child_lives_on() {
     Job::exactly(2)
         .without_mpirun()
         .run_without_init(|process| {
-            let world: World = process.side_world()?.init()?;
+            let world = process.side_world()?.init()?;
             let (word, done) = (world.alloc_zeroed::<u64>(1)?, process.folder.join("done"));
             process.meet()?;
             if process.rank == LEAVER {
