@@ -66,6 +66,18 @@ impl<I: IpcPolicy, N: NetworkPolicy> World<I, N> {
             .unwrap_or_else(|| watch.fail(cause))
     }
 
+    /// Starts a thread of the binding's, named for its `role`, whose panic fails the job.
+    ///
+    /// # Errors
+    /// The system has no thread left.
+    pub fn spawn(
+        &self,
+        role: &'static str,
+        work: impl FnOnce() + Send + 'static,
+    ) -> Result<std::thread::JoinHandle<()>> {
+        self.runtime.watch.spawn(role, work)
+    }
+
     /// Whether the PEs met over MPI, which must then outlive this world.
     pub fn uses_mpi(&self) -> bool {
         self.runtime.bootstrap.name() == "mpi"

@@ -243,3 +243,19 @@ fn an_exit_between_kernels_ends_the_kernels_of_the_others() {
             transcript.assert_survived(doing, LOST)
         });
 }
+
+/// The service thread and strict mode's start in the same way.
+#[test]
+fn a_panic_in_a_librarys_thread_ends_every_wait() {
+    Job::exactly(2).run_without_init(|process| {
+        let world = process.side_world()?.init()?;
+        let word = world.alloc_zeroed::<u64>(1)?;
+        process.meet()?;
+        if process.rank == LEAVER {
+            world.spawn("test", || panic!("a bug"))?;
+        }
+        let cause = "PE 1 failed the job: the test thread panicked: a bug";
+        assert_refused(world.wait_until(&word, Cmp::Eq, 1), &[cause]);
+        process.meet()
+    });
+}
