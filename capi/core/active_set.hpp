@@ -6,14 +6,16 @@
 
 #include "core.hpp"
 
+extern "C" [[noreturn]] void rocshmem_core_refuse_buffers(int world_pe);
+
 namespace rocshmem::core {
 
 // A pSync array. It is all zero between calls.
 struct SetWords {
   uint64_t arrived;
   uint64_t released;
-  uint64_t published;
-  uint64_t call;  // A signature. A barrier has none.
+  uint64_t published;  // A collect's count, and for any other call the hash of its signature.
+  uint64_t call;       // A signature. A barrier has none.
 };
 
 // Out of line, since each is used in many places.
@@ -61,12 +63,31 @@ ROCSHMEM_OUT_OF_LINE bool meet(const Team<>& set, SetWords* words, abi::Operatio
   return true;
 }
 
+// Says which call this member makes, and with which buffers. A pSync has no word to spare for a
+// collect's hash, so its destination takes the place of its size, which members do not share.
+ROCSHMEM_OUT_OF_LINE void announce(SetWords* words, detail::Signature signature, bool is_collect) {
+  // Each member fetches a broadcast for itself, and the root has no destination.
+  if (signature.operation == abi::Operation::Broadcast) signature.layout.dest = 0;
+  if (is_collect) {
+    signature.bytes = signature.layout.dest;
+  } else {
+    vendor::store(&words->published, uint64_t{signature.hash()});
+  }
+  vendor::store(&words->call, signature.bits());
+}
+
 // Between a call's two barriers, fails the job if the next member makes another call. If any two
 // differ, some member that is not in a barrier finds so.
-ROCSHMEM_OUT_OF_LINE bool next_agrees(const Team<>& set, const SetWords* words) {
+ROCSHMEM_OUT_OF_LINE bool next_agrees(const Team<>& set, const SetWords* words, bool is_collect) {
   const int next = (set.my_pe() + 1) % set.n_pes();
   const uint64_t ours = vendor::load(&words->call);
-  const uint64_t theirs = detail::get_word(set, &words->call, next);
+  uint64_t fetched[2] = {};
+  get(set, fetched, &words->published, 2, next);
+  const auto [hash, theirs] = fetched;
+  const bool has_other_buffers =
+      is_collect ? theirs != ours && (theirs ^ ours) >> abi::SIGNATURE_SIZE_BITS == 0
+                 : theirs == ours && hash != vendor::load(&words->published);
+  if (has_other_buffers) rocshmem_core_refuse_buffers(detail::world_pe(set.data, next));
   if (theirs != ours) {
     detail::report(detail::state_of(set.data), abi::Problem::Mismatch, abi::Operation::Wait,
                    detail::world_pe(set.data, next), nullptr, ours, theirs);
@@ -79,6 +100,7 @@ ROCSHMEM_OUT_OF_LINE bool next_agrees(const Team<>& set, const SetWords* words) 
 template <class Plan>
 void run_on_set(const Plan& plan, Team<>& set, SetWords* words) {
   if (!plan.admit() || !detail::admit(set.data, Plan::operation, words, 1, set.my_pe())) return;
+  constexpr bool IS_COLLECT = std::is_same_v<Plan, detail::Collect<Team<>, char>>;
   void* staging = nullptr;
   set.data.sync = detail::address_of(&words->published) - offsetof(abi::SyncWords, published);
   if (Plan::operation == abi::Operation::Reduce && !detail::is_mapped(set)) {
@@ -87,13 +109,15 @@ void run_on_set(const Plan& plan, Team<>& set, SetWords* words) {
     set.data.sync += detail::address_of(staging) - detail::address_of(detail::staging(set));
   }
   plan.template publish<Thread>();
-  vendor::store(&words->call, plan.signature().bits());
-  if (meet(set, words, Plan::operation) && next_agrees(set, words)) {
+  announce(words, plan.signature(), IS_COLLECT);
+  if (meet(set, words, Plan::operation) && next_agrees(set, words, IS_COLLECT)) {
     plan.template move<Thread>();
-    // After a failure it stays, or a member that has yet to compare would take it for a barrier.
-    if (meet(set, words, Plan::operation)) vendor::store(&words->call, uint64_t{0});
+    // After a failure they stay, or a member that has yet to compare would take it for a barrier.
+    if (meet(set, words, Plan::operation)) {
+      vendor::store(&words->call, uint64_t{0});
+      vendor::store(&words->published, uint64_t{0});
+    }
   }
-  vendor::store(&words->published, uint64_t{0});
   free(staging);
 }
 

@@ -1,5 +1,6 @@
 //! Builds the C and C++ programs of `programs/` against the shared library, and runs them.
 
+mod collectives;
 mod globals;
 
 use std::net::{SocketAddr, TcpListener};

@@ -2,6 +2,7 @@
 
 use std::ffi::c_int;
 
+use parking_lot::Mutex;
 use rocshmem_abi::{ContextData, Element, ElementType, ReduceOp, Reduction};
 
 use super::globals::{stage_source, unstage_dest};
@@ -80,7 +81,7 @@ impl Among {
             }
             Self::ActiveSet(_, 0) => job().fail("a collective's pSync is null"),
             Self::ActiveSet(triplet, words) => with_core(WORLD, |world, globals| {
-                let set = ActiveSet::new(world, triplet);
+                let (set, _claim) = (ActiveSet::new(world, triplet), Claim::of(words));
                 call(
                     &set.context(world),
                     globals.in_heap(words),
@@ -217,6 +218,30 @@ impl Among {
 
 fn for_all(team: &ContextData, count: usize) -> usize {
     count.saturating_mul(team.n_pes as usize)
+}
+
+/// A `pSync` that one of this PE's threads is using. It serves one call at a time.
+struct Claim(Address);
+
+static CLAIMED: Mutex<Vec<Address>> = Mutex::new(Vec::new());
+
+impl Claim {
+    fn of(words: Address) -> Self {
+        let mut claimed = CLAIMED.lock();
+        if claimed.contains(&words) {
+            job().fail(format_args!(
+                "the pSync at {words:#x} is already in a collective on this PE"
+            ));
+        }
+        claimed.push(words);
+        Self(words)
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        CLAIMED.lock().retain(|&words| words != self.0);
+    }
 }
 
 /// The tables that a team keeps in its slot, for one call.

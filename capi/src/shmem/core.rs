@@ -13,6 +13,14 @@ extern "C" fn rocshmem_core_back_off(polls: u64) {
     rocshmem_device::cpu::back_off(polls);
 }
 
+/// What the core calls if a member of an active set finds that the next has other buffers.
+#[unsafe(no_mangle)]
+extern "C" fn rocshmem_core_refuse_buffers(pe: c_int) -> ! {
+    super::job().fail(format_args!(
+        "collectives do not match: it passes other buffers or strides than PE {pe}"
+    ))
+}
+
 /// Declares each function with a context before its other parameters.
 macro_rules! functions {
     ($(fn $name:ident($($parameter:ident: $type:ty),*) $(-> $result:ty)?;)*) => {

@@ -113,6 +113,14 @@ fn a_child_sees_one_instant_of_a_busy_thread() {
     );
 }
 
+/// MPI and HIP bring libraries that start threads.
+#[cfg(not(any(feature = "mpi", feature = "hip")))]
+#[test]
+fn a_program_that_forks_without_threads_keeps_the_fast_path() {
+    let program = super::compile(&["forks.c"], &[]);
+    assert_eq!(run(job(&program, 2, Link::SharedMemory), 0).1, "");
+}
+
 #[test]
 fn a_library_that_is_loaded_late_asks_owners_and_says_so_once() {
     let program = build("late", &["late.c"], &["-ldl"]);

@@ -1,5 +1,6 @@
 /* Runs the case that its argument names. The last PE is the odd one. */
 #define _DEFAULT_SOURCE
+#include <pthread.h>
 #include <shmemx.h>
 #include <time.h>
 #include <unistd.h>
@@ -52,6 +53,20 @@ static void communicate(void) {
   printf("the handler has communicated\n");
 }
 
+static void* sum_on(void* team) {
+  team != NULL ? (void)shmem_sum_reduce(SHMEM_TEAM_WORLD, words, words + 1, 1)
+               : shmem_long_sum_to_all(words, words + 1, 1, 0, 0, n_pes, words + 2, sync_words);
+  return NULL;
+}
+
+/* The other PEs never join, so the odd one's two calls overlap. */
+static void overlap(int is_odd, void* team) {
+  pthread_t thread;
+  if (!is_odd) shmem_wait_until(words, SHMEM_CMP_EQ, 1);
+  CHECK(pthread_create(&thread, NULL, sum_on, team) == 0);
+  sum_on(team);
+}
+
 static void end_the_job(const char* how, int is_odd) {
   long* blocks[] = {shmem_calloc(1, 100), shmem_calloc(1, 200)};
   shmem_team_t team;
@@ -76,6 +91,8 @@ static void end_the_job(const char* how, int is_odd) {
            : shmem_fcollect64(blocks[0], blocks[1], 1, SET, sync_words);
     shmem_barrier_all();
   }
+  IF("overlap_on_team") overlap(is_odd, &team);
+  IF("overlap_on_set") overlap(is_odd, NULL);
   IF("past_the_heap") shmem_getmem(words, blocks[0], 8 << 20 | 1, 0);
   IF("blocks") shmem_free(blocks[is_odd]);
   IF("triplets") shmem_team_split_strided(SHMEM_TEAM_WORLD, 0, 1, is_odd ? 99 : 1, NULL, 0, &team);

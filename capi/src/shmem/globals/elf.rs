@@ -127,12 +127,11 @@ pub(super) struct Object {
 }
 
 impl Object {
-    /// Whether this code is part of it.
-    pub fn is_ours(&self) -> bool {
-        unsafe extern "C" {
-            static _DYNAMIC: Entry;
-        }
-        self.dynamic == &raw const _DYNAMIC
+    /// The one of `all` that this code is part of.
+    pub fn ours<'a>(all: impl Iterator<Item = &'a Self>) -> Option<&'a Self> {
+        let code = page_size as *const () as Address;
+        all.filter(|object| object.base <= code)
+            .max_by_key(|object| object.base)
     }
 
     pub fn has_preinit_array(&self) -> bool {

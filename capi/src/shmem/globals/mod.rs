@@ -9,13 +9,16 @@
 //!   the start of the heap. A variable and its place in the room are the same memory. [`fork`]
 //!   gives a child a copy.
 //! - **Private**, where [`safety`] finds that the program could tell the difference. Nothing
-//!   touches their pages, and peers reach them through their [`owner`]. Collectives run on copies
-//!   in the room. Locks and `pSync` arrays, which only the library uses, live in the room alone.
+//!   touches their pages, and peers reach them through their owner's [`mailbox`]. Collectives run
+//!   on copies in the room. Locks and `pSync` arrays, which only the library uses, live in the room
+//!   alone.
 //!
 //! If any PE's variables are private, all PEs ask owners.
 
+mod caller;
 mod elf;
 mod fork;
+mod mailbox;
 mod owner;
 mod pages;
 mod procfs;
@@ -27,8 +30,8 @@ use std::ptr;
 use rocshmem::{Builder, ReduceOp, Result, Sym};
 use rocshmem_abi::ContextData;
 
+pub(super) use self::caller::Owners;
 use self::elf::Image;
-pub(super) use self::owner::Owners;
 pub(super) use self::pages::release_heap;
 use self::safety::Hazard;
 use super::JOB;
@@ -61,7 +64,7 @@ impl Plan {
 
     /// The bytes of the heap that the variables take.
     pub fn heap_bytes(&self) -> usize {
-        self.room_bytes() + owner::MAILBOX_BYTES
+        self.room_bytes() + mailbox::MAILBOX_BYTES
     }
 
     fn room_bytes(&self) -> usize {
@@ -86,7 +89,7 @@ impl Globals {
         let (world, span) = (&job.world, plan.image.span());
         let room = world.alloc::<u8>(plan.room_bytes())?;
         assert_eq!(room.as_ptr(), job.heap.as_ptr(), "the room starts the heap");
-        let mailbox = world.alloc::<u8>(owner::mailbox_bytes(world.n_pes()))?;
+        let mailbox = world.alloc::<u8>(mailbox::mailbox_bytes(world.n_pes()))?;
         let shift = (room.as_ptr() as Address).wrapping_sub(span.start);
         // SAFETY: the room spans the image, and is zero or has these constants from an earlier job.
         unsafe { pages::copy_constants(plan.image, shift) }.map_err(|error| {

@@ -6,6 +6,7 @@
 //! its copy, unlike the kernel's, is not of one instant if another thread writes meanwhile.
 
 use std::ffi::c_char;
+use std::ptr;
 
 use super::elf::{Image, Object};
 use super::procfs;
@@ -56,11 +57,12 @@ pub(super) fn check(image: Image) -> Result<(), Hazard> {
     // SAFETY: there is no other thread.
     let objects = unsafe { image.objects() };
     let executable = objects.clone().next().ok_or(Hazard::LoadedLate)?;
-    let others = objects.filter(|object| !object.is_ours());
+    let ours = Object::ours(objects.clone()).ok_or(Hazard::LoadedLate)?;
+    let others = objects.filter(|object| !ptr::eq(*object, ours));
     let any_imports = |names: &[&str]| others.clone().any(|object| imports(object, names));
 
-    // With the static library, the executable's imports are also ours, and ours are not among them.
-    let is_static = executable.is_ours();
+    // With the static library, the executable's imports do not show what the program calls.
+    let is_static = ptr::eq(executable, ours);
     let is_openshmem = |name: &[u8]| {
         let prefixes = ["shmem_", "pshmem_", "start_pes"];
         prefixes

@@ -1,0 +1,194 @@
+//! Turns a program's operations on private variables into the requests of [`mailbox`](super::mailbox).
+
+use std::ffi::c_int;
+use std::ptr;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use parking_lot::Mutex;
+use rocshmem::{Error, Result};
+use rocshmem_abi::{AtomicOp, ContextData};
+
+use super::elf::Image;
+use super::mailbox::{ATOMIC, BUFFER_BYTES, GET, PUT, Request, WORD_BYTES};
+use super::owner::Owner;
+use super::safety::Hazard;
+use crate::Address;
+use crate::job::{Handle, Job};
+use crate::shmem::rma::Blocks;
+use crate::shmem::{core, job, strict, with_core};
+
+/// The way to every PE's variables. It keeps this PE's own thread running.
+pub(in crate::shmem) struct Owners {
+    own: Arc<Owner>,
+    /// The number of this PE's last request. Its lock guards the caller's buffer.
+    sequence: Mutex<u64>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Owners {
+    /// `mailbox` is a zeroed allocation of `mailbox_bytes`, which outlives the result.
+    pub(super) fn start(job: &Job, image: Image, mailbox: Address, hazard: Hazard) -> Result<Self> {
+        let own = Arc::new(Owner::new(job, image, mailbox, hazard));
+        let (owner, builder) = (own.clone(), thread::Builder::new());
+        let thread = builder
+            .name("rocshmem-owner".into())
+            .spawn(move || owner.serve());
+        let thread = thread.map_err(|error| {
+            Error::Invalid(format!("starting the thread for global variables: {error}"))
+        })?;
+        Ok(Self {
+            own,
+            sequence: Mutex::new(0),
+            thread: Some(thread),
+        })
+    }
+
+    /// The view in which the core reaches this PE's own variable, if `address` is one.
+    pub(super) fn view_of(&self, address: Address) -> Option<&ContextData> {
+        self.own.view_of(address)
+    }
+
+    /// Ends the job unless all those bytes are variables.
+    pub(super) fn admit(&self, address: Address, bytes: usize) {
+        let end = |view: &ContextData| (view.heap + view.heap_size) as Address;
+        if self
+            .view_of(address)
+            .is_none_or(|view| bytes > end(view) - address)
+        {
+            job().fail(format_args!(
+                "{bytes} bytes at {address:#x} are outside symmetric memory"
+            ));
+        }
+    }
+
+    /// A put or a get. False if it is empty or has a bad stride, which is for the core to judge.
+    ///
+    /// # Safety
+    /// The local buffer, `source` for a put and `dest` for a get, has those blocks.
+    #[cold]
+    pub unsafe fn transfer(
+        &self,
+        ctx: Handle,
+        is_put: bool,
+        buffers: [Address; 2],
+        blocks: Blocks,
+        pe: c_int,
+    ) -> bool {
+        let (remote, local) = if is_put { (0, 1) } else { (1, 0) };
+        let (Some(extent), Some(_)) = (blocks.extent(remote), blocks.extent(local)) else {
+            return false;
+        };
+        self.admit(buffers[remote], extent);
+        let at = |side: usize, index: usize| buffers[side] + index * blocks.strides[side] as usize;
+        // A request takes several short blocks, or a part of a long one.
+        let per_request = (BUFFER_BYTES / blocks.bytes).max(1);
+        for first in (0..blocks.count).step_by(per_request) {
+            for start in (0..blocks.bytes).step_by(BUFFER_BYTES) {
+                let request = Request {
+                    kind: if is_put { PUT } else { GET },
+                    offset: at(remote, first) + start - self.own.image_start,
+                    stride: blocks.strides[remote] as usize,
+                    block: BUFFER_BYTES.min(blocks.bytes - start),
+                    count: per_request.min(blocks.count - first),
+                    ..Request::default()
+                };
+                // SAFETY: these are parts of the local buffer's blocks.
+                unsafe { self.call(ctx, request, |index| at(local, first + index) + start, pe) };
+            }
+        }
+        true
+    }
+
+    /// Gives the word's earlier bits.
+    #[cold]
+    pub fn atomic(
+        &self,
+        ctx: Handle,
+        (op, width): (AtomicOp, usize),
+        word: Address,
+        [operand, compare]: [u64; 2],
+        pe: c_int,
+    ) -> u64 {
+        if !word.is_multiple_of(width) {
+            job().fail(format_args!(
+                "{word:#x} is misaligned: it must be a multiple of {width}"
+            ));
+        }
+        let request = Request {
+            kind: ATOMIC,
+            op: op as u32,
+            offset: word - self.own.image_start,
+            stride: width,
+            block: WORD_BYTES,
+            count: 1,
+            operand,
+            compare,
+        };
+        let mut earlier = 0_u64;
+        let result = &raw mut earlier as Address;
+        // SAFETY: the one block is that word.
+        unsafe { self.call(ctx, request, |_| result, pe) };
+        earlier
+    }
+
+    /// # Safety
+    /// The request's blocks fit a buffer, and `local` gives each one's place in this process.
+    unsafe fn call(
+        &self,
+        ctx: Handle,
+        mut request: Request,
+        local: impl Fn(usize) -> Address,
+        pe: c_int,
+    ) {
+        let team = job().view(ctx);
+        if !(0..team.n_pes).contains(&pe) {
+            job().fail(format_args!(
+                "PE {pe} is out of range: there are {} PEs",
+                team.n_pes
+            ));
+        }
+        if let Some(strict) = strict::of(ctx) {
+            strict.settle_fenced(pe);
+        }
+        let (own, mut sequence) = (&self.own, self.sequence.lock());
+        let (buffer, Request { block, count, .. }) = (own.mailbox.callers_buffer(), request);
+        let blocks =
+            (0..count).map(|index| (local(index) as *mut u8, (buffer + index * block) as *mut u8));
+        // SAFETY: the blocks are the caller's, and the lock gives this thread the buffer and the
+        // slots. The core checks the mailbox's addresses.
+        unsafe {
+            if request.kind == PUT {
+                blocks
+                    .clone()
+                    .for_each(|(local, packed)| ptr::copy(local, packed, block));
+            }
+            if pe == team.my_pe {
+                with_core(ctx, |team, _| {
+                    // A put to this PE may have gone through a NIC.
+                    core::quiet_pe(team, pe);
+                    own.execute(&request, buffer);
+                });
+            } else {
+                if request.is_inline() {
+                    request.operand = (buffer as *const u64).read();
+                }
+                *sequence += 1;
+                with_core(ctx, |team, _| own.ask(team, &request, *sequence, pe));
+            }
+            if request.kind != PUT {
+                blocks.for_each(|(local, packed)| ptr::copy(packed, local, block));
+            }
+        }
+    }
+}
+
+impl Drop for Owners {
+    fn drop(&mut self) {
+        self.own.stop();
+        if let Some(thread) = self.thread.take() {
+            thread.thread().unpark();
+            let _ = thread.join();
+        }
+    }
+}
