@@ -3,10 +3,10 @@
 use std::ffi::c_int;
 use std::ptr;
 use std::sync::Arc;
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 
 use parking_lot::Mutex;
-use rocshmem::{Error, Result};
+use rocshmem::Result;
 use rocshmem_abi::{AtomicOp, ContextData};
 
 use super::elf::Image;
@@ -30,13 +30,8 @@ impl Owners {
     /// `mailbox` is a zeroed allocation of `mailbox_bytes`, which outlives the result.
     pub(super) fn start(job: &Job, image: Image, mailbox: Address, hazard: Hazard) -> Result<Self> {
         let own = Arc::new(Owner::new(job, image, mailbox, hazard));
-        let (owner, builder) = (own.clone(), thread::Builder::new());
-        let thread = builder
-            .name("rocshmem-owner".into())
-            .spawn(move || owner.serve());
-        let thread = thread.map_err(|error| {
-            Error::Invalid(format!("starting the thread for global variables: {error}"))
-        })?;
+        let owner = own.clone();
+        let thread = job.world.spawn("owner", move || owner.serve())?;
         Ok(Self {
             own,
             sequence: Mutex::new(0),
