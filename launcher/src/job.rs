@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::process::Command;
 use std::time::Duration;
 
@@ -105,7 +105,16 @@ impl Job {
     pub fn run(&self) -> Result<Outcome, Error> {
         // What this process has printed comes first. A failure shows again with the PEs' lines.
         let _ = io::stdout().flush();
-        self.run_into(&mut Direct(io::stdout()), &mut Direct(io::stderr()))
+        // A person at a terminal must see a prompt in order to answer it.
+        let prompts = [io::stdout().is_terminal(), io::stderr().is_terminal()]
+            .map(|is_seen| is_seen && io::stdin().is_terminal());
+        self.check()?;
+        supervise::run(
+            self,
+            &mut Direct(io::stdout()),
+            &mut Direct(io::stderr()),
+            prompts,
+        )
     }
 
     /// Runs the job and captures its lines.
@@ -123,13 +132,17 @@ impl Job {
         stdout: &mut (dyn Write + Send),
         stderr: &mut (dyn Write + Send),
     ) -> Result<Outcome, Error> {
+        self.check()?;
+        supervise::run(self, stdout, stderr, [false; 2])
+    }
+
+    fn check(&self) -> Result<(), Error> {
         let Self { n_pes, nodes, .. } = *self;
         if nodes == 0 || nodes > n_pes {
             return Err(Error::Shape { n_pes, nodes });
         }
         // Two pipes, and two connections to the hub.
-        descriptors::check_room("the launcher", 4, n_pes)?;
-        supervise::run(self, stdout, stderr)
+        Ok(descriptors::check_room("the launcher", 4, n_pes)?)
     }
 
     /// Whether the PEs get a value for `name` from the user.

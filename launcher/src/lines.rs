@@ -6,11 +6,15 @@ use std::os::fd::AsFd;
 
 use rustix::buffer::spare_capacity;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, ioctl_fionread, retry_on_intr};
 
 /// Longer lines are passed on in pieces.
 const LINE_LIMIT: usize = 1 << 20;
+const PROMPT_DELAY: Timespec = Timespec {
+    tv_sec: 0,
+    tv_nsec: 200_000_000,
+};
 /// The key of the pipe that stops a merge. A PE's pipe has the PE's number.
 const STOP: u64 = u64::MAX;
 
@@ -49,10 +53,12 @@ struct Sink<'a> {
 /// Copies from `pipes`, one for each PE, until all are closed, or `stop` is and they are drained.
 ///
 /// If `out` fails the pipes are closed, so that the PEs meet a closed pipe as they would without us.
+/// If `prompts`, a line that PE 0 leaves unfinished is passed on once all PEs are quiet.
 pub(crate) fn merge(
     pipes: Vec<PipeReader>,
     stop: &PipeReader,
     out: &mut dyn Write,
+    prompts: bool,
 ) -> io::Result<()> {
     // Unlike `poll`, it takes more descriptors than the soft limit.
     let poller = epoll::create(CreateFlags::CLOEXEC)?;
@@ -72,7 +78,14 @@ pub(crate) fn merge(
     let mut events = Vec::with_capacity(sources.len() + 1);
     while !sources.is_empty() {
         events.clear();
-        retry_on_intr(|| epoll::wait(&poller, spare_capacity(&mut events), None))?;
+        let prompter = sources
+            .get_mut(&0)
+            .filter(|source| prompts && !source.held.is_empty());
+        let limit = prompter.is_some().then_some(&PROMPT_DELAY);
+        retry_on_intr(|| epoll::wait(&poller, spare_capacity(&mut events), limit))?;
+        if let Some(source) = prompter.filter(|_| events.is_empty()) {
+            source.pass_on(true, &mut sink)?;
+        }
         let mut ready = Vec::from_iter(events.iter().map(|event| event.data.u64()));
         // A process that left the group may hold a pipe open for good.
         let stopping = ready.contains(&STOP);
@@ -99,9 +112,9 @@ impl Source {
         (&self.pipe).take(available).read_to_end(&mut self.held)
     }
 
-    fn pass_on(&mut self, ended: bool, sink: &mut Sink) -> io::Result<()> {
+    fn pass_on(&mut self, all: bool, sink: &mut Sink) -> io::Result<()> {
         let length = match self.held.iter().rposition(|&byte| byte == b'\n') {
-            _ if ended => self.held.len(),
+            _ if all => self.held.len(),
             Some(newline) => newline + 1,
             None if self.held.len() > LINE_LIMIT => self.held.len(),
             None => 0,

@@ -49,6 +49,7 @@ pub(crate) fn run(
     job: &Job,
     stdout: &mut (dyn Write + Send),
     stderr: &mut (dyn Write + Send),
+    [out_prompts, err_prompts]: [bool; 2],
 ) -> Result<Outcome, Error> {
     let (events, inbox) = mpsc::channel();
     let (on_signal, on_end) = (events.clone(), events.clone());
@@ -76,8 +77,10 @@ pub(crate) fn run(
             errs.push(err);
         }
         let relays = [
-            Builder::new().spawn_scoped(scope, || relay("output", outs, &stop, stdout))?,
-            Builder::new().spawn_scoped(scope, || relay("error", errs, &stop, stderr))?,
+            Builder::new()
+                .spawn_scoped(scope, || relay("output", outs, &stop, stdout, out_prompts))?,
+            Builder::new()
+                .spawn_scoped(scope, || relay("error", errs, &stop, stderr, err_prompts))?,
         ];
         run.watch(&inbox)?;
         let mut record = mem::take(&mut run.record);
@@ -95,8 +98,9 @@ fn relay(
     pipes: Vec<PipeReader>,
     stop: &PipeReader,
     out: &mut dyn Write,
+    prompts: bool,
 ) -> Result<(), String> {
-    output::without_signals(|| lines::merge(pipes, stop, out))
+    output::without_signals(|| lines::merge(pipes, stop, out, prompts))
         .map_err(|error| format!("cannot write to standard {stream}: {error}"))
 }
 
