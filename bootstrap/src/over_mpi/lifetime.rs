@@ -24,6 +24,9 @@ pub(super) static CALLS: RwLock<()> = RwLock::new(());
 /// Every duplicate that has not been freed. MPI itself is global, and so is this.
 static DUPLICATES: Mutex<Vec<Duplicate>> = Mutex::new(Vec::new());
 
+/// Whether the process in which we initialized MPI is exiting with status 0.
+static IS_EXITING_WELL: AtomicBool = AtomicBool::new(false);
+
 unsafe extern "C" {
     /// Like `atexit`, but the handler learns the exit status.
     fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
@@ -40,22 +43,42 @@ pub(super) fn ensure_initialized() -> Result<(), Error> {
     if profiling::initialize() {
         let owner = ptr::without_provenance_mut(process::id() as usize);
         // SAFETY: the handler takes its argument for a number, and does not unwind.
-        unsafe { on_exit(finalize_at_exit, owner) };
+        unsafe { on_exit(note_exit, owner) };
+        // A static link keeps only the parts of the library that something refers to.
+        std::hint::black_box(&FINALIZE_LAST);
     }
     Ok(())
 }
 
-/// `MPI_Finalize` waits for all ranks, so it is skipped if they cannot be counted on. A forked
-/// child is no rank.
-extern "C" fn finalize_at_exit(status: c_int, owner: *mut c_void) {
+/// MPI is best finalized here, before its own exit handlers. But older handlers and destructors of
+/// the program have yet to run, and may use MPI or an open job.
+extern "C" fn note_exit(status: c_int, owner: *mut c_void) {
+    // A forked child is no rank.
     if owner.addr() != process::id() as usize {
+        return;
+    }
+    IS_EXITING_WELL.store(status == 0, Ordering::Relaxed);
+    if profiling::is_ours_alone() {
+        finalize_at_exit();
+    }
+}
+
+/// The lowest priority runs last: after the program's destructors, and after the C interface has
+/// finalized its job at priority 100.
+#[used]
+#[unsafe(link_section = ".fini_array.00099")]
+static FINALIZE_LAST: extern "C" fn() = finalize_at_exit;
+
+/// `MPI_Finalize` waits for all ranks, so it is skipped if they cannot be counted on.
+extern "C" fn finalize_at_exit() {
+    if !IS_EXITING_WELL.load(Ordering::Relaxed) {
         return;
     }
     let _calling = CALLS.read_recursive();
     let all_finalized = DUPLICATES
         .try_lock()
         .is_some_and(|all| all.iter().all(Duplicate::is_retired));
-    if status == 0 && all_finalized && !is_finalized() {
+    if all_finalized && !is_finalized() {
         // SAFETY: we initialized MPI, it is not finalized, and no job of ours is using it.
         unsafe { mpi::ffi::MPI_Finalize() };
     }

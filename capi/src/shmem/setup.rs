@@ -22,7 +22,6 @@ static MEMBER: AtomicU32 = AtomicU32::new(0);
 static IS_EXITING_WELL: AtomicBool = AtomicBool::new(false);
 /// Whether the program began with `start_pes`, and so owes no finalize.
 static IS_FINALIZE_IMPLIED: AtomicBool = AtomicBool::new(false);
-static HAS_LEFT_AT_EXIT: AtomicBool = AtomicBool::new(false);
 
 unsafe extern "C" {
     fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
@@ -70,10 +69,6 @@ static FINALIZE_LAST: extern "C" fn() = finalize_at_exit;
 /// A PE that exits with an error does not wait for the others, which then end too.
 extern "C" fn note_exit(status: c_int, _: *mut c_void) {
     IS_EXITING_WELL.store(status == 0 && is_member(), Ordering::Relaxed);
-    // The handler that finalizes MPI is older than this one, and so runs next.
-    if JOB.get().is_some_and(|state| state.job.world.uses_mpi()) {
-        finalize_at_exit();
-    }
 }
 
 extern "C" fn finalize_at_exit() {
@@ -85,7 +80,6 @@ extern "C" fn finalize_at_exit() {
             job().world.announce_leaving();
         }
         finalize();
-        HAS_LEFT_AT_EXIT.store(true, Ordering::Relaxed);
     }
 }
 
@@ -119,10 +113,6 @@ pub(super) unsafe fn init_thread(_requested: c_int, provided: *mut c_int) -> c_i
 }
 
 pub(super) fn finalize() {
-    // Over MPI, `atexit(shmem_finalize)` from before `shmem_init` runs after our own handler.
-    if JOB.get().is_none() && HAS_LEFT_AT_EXIT.load(Ordering::Relaxed) {
-        return;
-    }
     // A forked child inherits `atexit(shmem_finalize)`, and is no PE.
     if JOB.get().is_some() && !is_member() {
         return;

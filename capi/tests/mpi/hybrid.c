@@ -7,6 +7,8 @@
 
 #include "../programs/check.h"
 
+static int uses_mpi;
+
 static void sum_with_mpi(void) {
   int one = 1, sum = 0, size = 0;
   MPI_Comm_size(MPI_COMM_WORLD, &size);
@@ -14,8 +16,16 @@ static void sum_with_mpi(void) {
   CHECK(sum == size && size > 1);
 }
 
+static void communicate_at_exit(void) {
+  CHECK(shmem_malloc(8) != NULL);
+  if (!uses_mpi) return;
+  shmem_finalize();
+  sum_with_mpi();
+  MPI_Finalize();
+}
+
 /* The last PE ends the job while the others wait: in MPI, if the program uses it. */
-static void exit_globally(int status, int uses_mpi) {
+static void exit_globally(int status) {
   printf("unflushed\n");
   shmem_barrier_all();
   if (shmem_my_pe() == shmem_n_pes() - 1) shmem_global_exit(status);
@@ -27,12 +37,14 @@ static void exit_globally(int status, int uses_mpi) {
 int main(int argc, char** argv) {
   static char buffer[BUFSIZ];
   setvbuf(stdout, buffer, _IOFBF, sizeof buffer);
-  int uses_mpi = 0, answer = -1;
+  int answer = -1;
   for (int i = 1; i < argc; i++) {
     const char* step = argv[i];
     uses_mpi |= strncmp(step, "MPI_", 4) == 0;
     if (strcmp(step, "shmem_init") == 0) {
       shmem_init();
+    } else if (strcmp(step, "atexit") == 0) {
+      atexit(communicate_at_exit);
     } else if (strcmp(step, "shmem_malloc") == 0) {
       CHECK(shmem_malloc(8) != NULL);
     } else if (strcmp(step, "shmem_finalize") == 0) {
@@ -49,7 +61,7 @@ int main(int argc, char** argv) {
     } else if (strcmp(step, "MPI_Finalize") == 0) {
       CHECK(MPI_Finalize() == MPI_SUCCESS);
     } else {
-      exit_globally(atoi(step), uses_mpi);
+      exit_globally(atoi(step));
     }
   }
 }
