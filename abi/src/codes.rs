@@ -205,9 +205,6 @@ shared_enums! {
         Unallocated,
         /// A call was made on a context or team that has been destroyed.
         Destroyed,
-        /// The word of `SyncWords::layout` with the index `address` is `expected`, and on `pe` it is
-        /// `observed`.
-        LayoutMismatch,
         /// A collective began while another caller of this PE was in one of the same team.
         AlreadyInCollective,
         /// Not a fault: a kernel asks all PEs to exit, with the status `expected`.

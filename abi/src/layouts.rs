@@ -22,8 +22,8 @@ shared_constants! {
     SIGNATURE_DETAIL_BITS = 16;
     /// this many of its [`Operation`](crate::Operation), and the rest of its turn on the team.
     SIGNATURE_OPERATION_BITS = 4;
-    /// The buffers and strides that the members of a collective compare.
-    LAYOUT_ARGUMENTS = 4;
+    /// The length of `SyncWords::layout`.
+    LAYOUT_WORDS = 5;
     /// The least that a channel has for staging. It also has 16 bytes for each member.
     STAGING_BYTES = 65536;
     /// Payload bytes in a [`Packet`].
@@ -84,19 +84,19 @@ shared_structs! {
         rounds: u32,
         /// Which team has the slot; 0 for none.
         generation: u32,
-        /// The signature of the collective that this PE entered last, for a peer that waits long.
-        call: u64,
-        /// That call's turn, inverted, and in the low half the hash of its signature and layout.
-        hash: u64,
-        /// Its destination's and its source's heap offset, plus 1, and their strides in bytes. Each
-        /// is 0 if members may differ in it.
-        layout: [u64; LAYOUT_ARGUMENTS as usize],
         /// What this PE contributes to a collect.
         published: u64,
-        /// Odd while a caller is in a collective, and otherwise twice the sum of the two counters.
+        /// Padding to a cache line, so that the next one's stores do not hold up the counters' load.
+        reserved: [u64; 13],
+        /// The signature of the collective that this PE entered last, for a peer that waits long.
+        call: u64,
+        /// 0 if members may differ in all of that call's buffers. Otherwise 1, the destination's and
+        /// the source's heap offset plus 1, and their strides in bytes; each 0 if it may differ.
+        layout: [u64; LAYOUT_WORDS as usize],
+        /// The turn of the collective that this PE entered last, plus 1.
         claim: u32,
         /// Padding to a cache line.
-        reserved: [u32; 13],
+        padding: [u32; 19],
         /// A stamp of the last barrier that each peer has entered, by member or by logarithmic round.
         arrivals: [u64; 32],
         /// In a tree, the barrier that a child's partial result precedes, by round.
@@ -147,8 +147,8 @@ shared_structs! {
         started: u32,
         /// The beats that it has lasted.
         waited: u32,
-        /// For a wait in a team's collective other than a barrier, `SyncWords::layout`.
-        layout: [u64; LAYOUT_ARGUMENTS as usize],
+        /// For a wait in a team's collective, `SyncWords::layout`.
+        layout: [u64; LAYOUT_WORDS as usize],
     }
 
     /// Host memory through which a PE's host and its kernels tell each other of trouble.

@@ -14,7 +14,7 @@ namespace rocshmem::core {
 struct SetWords {
   uint64_t arrived;
   uint64_t released;
-  uint64_t published;  // A collect's count, and for any other call the hash of its signature.
+  uint64_t published;  // A collect's count, and for any other call the hash of its layout.
   uint64_t call;       // A signature. A barrier has none.
 };
 
@@ -71,7 +71,7 @@ ROCSHMEM_OUT_OF_LINE void announce(SetWords* words, detail::Signature signature,
   if (is_collect) {
     signature.bytes = signature.layout.dest;
   } else {
-    vendor::store(&words->published, uint64_t{signature.hash()});
+    vendor::store(&words->published, uint64_t{signature.layout.hash()});
   }
   vendor::store(&words->call, signature.bits());
 }

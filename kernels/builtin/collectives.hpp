@@ -15,16 +15,13 @@ ROCSHMEM_INLINE void run_phase(abi::Phase phase, const P& plan) {
     return;
   }
   if (phase == abi::Phase::Open || phase == abi::Phase::Close) {
-    // The claim on the team lasts from the first kernel to the last.
-    const Signature signature = plan.signature();
-    Session<Block, Team<>> session(plan.team, signature);
-    if (phase == abi::Phase::Open && session.is_live()) {
-      plan.template publish<Block>();
-      session.meet(&signature);
-    } else {
-      session.meet();
-      session.finish();
-    }
+    // The counters move on in the last of these kernels only, so the claim lasts until then.
+    Session<Block, Team<>> session(plan.team, plan.signature());
+    const bool opens = phase == abi::Phase::Open && session.is_live();
+    session.hash_layout();
+    opens ? plan.template publish<Block>() : session.resume();
+    session.meet(opens ? Entry::WithLayout : Entry::None);
+    if (!opens) session.finish();
     return;
   }
   // A captured graph may outlive its team, and the first barrier may have failed.

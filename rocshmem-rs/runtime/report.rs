@@ -107,11 +107,6 @@ impl Scene {
             Problem::Destroyed => {
                 format!("{call} uses a context or team that has been destroyed")
             }
-            Problem::LayoutMismatch => format!(
-                "collectives do not match: {call} has {}, but PE {pe} has {}",
-                layout_argument(address as usize, expected),
-                layout_argument(address as usize, observed)
-            ),
             Problem::AlreadyInCollective => format!(
                 "{call} cannot start: the team is already in a collective on this PE, and takes one call at a time"
             ),
@@ -187,25 +182,19 @@ pub(super) fn collective(signature: u64) -> String {
 /// The call that a wait in a team's collective is in, with all that members must pass alike.
 pub(super) fn collective_with_layout(wait: &Report) -> String {
     let call = collective(wait.expected);
-    let arguments = wait
-        .layout
-        .iter()
-        .enumerate()
-        .filter(|(_, word)| **word != 0);
-    let arguments = Vec::from_iter(arguments.map(|(index, &word)| layout_argument(index, word)));
-    if arguments.is_empty() || operation_of(wait.expected) == Some(Operation::Barrier) {
-        return call;
-    }
-    format!("{call} with {}", arguments.join(" and "))
-}
-
-/// The word of `SyncWords::layout` that has this index.
-fn layout_argument(index: usize, word: u64) -> String {
-    let buffer = ["destination", "source"][index % 2];
-    match (index, word) {
-        (_, 0) => format!("its {buffer} outside the heap"),
-        (0 | 1, _) => format!("its {buffer} at heap offset {}", word - 1),
-        _ => format!("its {buffer} stride of {word} bytes"),
+    let [has_layout, layout @ ..] = wait.layout;
+    let argument = |(index, word): (usize, u64)| {
+        let buffer = ["destination", "source"][index % 2];
+        match (index, word) {
+            (_, 0) => None,
+            (0 | 1, _) => Some(format!("its {buffer} at heap offset {}", word - 1)),
+            _ => Some(format!("its {buffer} stride of {word} bytes")),
+        }
+    };
+    let arguments = Vec::from_iter(layout.into_iter().enumerate().filter_map(argument));
+    match has_layout == 0 || arguments.is_empty() {
+        true => call,
+        false => format!("{call} with {}", arguments.join(" and ")),
     }
 }
 

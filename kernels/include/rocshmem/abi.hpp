@@ -7,7 +7,7 @@
 
 namespace rocshmem::abi {
 
-inline constexpr uint64_t HASH = 0x5bca347ceaff64f1ULL;
+inline constexpr uint64_t HASH = 0xa0097a44750f5410ULL;
 inline constexpr uint32_t PROTOCOL_VERSION = 1;
 inline constexpr uint32_t HEAP_GRANULE = 128;
 inline constexpr uint32_t TICKS_PER_BEAT_LOG2 = 16;
@@ -17,7 +17,7 @@ inline constexpr uint32_t ROUND_PACKETS = 1024;
 inline constexpr uint32_t SIGNATURE_SIZE_BITS = 40;
 inline constexpr uint32_t SIGNATURE_DETAIL_BITS = 16;
 inline constexpr uint32_t SIGNATURE_OPERATION_BITS = 4;
-inline constexpr uint32_t LAYOUT_ARGUMENTS = 4;
+inline constexpr uint32_t LAYOUT_WORDS = 5;
 inline constexpr uint32_t STAGING_BYTES = 65536;
 inline constexpr uint32_t PACKET_PAYLOAD = 8;
 
@@ -131,7 +131,6 @@ enum class Problem : uint32_t {
   ForeignSlot,
   Unallocated,
   Destroyed,
-  LayoutMismatch,
   AlreadyInCollective,
   Exit,
   Stalled,
@@ -203,29 +202,29 @@ struct alignas(128) SyncWords {
   uint64_t barriers;
   uint32_t rounds;
   uint32_t generation;
-  uint64_t call;
-  uint64_t hash;
-  uint64_t layout[4];
   uint64_t published;
+  uint64_t reserved[13];
+  uint64_t call;
+  uint64_t layout[5];
   uint32_t claim;
-  uint32_t reserved[13];
+  uint32_t padding[19];
   uint64_t arrivals[32];
   uint64_t partials[31];
   uint64_t parent;
 };
-static_assert(sizeof(SyncWords) == 640);
+static_assert(sizeof(SyncWords) == 768);
 static_assert(offsetof(SyncWords, barriers) == 0);
 static_assert(offsetof(SyncWords, rounds) == 8);
 static_assert(offsetof(SyncWords, generation) == 12);
-static_assert(offsetof(SyncWords, call) == 16);
-static_assert(offsetof(SyncWords, hash) == 24);
-static_assert(offsetof(SyncWords, layout) == 32);
-static_assert(offsetof(SyncWords, published) == 64);
-static_assert(offsetof(SyncWords, claim) == 72);
-static_assert(offsetof(SyncWords, reserved) == 76);
-static_assert(offsetof(SyncWords, arrivals) == 128);
-static_assert(offsetof(SyncWords, partials) == 384);
-static_assert(offsetof(SyncWords, parent) == 632);
+static_assert(offsetof(SyncWords, published) == 16);
+static_assert(offsetof(SyncWords, reserved) == 24);
+static_assert(offsetof(SyncWords, call) == 128);
+static_assert(offsetof(SyncWords, layout) == 136);
+static_assert(offsetof(SyncWords, claim) == 176);
+static_assert(offsetof(SyncWords, padding) == 180);
+static_assert(offsetof(SyncWords, arrivals) == 256);
+static_assert(offsetof(SyncWords, partials) == 512);
+static_assert(offsetof(SyncWords, parent) == 760);
 
 struct alignas(8) Portion {
   uint64_t dest_offset;
@@ -258,9 +257,9 @@ struct alignas(8) Report {
   uint64_t team;
   uint32_t started;
   uint32_t waited;
-  uint64_t layout[4];
+  uint64_t layout[5];
 };
-static_assert(sizeof(Report) == 88);
+static_assert(sizeof(Report) == 96);
 static_assert(offsetof(Report, problem) == 0);
 static_assert(offsetof(Report, operation) == 4);
 static_assert(offsetof(Report, pe) == 8);
@@ -279,11 +278,11 @@ struct alignas(8) Health {
   uint64_t declined;
   Report waits[16];
 };
-static_assert(sizeof(Health) == 1512);
+static_assert(sizeof(Health) == 1648);
 static_assert(offsetof(Health, abort) == 0);
 static_assert(offsetof(Health, fault) == 8);
-static_assert(offsetof(Health, declined) == 96);
-static_assert(offsetof(Health, waits) == 104);
+static_assert(offsetof(Health, declined) == 104);
+static_assert(offsetof(Health, waits) == 112);
 
 struct alignas(8) State {
   uint64_t health;

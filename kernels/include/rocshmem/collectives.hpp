@@ -5,7 +5,8 @@
 // None touches a member's buffers before that member has arrived, and on return the destination is
 // complete and the source is free. An invalid or destroyed team, or a root outside the team, gives
 // every member that Status and its host an error, and the job goes on. Calls that differ in kind,
-// size, root, type, operator or buffers fail the job, and so does a call that overlaps another.
+// size, root, type, operator, or in buffers that peers use, fail the job, and so does a call that
+// overlaps another.
 #pragma once
 
 #include "collectives/reductions.hpp"
@@ -19,11 +20,10 @@ using abi::Portion;
 // Waits for all members. It promises to complete the group's local stores only.
 template <class Group = Thread, class Ctx>
 ROCSHMEM_INLINE Status sync(const Ctx& team) {
-  const detail::Signature signature{abi::Operation::Barrier, 0, 0};
-  detail::Session<Group, Ctx> session(team, signature);
-  const bool met = session.meet(&signature);
+  detail::Session<Group, Ctx> session(team, {abi::Operation::Barrier, 0, 0});
+  const bool met = session.meet(detail::Entry::Plain);
   if (!session.is_live()) return session.finish();
-  session.leave();
+  session.finish_barrier();
   detail::tally<Group>(team, abi::Operation::Barrier, 0, team.my_pe());
   return {met ? Outcome::Ok : Outcome::JobFailed};
 }

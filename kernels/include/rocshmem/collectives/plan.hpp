@@ -8,6 +8,9 @@
 //   move<Group>()        the transfers between two barriers, which any number of threads may share
 //   tidy<Group>()        what must wait until no peer reads the source
 //
+// Packets carry their data, so members may pass them different buffers. Trees and `move` read and
+// write peers' buffers, and so have the signature's layout compared.
+//
 // The choice of algorithm depends on sizes and the team alone, so members may use different groups.
 #pragma once
 
@@ -40,13 +43,15 @@ ROCSHMEM_INLINE Status run(const P& plan) {
   if (!session.is_live()) return session.finish();
   if (!plan.admit()) return {Outcome::JobFailed};
   tally<Group>(plan.team, P::operation, plan.bytes(), plan.team.my_pe());
-  session.enter(plan.signature());
   if (!plan.try_rounds(session)) {
+    session.hash_layout();
     plan.template publish<Group>();
     // The first barrier says that all buffers are ready, and the second that all are done with.
     // A loop, so that the barrier's code is there once.
     ROCSHMEM_NO_UNROLL
-    for (bool moved = false; session.meet() && !moved; moved = true) plan.template move<Group>();
+    for (Entry entry = Entry::WithLayout; session.meet(entry) && entry != Entry::None;
+         entry = Entry::None)
+      plan.template move<Group>();
     plan.template tidy<Group>();
   }
   return session.finish();

@@ -82,6 +82,7 @@ struct Reduce : Plan {
     const size_t bytes = count * sizeof(T);
     if (!is_small(team)) {
       if (kind != Reduction::All || bytes > TREE_BYTES) return false;
+      enter_tree(session);
       tree_reduce(session, dest, source, count, arithmetic);
       tree_broadcast(session, dest, dest, count, 0);
       return true;
@@ -100,18 +101,18 @@ struct Reduce : Plan {
     }
     if (!fits_round(team, part * sizeof(T))) return false;
 
-    const Pieces<T> results = in_parts ? divided(dest, part, count) : whole(dest, count);
     const int members = kind == Reduction::InclusiveScan   ? me + 1
                         : kind == Reduction::ExclusiveScan ? me
                                                            : team.n_pes();
-    Round(session,
-          in_parts || scatters() ? divided(source, part, source_count()) : whole(source, count))
-        .fold(results.piece(me), results.length(me), arithmetic, members);
-    if (in_parts) {
-      Group::sync();  // Other threads send what this one has combined.
-      const unsigned length = results.length(me);
-      Round(session, Pieces<const T>{results.piece(me), results.count, 0, length}).gather(results);
-    }
+    const auto pieces =
+        in_parts || scatters() ? divided(source, part, source_count()) : whole(source, count);
+    Round round(session, pieces, EVERY_MEMBER, in_parts ? 2 : 1);
+    round.fold(arithmetic, members, [&](unsigned index, uint64_t result) {
+      if (!in_parts) return Payload<T>::write(dest, count, index, result);
+      ROCSHMEM_NO_UNROLL
+      for (int pe = 0; pe < team.n_pes(); ++pe) round.second().post(pe, index, result);
+    });
+    if (in_parts) round.second().gather(divided(dest, part, count));
     return true;
   }
 

@@ -50,48 +50,86 @@ inline constexpr int EVERY_MEMBER = -1;
 template <class Group, class Ctx>
 class Round {
  public:
-  // Sends each member its piece, which is not empty. If a `root` is named, the others send one
-  // packet, which only says that they are here.
+  // Enters the call, and sends each member its piece, which is not empty. If a `root` is named, the
+  // others send one packet, which only says that they are here. The call takes so many `rounds`.
   template <class T>
   ROCSHMEM_INLINE Round(Session<Group, Ctx>& session, Pieces<const T> source,
-                        int root = EVERY_MEMBER)
+                        int root = EVERY_MEMBER, uint32_t rounds = 1)
       : session_(session),
-        sequence_(session.next_round()),
+        sequence_(session.first_round(rounds)),
         packets_(static_cast<unsigned>(packets_for(source.count * sizeof(T)))),
         root_(root) {
-    const Ctx& team = session.team;
-    Packet* own = round_packets(team, sequence_) + size_t{packets_} * team.my_pe();
     for_each_packet([&](int pe, unsigned index) {
-      if (!is_sent(team.my_pe(), index)) return;
-      post_packet(team, own + index, Payload<T>::read(source.piece(pe), source.length(pe), index),
-                  sequence_, pe);
+      if (is_sent(session.team.my_pe(), index))
+        post(pe, index, Payload<T>::read(source.piece(pe), source.length(pe), index));
     });
     Group::sync();  // The destination may be the source.
-    session.check_claim();
+    session.enter(Entry::Plain);
+  }
+
+  // The call's second round, of as many packets, none of which has been sent.
+  ROCSHMEM_INLINE Round second() const {
+    Round next = *this;
+    ++next.sequence_;
+    return next;
+  }
+
+  ROCSHMEM_INLINE void post(int pe, unsigned index, uint64_t payload) const {
+    const Ctx& team = session_.team;
+    Packet* own = round_packets(team, sequence_) + size_t{packets_} * team.my_pe();
+    post_packet(team, own + index, payload, sequence_, pe);
   }
 
   // Receives each member's piece, or the root's alone.
   template <class T>
   ROCSHMEM_INLINE void gather(Pieces<T> dest) {
-    for_each_packet([&](int pe, unsigned index) {
-      if (!is_sent(pe, index)) return;
-      Chunk seen{};
-      session_.await([&] { return is_sealed(seen = peek(packet(pe, index)), sequence_); },
-                     [&] { return pe; });
-      if (root_ == EVERY_MEMBER || root_ == pe)
-        Payload<T>::write(dest.piece(pe), dest.length(pe), index, unseal(seen));
-    });
+    constexpr unsigned BATCH = 2;
+    const unsigned end = static_cast<unsigned>(session_.team.n_pes()) << shift();
+    ROCSHMEM_NO_UNROLL
+    for (unsigned first = Group::rank(), misses = 0; first < end;) {
+      // Visits those of this thread's next packets that are sent.
+      const auto for_batch = [&](auto visit) {
+        for (unsigned b = 0; b < BATCH; ++b) {
+          const unsigned i = first + b * Group::size();
+          const auto pe = static_cast<int>(i >> shift());
+          const unsigned index = i & ((1U << shift()) - 1);
+          if (each(i < end, index < packets_, is_sent(pe, index))) visit(b, pe, index);
+        }
+      };
+      // Polled together, so that their latencies overlap.
+      Chunk seen[BATCH] = {};
+      for_batch([&](unsigned b, int pe, unsigned index) { seen[b] = peek(packet(pe, index)); });
+      int late_pe = -1;
+      unsigned late_index = 0;
+      for_batch([&](unsigned b, int pe, unsigned index) {
+        if (!is_sealed(seen[b], sequence_)) {
+          late_pe = pe;
+          late_index = index;
+        } else if (root_ == EVERY_MEMBER || root_ == pe) {
+          Payload<T>::write(dest.piece(pe), dest.length(pe), index, unseal(seen[b]));
+        }
+      });
+      if (late_pe < 0) {
+        first += BATCH * Group::size();
+      } else if (++misses > QUICK_POLLS && !await_packet(late_pe, late_index)) {
+        break;
+      }
+    }
+    session_.check_claim();
+    Group::sync();  // The first thread, which ends the call, has waited for one member alone.
   }
 
-  // Receives all pieces, and combines those of the first `members` in their order.
-  template <class T, class Arithmetic>
-  ROCSHMEM_INLINE void fold(T* dest, size_t count, const Arithmetic& arithmetic, int members) {
+  // Receives all pieces, combines those of the first `members` in their order, and gives each
+  // packet's result to `take(index, payload)`.
+  template <class Arithmetic, class Take>
+  ROCSHMEM_INLINE void fold(const Arithmetic& arithmetic, int members, Take take) {
     constexpr int BATCH = 8;
-    constexpr int QUICK_POLLS = 16;
     const int n_pes = session_.team.n_pes();
-    // A batch may read past its round. With two members or more, it stays in the team's memory.
-    static_assert((BATCH / 2 - 1) * sizeof(Packet) * abi::ROUND_PACKETS <= abi::STAGING_BYTES);
-    const unsigned stride = n_pes == 1 ? 0 : packets_;
+    session_.check_claim();
+    // A batch may read past its round, but stays in the team's memory. Only a lone member sends
+    // more than half a round, and has no use for the stride.
+    static_assert(BATCH / 2 * sizeof(Packet) * abi::ROUND_PACKETS <= abi::STAGING_BYTES);
+    const unsigned stride = smaller(packets_, abi::ROUND_PACKETS / 2);
     ROCSHMEM_NO_UNROLL
     for (unsigned index = Group::rank(); index < packets_; index += Group::size()) {
       auto sum = arithmetic.identity();
@@ -102,28 +140,35 @@ class Round {
         Chunk seen[BATCH];
         vendor::load_remote(seen, reinterpret_cast<const Chunk*>(packet(first, index)), stride);
         // The last is looked at first, so that no compiler waits for one before it asks for all.
-        unsigned missing = 0;
-        for (int i = BATCH - 1; i >= 0; --i)
-          missing = missing * 2 + (is_sealed(seen[i], sequence_) ? 0 : 1);
-        if (missing % (1U << (n_pes - first)) == 0) {
+        uint32_t unsealed = 0;
+        for (int i = BATCH - 1; i >= 0; --i) {
+          const uint32_t counts = i < n_pes - first ? UINT32_MAX : 0;
+          unsealed |= ((seen[i].words[1] ^ sequence_) | (seen[i].words[3] ^ sequence_)) & counts;
+        }
+        if (unsealed == 0) {
           for (int i = 0; i < BATCH; ++i) {
             if (first + i < members)
               arithmetic.merge(sum, arithmetic.widen(low_half(unseal(seen[i]))));
           }
           first += BATCH;
         } else if (++misses > QUICK_POLLS) {
-          // A long wait is for one packet at a time, which frees the registers of `seen`.
-          const int pe = smaller(first + misses % BATCH, n_pes - 1);
-          if (!session_.await([&] { return is_sealed(peek(packet(pe, index)), sequence_); },
-                              [&] { return pe; }))
-            return;
+          if (!await_packet(smaller(first + misses % BATCH, n_pes - 1), index)) return;
         }
       }
-      Payload<T>::write(dest, count, index, low_word(arithmetic.narrow(sum, members == 0)));
+      take(index, low_word(arithmetic.narrow(sum, members == 0)));
     }
   }
 
  private:
+  static constexpr int QUICK_POLLS = 16;
+
+  // A long wait is for one packet at a time, which frees the registers of a batch. False if the job
+  // has failed.
+  ROCSHMEM_INLINE bool await_packet(int pe, unsigned index) {
+    return session_.await([&] { return is_sealed(peek(packet(pe, index)), sequence_); },
+                          [&] { return pe; });
+  }
+
   ROCSHMEM_INLINE bool is_sent(int sender, unsigned index) const {
     return index == 0 || root_ == EVERY_MEMBER || root_ == sender;
   }
@@ -132,10 +177,15 @@ class Round {
     return round_packets(session_.team, sequence_) + size_t{sender * packets_ + index};
   }
 
-  // Neighbouring threads take neighbouring packets. A power of two spares a division.
+  // Neighbouring threads take neighbouring packets. Each member's are numbered from a multiple of
+  // two to this power, which spares a division.
+  ROCSHMEM_INLINE unsigned shift() const {
+    return packets_ == 1 ? 0 : 32 - vendor::leading_zeros(packets_ - 1);
+  }
+
   template <class Visit>
   ROCSHMEM_INLINE void for_each_packet(Visit visit) const {
-    const unsigned shift = packets_ == 1 ? 0 : 32 - vendor::leading_zeros(packets_ - 1);
+    const unsigned shift = this->shift();
     const unsigned end = static_cast<unsigned>(session_.team.n_pes()) << shift;
     ROCSHMEM_NO_UNROLL
     for (unsigned i = Group::rank(); i < end; i += Group::size()) {
@@ -145,7 +195,7 @@ class Round {
   }
 
   Session<Group, Ctx>& session_;
-  const uint32_t sequence_;
+  uint32_t sequence_;
   const unsigned packets_;  // From each member.
   const int root_;
 };

@@ -1,10 +1,10 @@
 // One group's part in one collective: the team's counters, its claim on them, and the barrier.
 //
-// A member's counters serve one call at a time. A group swaps BUSY into the claim word as it
-// enters, and stores the counters' sum there as it leaves. It must find the sum of the counters
-// that it has read: otherwise another group is in a call, or was in one a moment ago, and the job
-// fails. The group sends its first flags or packets before it looks, so that the swap costs no
-// time.
+// A member's counters serve one call at a time. A group reads them as it begins, and moves them on
+// as it ends; their sum is the call's turn. In between it enters, by swapping its turn into the
+// claim word. If it finds that turn or a later one there, another group has begun before the last
+// call had ended, and the job fails. A group enters while its first flags or packets are on their
+// way, so that the swap costs no time.
 #pragma once
 
 #include "../ordering.hpp"
@@ -54,12 +54,16 @@ ROCSHMEM_INLINE Awaited awaited_member(const Ctx& team, Operation operation, int
           words->layout};
 }
 
+// What a step does besides waiting. A call's first step enters.
+enum class Entry { None, Plain, WithLayout };
+
 template <class Group, class Ctx>
 class Session {
  public:
   // The first barrier lets the group's earlier calls and stores finish.
   ROCSHMEM_INLINE Session(const Ctx& team, const Signature& signature)
-      : team(team), operation(signature.operation), hash_(signature.hash()) {
+      : team(team), operation(signature.operation), signature_(signature), hash_(signature.hash()) {
+    if (is_strict()) hash_layout();
     Group::sync();
     // A cached load will do: only this member's groups write them, one call after another.
     const Chunk counters = *reinterpret_cast<const Chunk*>(sync_words(team));
@@ -68,44 +72,48 @@ class Session {
     is_live_ = each(counters.words[3] == team.data.generation, team.is_valid());
   }
 
+  // It precedes the call's first step, but no sooner than that needs the counters.
+  ROCSHMEM_INLINE void note_turn() { turn_ = static_cast<uint32_t>(barriers_) + rounds_; }
+
   ROCSHMEM_INLINE bool is_live() const { return is_live_; }
   ROCSHMEM_INLINE uint64_t next_barrier() const { return stamp(barriers_ + 1); }
 
-  // Claims the team, and says which call this member is in.
-  ROCSHMEM_INLINE void enter(const Signature& signature) {
-    if (!keeps_claim()) return;
-    found_claim_ = vendor::update<abi::AtomicOp::Swap>(&sync_words(team)->claim, BUSY);
-    due_claim_ = free_claim();
-    announce(sync_words(team), signature, turn());
+  // Makes members whose buffers differ wait for each other. It precedes the call's first flag, and
+  // the call then enters WithLayout.
+  ROCSHMEM_INLINE void hash_layout() { hash_ = signature_.hash() + signature_.layout.hash(); }
+
+  // Claims the turn, and says which call this member is in. The last thread does it, since in a
+  // small call it has the least else to do.
+  ROCSHMEM_INLINE void enter(Entry entry) {
+    if (entry == Entry::None || Group::rank() != Group::size() - 1) return;
+    abi::SyncWords* words = sync_words(team);
+    found_claim_ = vendor::update<abi::AtomicOp::Swap>(&words->claim, turn_ + 1);
+    announce(words, signature_, turn_, entry == Entry::WithLayout || is_strict());
   }
 
-  // Looks at what `enter` has found. It comes before the call's first wait, which may never end if
-  // another group is in the way.
+  // Looks at what `enter` has found. That comes before the group next synchronizes, since its other
+  // threads may wait for ever if another group is in the way.
   ROCSHMEM_INLINE void check_claim() {
-    if (__builtin_expect(found_claim_ != due_claim_, 0)) {
-      report(state_of(team.data), Problem::AlreadyInCollective, operation, ANY_PE, nullptr, 0, 0);
+    if (__builtin_expect(is_claim_lost(found_claim_, turn_), 0)) {
+      report_overlap(team, operation);
       failed_ = true;
     }
-    found_claim_ = due_claim_ = 0;
+    found_claim_ = 0;  // That frees its register, and the turn's.
   }
 
-  // Gives up the claim. All threads are done with the team, and have synchronized since.
-  ROCSHMEM_INLINE void leave() const {
-    if (keeps_claim()) vendor::store(&sync_words(team)->claim, free_claim());
-    Group::sync();  // Any thread may now tell another group that the team is free.
-  }
+  // For the second kernel of a call, whose first has entered and met once.
+  ROCSHMEM_INLINE void resume() { ++barriers_; }
 
   // Waits for all members, and then sees all that they wrote before. False if the job has failed.
-  // A call that starts with it passes its signature, and enters once the counters have arrived.
-  ROCSHMEM_INLINE bool meet(const Signature* entering = nullptr) {
+  ROCSHMEM_INLINE bool meet(Entry entry = Entry::None) {
     complete<Group>(team);
     pool_stores<Group>();
     const int first = static_cast<int>(Group::rank());
     // Release for the flags below. It comes before any use of the counters, to hide their load.
     if (first < (is_small(team) ? team.n_pes() : 1)) vendor::fence_acq_rel();
     if (!is_live_) return false;
+    if (entry != Entry::None) note_turn();
     const uint64_t mark = next_barrier();
-    if (entering != nullptr) enter(*entering);
     ++barriers_;
     uint64_t* arrivals = sync_words(team)->arrivals;
     const int step = static_cast<int>(Group::size());
@@ -115,6 +123,7 @@ class Session {
       for (int pe = first; pe < team.n_pes(); pe += step)
         put_word(team, arrivals + team.my_pe(), mark, pe);
     }
+    enter(entry);
     check_claim();
     if (is_small(team)) {
       ROCSHMEM_NO_UNROLL
@@ -127,8 +136,6 @@ class Session {
         vendor::fence_acq_rel();  // Passes on, with the next flag, what this one has acquired.
       }
     }
-    // The barrier above follows every thread's load of the counter.
-    if (first == 0) vendor::store(&sync_words(team)->barriers, barriers_);
     return !Group::any(failed_);
   }
 
@@ -152,17 +159,21 @@ class Session {
     const auto awaited = [&team = team, operation = operation, missing] {
       return awaited_member(team, operation, missing());
     };
-    const auto compare = [&team = team, missing] {
+    const auto compare = [&team = team, operation = operation, found = found_claim_, turn = turn_,
+                          missing] {
+      if (is_claim_lost(found, turn)) report_overlap(team, operation);
       compare_calls(team, sync_words(team), missing());
     };
     failed_ = !spin_until(state_of(team.data), done, awaited, compare);
     return !failed_;
   }
 
-  // The sequence number for a round in which every member sends to every other. A member that
-  // starts a round has heard from all in the last, so none still reads the one before.
-  ROCSHMEM_INLINE uint32_t next_round() {
-    if (__builtin_expect(rounds_ == LAST_ROUND, 0)) {
+  // The sequence number for the first of the call's `rounds`, in each of which every member sends
+  // to every other. A member that sends in a round has heard from all in the last, so none still
+  // reads the one before.
+  ROCSHMEM_INLINE uint32_t first_round(uint32_t rounds) {
+    note_turn();
+    if (__builtin_expect(rounds_ > LAST_ROUND - rounds, 0)) {
       // Packets may lie untouched for any time, so they are wiped before a number is used again.
       ROCSHMEM_NO_UNROLL
       for (bool wiped = false; meet() && !wiped; wiped = true) {
@@ -173,16 +184,26 @@ class Session {
       }
       rounds_ = 0;
     }
-    return ++rounds_ | hash_ / (2 * LAST_ROUND) * (2 * LAST_ROUND);
+    const uint32_t first = rounds_ + 1;
+    rounds_ += rounds;
+    return first | hash_ / (2 * LAST_ROUND) * (2 * LAST_ROUND);
   }
 
-  // Ends the call. The group has synchronized since it began, or has sent no round.
+  // Ends the call. The group has synchronized since it began, and its first thread knows that all
+  // members have arrived.
   ROCSHMEM_INLINE Status finish() {
     if (!is_live_) return decline(Outcome::InvalidTeam, 0);
-    if (Group::rank() == 0) sync_words(team)->rounds = rounds_;
-    const bool has_failed = Group::any(failed_);
-    leave();
-    return {has_failed ? Outcome::JobFailed : Outcome::Ok};
+    if (Group::rank() == 0) {
+      sync_words(team)->barriers = barriers_;
+      sync_words(team)->rounds = rounds_;
+    }
+    return {Group::any(failed_) ? Outcome::JobFailed : Outcome::Ok};
+  }
+
+  // The same, with less to do, for a call that was one `meet` on a live team.
+  ROCSHMEM_INLINE void finish_barrier() const {
+    if (Group::rank() == 0) sync_words(team)->barriers = barriers_;
+    Group::sync();  // Any thread may now pass the team on to another group.
   }
 
   // Ends a call that every member refuses.
@@ -198,24 +219,28 @@ class Session {
  private:
   static constexpr uint32_t LAST_ROUND = 1 << 16;
   static constexpr uint64_t HASH_MASK = (1 << 24) - 1;
-  static constexpr uint32_t BUSY = 1;
 
-  // The last thread does, since in a small call it has the least else to do.
-  static ROCSHMEM_INLINE bool keeps_claim() { return Group::rank() == Group::size() - 1; }
+  // When `rounds` starts again, the turn goes back by more than this allows.
+  static ROCSHMEM_INLINE bool is_claim_lost(uint32_t found, uint32_t turn) {
+    return found != 0 && found - turn - 1 < LAST_ROUND / 2;
+  }
+  static ROCSHMEM_INLINE void report_overlap(const Ctx& team, Operation operation) {
+    report(state_of(team.data), Problem::AlreadyInCollective, operation, ANY_PE, nullptr, 0, 0);
+  }
 
-  // Every call moves the counters on.
-  ROCSHMEM_INLINE uint32_t turn() const { return static_cast<uint32_t>(barriers_) + rounds_; }
-  ROCSHMEM_INLINE uint32_t free_claim() const { return 2 * turn(); }
+  // Strict mode compares buffers at every size.
+  ROCSHMEM_INLINE bool is_strict() const { return strict::COMPILED && strict::is_on(team.data); }
 
   ROCSHMEM_INLINE uint64_t stamp(uint64_t barrier) const {
     return barrier * (HASH_MASK + 1) | hash_ >> 8;
   }
 
-  const uint32_t hash_;
+  const Signature signature_;
+  uint32_t hash_;
   uint64_t barriers_;
   uint32_t rounds_;
-  uint32_t found_claim_ = 0;
-  uint32_t due_claim_ = 0;
+  uint32_t turn_ = 0;
+  uint32_t found_claim_ = 0;  // Only the thread that enters finds another value.
   bool is_live_;
   bool failed_ = false;  // This thread's.
 };

@@ -3,20 +3,31 @@
 // Every flag and packet carries a hash of its call's signature, so those of another call are never
 // taken for this one's, and members that differ wait for each other. A member announces its
 // signature in its own sync words before it waits. One that waits long compares that with the
-// announcement of the member that it waits for, and fails the job with the difference.
+// announcement of the member that it waits for. That leaves out members that are not mapped, and
+// the buffers: the hosts compare those, for the calls that last longer still.
 #pragma once
 
 #include "../detail/peer.hpp"
 
 namespace rocshmem::detail {
 
-// A member finds its peers' data by its own buffers and strides, so these must be the same on all.
-// Each is 0 where it may differ.
+// Multiply-shift hashing, with an odd factor for each half of a word. The high bits are the best.
+ROCSHMEM_INLINE uint32_t mix(uint64_t word, uint32_t low, uint32_t high) {
+  return static_cast<uint32_t>(word) * low + static_cast<uint32_t>(word >> 32) * high;
+}
+
+// Unless packets carry the data, a member finds its peers' by its own buffers and strides, so these
+// must be the same on all. Each is 0 where it may differ.
 struct Layout {
   uint64_t dest = 0;    // A heap offset, plus 1.
   uint64_t source = 0;  // The same.
   uint64_t dest_stride = 0;
   uint64_t source_stride = 0;
+
+  ROCSHMEM_INLINE uint32_t hash() const {
+    return mix(dest, 0xbf58476d, 0x1ce4e5b9) + mix(source, 0x94d049bb, 0x133111eb) +
+           mix(dest_stride, 0xd6e8feb9, 0x6659fd93) + mix(source_stride, 0xca5a8263, 0x95121157);
+  }
 };
 
 // A buffer of `count` elements, for a Layout. An empty one may be anywhere.
@@ -36,21 +47,14 @@ struct Signature {
   uint64_t bytes;
   Layout layout = {};
 
-  // All but the layout.
+  // This and the hash leave out the layout.
   ROCSHMEM_INLINE uint64_t bits() const {
     const uint64_t kind = static_cast<uint32_t>(operation) << abi::SIGNATURE_DETAIL_BITS |
                           detail % (1U << abi::SIGNATURE_DETAIL_BITS);
     return kind << abi::SIGNATURE_SIZE_BITS | bytes % (uint64_t{1} << abi::SIGNATURE_SIZE_BITS);
   }
 
-  // Multiply-shift hashing, with an odd factor for each part. The high bits are the best.
-  ROCSHMEM_INLINE uint32_t hash() const {
-    const uint64_t sum = bits() * 0x9e3779b97f4a7c15 + layout.dest * 0xbf58476d1ce4e5b9 +
-                         layout.source * 0x94d049bb133111eb +
-                         layout.dest_stride * 0xd6e8feb86659fd93 +
-                         layout.source_stride * 0xca5a826395121157;
-    return static_cast<uint32_t>(sum >> 32);
-  }
+  ROCSHMEM_INLINE uint32_t hash() const { return mix(bits(), 0x9e3779b9, 0x7f4a7c15); }
 };
 
 inline constexpr uint32_t TURN_SHIFT =
@@ -60,44 +64,26 @@ ROCSHMEM_INLINE void store_pair(uint64_t* words, uint64_t first, uint64_t second
   vendor::store_remote(reinterpret_cast<Chunk*>(words), bit_cast<Chunk>(Packet{{first, second}}));
 }
 
-// One thread says which call its member makes in this `turn`.
-ROCSHMEM_INLINE void announce(abi::SyncWords* words, const Signature& signature, uint32_t turn) {
-  if (signature.operation != Operation::Barrier) {
-    const Layout& layout = signature.layout;
-    store_pair(words->layout, layout.dest, layout.source);
-    store_pair(words->layout + 2, layout.dest_stride, layout.source_stride);
-  }
-  // The turn is inverted, so that a word that is still 0 is not taken for the first turn's.
-  store_pair(&words->call, uint64_t{turn} << TURN_SHIFT | signature.bits(),
-             uint64_t{~turn} << 32 | signature.hash());
+// One thread says which call its member makes in this `turn`, and with which buffers if they count.
+ROCSHMEM_INLINE void announce(abi::SyncWords* words, const Signature& signature, uint32_t turn,
+                              bool has_layout) {
+  store_pair(&words->call, uint64_t{turn} << TURN_SHIFT | signature.bits(), has_layout ? 1 : 0);
+  if (!has_layout) return;
+  store_pair(words->layout + 1, signature.layout.dest, signature.layout.source);
+  store_pair(words->layout + 3, signature.layout.dest_stride, signature.layout.source_stride);
 }
 
-// Fails the job if member `pe` takes the same turn with another call. A member that is not mapped
-// is not asked: the hosts compare the calls that last long.
+// Fails the job if member `pe` takes the same turn with another call. Members are at most a call
+// apart, so a few bits tell turns apart.
 template <class Ctx>
-ROCSHMEM_INLINE void compare_calls(const Ctx& team, const abi::SyncWords* own, int pe) {
+ROCSHMEM_INLINE void compare_calls(const Ctx& team, const abi::SyncWords* words, int pe) {
   if (!is_mapped(team, pe)) return;
-  const abi::SyncWords* peer = on_peer(team, own, pe);
-  const uint64_t hashes = vendor::load(&own->hash) ^ vendor::load(&peer->hash);
-  if (hashes == 0 || hashes >> 32 != 0) return;
-  // Neither member can leave its call now. The job hears of the first word that differs; a word
-  // that is still on its way has another turn, and the next comparison finds it.
-  uint64_t ours = vendor::load(&own->call);
-  uint64_t theirs = vendor::load(&peer->call);
-  if (theirs == 0 || (ours ^ theirs) >> TURN_SHIFT != 0) return;
-  const Problem problem = ours == theirs ? Problem::LayoutMismatch : Problem::Mismatch;
-  const auto operation =
-      static_cast<Operation>(ours >> (TURN_SHIFT - abi::SIGNATURE_OPERATION_BITS) &
-                             ((1U << abi::SIGNATURE_OPERATION_BITS) - 1));
-  uint64_t argument = 0;
-  ROCSHMEM_NO_UNROLL
-  for (; ours == theirs; ++argument) {
-    if (argument == abi::LAYOUT_ARGUMENTS) return;
-    ours = vendor::load(own->layout + argument);
-    theirs = vendor::load(peer->layout + argument);
+  const uint64_t theirs = vendor::load(on_peer(team, &words->call, pe));
+  const uint64_t ours = vendor::load(&words->call);
+  if (theirs != 0 && theirs != ours && (theirs ^ ours) >> TURN_SHIFT == 0) {
+    report(state_of(team.data), Problem::Mismatch, Operation::Wait, world_pe(team.data, pe),
+           nullptr, ours, theirs);
   }
-  report(state_of(team.data), problem, operation, world_pe(team.data, pe),
-         reinterpret_cast<const void*>(argument - 1), ours, theirs);
 }
 
 }  // namespace rocshmem::detail

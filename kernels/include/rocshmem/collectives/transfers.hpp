@@ -34,8 +34,10 @@ struct Broadcast : Plan {
       Round(session, whole(source, count), root).gather(whole(dest, count));
       return true;
     }
-    if (!is_small(team)) tree_broadcast(session, dest, source, count, root);
-    return !is_small(team);
+    if (is_small(team)) return false;
+    enter_tree(session);
+    tree_broadcast(session, dest, source, count, root);
+    return true;
   }
 
   // Every member pulls, so that all their threads work.

@@ -41,6 +41,8 @@ ROCSHMEM_INLINE abi::Health* health_of(abi::State* state) {
 
 // Fails the job. True for the first caller, which then owns the record of the fault.
 ROCSHMEM_INLINE bool claim_fault(abi::State* state) {
+  // Otherwise the addresses below are computed ahead, and take registers from the fast path.
+  state = vendor::opaque(state);
   vendor::store(abort_flag(state), uint64_t{1});
   // The flag is visible before anything that this thread sends from now on, and before `failed`
   // lets other threads give up.
@@ -111,7 +113,7 @@ ROCSHMEM_INLINE void show_wait(abi::State* state, const Awaited& awaited, uint32
     vendor::store(&record->started, started);
     vendor::store(&record->waited, waited);
     ROCSHMEM_NO_UNROLL
-    for (uint32_t i = 0; awaited.layout != nullptr && i < abi::LAYOUT_ARGUMENTS; ++i)
+    for (uint32_t i = 0; awaited.layout != nullptr && i < abi::LAYOUT_WORDS; ++i)
       vendor::store(record->layout + i, vendor::load(awaited.layout + i));
     publish(record, timed_out ? Problem::TimedOut : Problem::Stalled, awaited);
   }

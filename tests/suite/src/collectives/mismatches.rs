@@ -3,6 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
+use rocshmem::settings::names;
 use rocshmem::{Portion, ReduceOp, Result, Strides, Sym, SymSlice, World};
 
 use crate::harness::{Checked, Job, Process, assert_refused, assert_same};
@@ -70,13 +71,9 @@ const HALF: usize = LARGE / 2;
 const DESTINATIONS: [&str; 2] = ["its destination at heap offset", "but PE"];
 const SOURCES: [&str; 2] = ["its source at heap offset", "but PE"];
 
-const OTHER_BUFFERS: [(Call, [&str; 2]); 9] = [
+const OTHER_BUFFERS: [(Call, [&str; 2]); 8] = [
     (
         |world, words, odd| world.reduce(words, shifted(words, HALF, PIECE, odd), ReduceOp::Sum),
-        SOURCES,
-    ),
-    (
-        |world, words, odd| world.reduce(words, shifted(words, HALF, 1, odd), ReduceOp::Sum),
         SOURCES,
     ),
     (
@@ -190,6 +187,17 @@ fn buffers_that_differ_fail_on_every_member() {
 #[test]
 fn buffers_that_differ_fail_across_the_network() {
     Job::exactly(3).run_without_init(|process| all_fail(process, false, &OTHER_BUFFERS[..1]));
+}
+
+#[test]
+fn a_short_sum_of_buffers_that_differ_is_right() {
+    Job::exactly(3).env(names::CHECK, "0").run(|pe| {
+        let words = pe.alloc_from(&[1_u32, 20, 300, 0, 0, 0])?;
+        let sum = words.at(3 + pe.me);
+        pe.reduce(sum, words.at(pe.me), ReduceOp::Sum)?;
+        assert_eq!(pe.g(sum, pe.me)?, 321);
+        Ok(())
+    });
 }
 
 #[test]
