@@ -15,7 +15,8 @@ impl<I: IpcPolicy, N: NetworkPolicy> World<I, N> {
     ///
     /// # Safety
     /// Calls that are given parts of it are checked against the heap only, and nothing keeps those
-    /// parts from being freed. The result must not be dropped, freed or reallocated.
+    /// parts from being freed. While the world lives, the result must not be dropped, freed or
+    /// reallocated.
     pub unsafe fn whole_heap(&self) -> ManuallyDrop<Sym<u8>> {
         ManuallyDrop::new(Sym::new(Block {
             retired: self.runtime.retired.clone(),
@@ -78,7 +79,7 @@ impl<I: IpcPolicy, N: NetworkPolicy> World<I, N> {
         self.runtime.watch.spawn(role, work)
     }
 
-    /// Whether the PEs met over MPI, which must then outlive this world.
+    /// Whether the PEs met over MPI.
     pub fn uses_mpi(&self) -> bool {
         self.runtime.bootstrap.name() == "mpi"
     }
@@ -92,6 +93,7 @@ impl<I: IpcPolicy, N: NetworkPolicy> World<I, N> {
 impl<I: IpcPolicy, N: NetworkPolicy> Context<I, N> {
     /// The bytes of the `rocshmem::Context<>` that a kernel receives.
     pub fn kernel_data(&self) -> ContextData {
+        self.runtime.watch.expect_foreign_kernels();
         self.data
     }
 

@@ -7,8 +7,8 @@ use rocshmem_abi::Agent;
 
 use crate::runtime::Runtime;
 use crate::{
-    Context, DefaultIpc, DefaultNetwork, DeviceInfo, IpcPolicy, NetworkPolicy, Result, Settings,
-    Statistics, Stream, Team,
+    Backend, Context, DefaultIpc, DefaultNetwork, DeviceInfo, IpcPolicy, NetworkPolicy, Result,
+    Settings, Statistics, Stream, Team,
 };
 
 /// A PE's membership of a job. It dereferences to the default [`Context`], and a kernel that is
@@ -29,6 +29,11 @@ impl<I: IpcPolicy, N: NetworkPolicy> World<I, N> {
             context: Context::new(runtime.clone(), runtime.world_team().clone(), 0),
         };
         world.runtime.device.make_current()?;
+        if world.device().backend != Backend::Cpu {
+            // Loading it with the first arena would wait for running kernels, which may wait for
+            // this thread.
+            runtime.halo_kernel()?;
+        }
         runtime.start_courier()?;
         Ok(world)
     }
@@ -128,6 +133,7 @@ impl<I: IpcPolicy, N: NetworkPolicy> World<I, N> {
     pub unsafe fn adopt_stream(&self, raw: *mut std::ffi::c_void) -> Result<Stream> {
         // SAFETY: the caller's promise.
         let stream = unsafe { self.runtime.device.adopt_stream(raw as usize) }?;
+        self.runtime.watch.expect_foreign_kernels();
         Ok(Stream::over(&self.runtime, stream, true))
     }
 

@@ -75,7 +75,7 @@ step() {
   grep -Eq "$pattern" "$log" || verdict=FAILED
   [[ $verdict == passed ]] || status=1
   line=$(grep -E '^(test result|check):' "$log" | tail -n 1 || true)
-  summary+=("$(printf '%s  %-18s %4d s  %s' "$verdict" "$title" $((SECONDS - started)) "$line")")
+  summary+=("$(printf '%s  %-32s %4d s  %s' "$verdict" "$title" $((SECONDS - started)) "$line")")
 }
 
 suite=("$bin_dir/suite" --skip cpu_only:: --test-threads 6 --quiet --nocapture "${filters[@]}")
@@ -92,6 +92,21 @@ for example in jacobi cg moe; do
   step "$example" '^check: passed' env ROCSHMEM_TIMEOUT=20 "$bin_dir/$example"
   step "$example, strict" '^check: passed' env ROCSHMEM_TIMEOUT=20 ROCSHMEM_CHECK=1 "$bin_dir/$example"
 done
+if [[ -x $bin_dir/ordinary ]]; then
+  export LD_LIBRARY_PATH=$bin_dir/prefix/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+  ordinary=(env ROCSHMEM_TIMEOUT=10 ROCSHMEM_HEAP_SIZE=32M "$bin_dir/rocshmem" run -n 2 "$bin_dir/ordinary")
+  for name in copies_behind_waits free_during_an_exchange first_launch_during_a_wait device_pointers; do
+    step "$name" '^check: passed' "${ordinary[@]}" "$name"
+    step "$name, TCP" '^check: passed' env ROCSHMEM_DISABLE_IPC=1 ROCSHMEM_NET=tcp "${ordinary[@]}" "$name"
+  done
+  step 'device_pointers, host heap' '^check: passed' env ROCSHMEM_HEAP_KIND=host "${ordinary[@]}" device_pointers
+  # These end their kernel, which under MPS would end the other clients' too. No daemon has this pipe.
+  for name in before_init after_finalize; do
+    step "$name" 'rocshmem_init has run' env CUDA_MPS_PIPE_DIRECTORY="$scratch" "$bin_dir/ordinary" "$name"
+  done
+else
+  summary+=("not run  the <<<>>> program, which pack.sh builds with nvcc")
+fi
 if $sanitize; then
   # The library probes for features by calls that may fail, and some tests provoke failures. The
   # sanitizer runs one kernel or copy of a process at a time. The tests that are skipped need more,
@@ -101,7 +116,8 @@ if $sanitize; then
   step compute-sanitizer "$some_passed" env ROCSHMEM_TEST_PES=2 ROCSHMEM_TEST_DIVISOR=50 \
     ROCSHMEM_TEST_SERIAL_KERNELS=1 ROCSHMEM_TEST_WRAPPER="$wrapper" "${suite[@]}" \
     --skip on_a_device_heap --skip absent_pes --skip failures::stalls --skip cycles_of_init \
-    --skip network --skip flushes:: --skip stress::over --skip strict::
+    --skip network --skip blocked_streams:: --skip overlap:: --skip cuda_graphs::sums \
+    --skip cuda_graphs::a_graph --skip flushes:: --skip stress::over --skip strict::
 fi
 
 printf '\n== summary (%s back end)\n' "$ROCSHMEM_DEVICE"

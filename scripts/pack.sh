@@ -1,13 +1,13 @@
 #!/usr/bin/env bash
-# Builds what a host without cargo needs, into dist/: the test suite, the `rocshmem` command and the
-# examples. Arguments go to cargo, as in `pack.sh --features mpi`.
+# Builds what a host without cargo needs, into dist/: the test suite, the `rocshmem` command, the
+# examples, the installed C and C++ interfaces and, with nvcc, their test program. Arguments go to cargo, as in `pack.sh --features mpi`.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 # One build, so that the packages share their features and the kernels are compiled once.
 artifacts=$(cargo build --release --message-format json-render-diagnostics \
   --package rocshmem-tests --package rocshmem-cli --package rocshmem-examples \
-  --test suite --bin rocshmem --examples --features rocshmem-tests/nvidia-gpu "$@")
+  --package rocshmem-capi --lib --test suite --bin rocshmem --examples --features rocshmem-tests/nvidia-gpu "$@")
 
 mkdir -p dist
 sed -n 's/.*"executable":"\([^"]*\)".*/\1/p' <<<"$artifacts" | while read -r program; do
@@ -17,3 +17,11 @@ sed -n 's/.*"executable":"\([^"]*\)".*/\1/p' <<<"$artifacts" | while read -r pro
   strip -o "dist/$name" "$program"
   du -h "dist/$name"
 done
+
+cargo xtask install --prefix dist/prefix --no-build
+if nvcc=$(command -v "${ROCSHMEM_NVCC:-nvcc}"); then
+  arch=${ROCSHMEM_CUDA_ARCHS:-sm_80}
+  "$nvcc" -std=c++17 -x cu -arch="${arch%%,*}" capi/tests/gpu/ordinary.hip -o dist/ordinary \
+    -I dist/prefix/include -I dist/prefix/include/rocshmem/hip-on-cuda \
+    -L dist/prefix/lib -lrocshmem_rs
+fi

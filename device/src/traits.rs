@@ -7,6 +7,9 @@ use std::sync::Arc;
 
 use crate::{Backend, Dim3, NicAccess, Result};
 
+/// The end of each device heap, which holds nothing: copies that must land somewhere go there.
+pub const HEAP_SPARE_BYTES: usize = 128;
+
 /// The entry to a back end.
 pub trait Driver: Sync {
     /// The names of its devices, by ordinal. Never empty.
@@ -97,9 +100,35 @@ pub trait Device: Send + Sync {
     /// A stream that does not synchronize with the vendor's default stream.
     fn create_stream(&self) -> Result<Box<dyn Stream>>;
 
-    /// A stream for the library's own work, which must not queue behind the program's kernels.
+    /// A stream for the library's own work, which must not queue behind the program's kernels. See
+    /// [`shares_queues`](Self::shares_queues).
     fn create_stream_for(&self, _duty: Duty) -> Result<Box<dyn Stream>> {
         self.create_stream()
+    }
+
+    /// Whether the program's work can hold up a stream for [`Duty::HostCalls`] all the same.
+    fn shares_queues(&self) -> bool {
+        false
+    }
+
+    /// On a device that [shares queues](Self::shares_queues), another way to it, whose streams the
+    /// program cannot hold up. It reaches the heaps that exist by now, and loads kernels of its own.
+    /// A [`Stream::copy`] into a heap from outside any is from host memory that is ready at the call.
+    ///
+    /// # Errors
+    /// The driver has no room for one.
+    fn bypass(&self) -> Result<Arc<dyn Device>> {
+        Err(crate::Error("this device needs no bypass".into()))
+    }
+
+    /// Whether `address` is in memory of a GPU, which the host cannot dereference.
+    fn is_device_memory(&self, _address: u64) -> bool {
+        false
+    }
+
+    /// Whether the first launch of one of the program's kernels may wait for those that are running.
+    fn loads_kernels_lazily(&self) -> bool {
+        false
     }
 
     /// Wraps a stream of the program's, without owning it.
@@ -133,8 +162,12 @@ pub trait Device: Send + Sync {
 pub enum Duty {
     /// A host thread's blocking calls, whose kernels may wait for peers.
     HostCalls,
-    /// Peers' requests, which wait for nobody.
+    /// The copies and stores of peers' requests, which wait for nobody. They go through the
+    /// [bypass](Device::bypass), if there is one.
     Serving,
+    /// Kernels that serve peers sooner, but may never start. Neither a launch nor `is_idle` waits for
+    /// the driver, and the stream takes nothing but kernels.
+    OptionalKernels,
 }
 
 /// Memory that kernels can reach until this is dropped.
@@ -182,6 +215,15 @@ pub trait Stream: Any + Send + Sync {
     /// # Safety
     /// Both ranges stay valid until the stream has been synchronized, and do not overlap.
     unsafe fn copy(&self, dest: u64, source: u64, bytes: usize) -> Result<()>;
+
+    /// The same where the host may be able to read neither range.
+    ///
+    /// # Safety
+    /// As for [`copy`](Self::copy).
+    unsafe fn copy_within(&self, dest: u64, source: u64, bytes: usize) -> Result<()> {
+        // SAFETY: the caller keeps both ranges valid and apart.
+        unsafe { self.copy(dest, source, bytes) }
+    }
 
     /// Queues stores of 4 or 8 bytes, which land in order, sooner than copies would, and without
     /// room for a kernel. Returns false, with none queued, if the device has no such thing.

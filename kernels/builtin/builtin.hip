@@ -120,6 +120,9 @@ __global__ void rocshmem_quiet(Context<> ctx) {
   quiet(ctx);
 }
 
+// Tells the host that kernels get through its stream's hardware queue.
+__global__ void rocshmem_probe(uint32_t* answer, uint32_t number) { vendor::store(answer, number); }
+
 // In strict mode, a Settle or a Complete for what the stream's earlier kernels have handed over.
 __global__ void rocshmem_catch_up(Context<> ctx, detail::strict::Verb verb) {
   detail::strict::send(ctx.data,

@@ -57,7 +57,7 @@ extern "C" __global__ void rocshmem_scatter(char* heap, rocshmem::abi::ScatterOf
     is_taken = vendor::load(&offer->withdrawn) == 0;
     vendor::store(&offer->taken, is_taken ? 1U : 0U);
   }
-  if (!Block::any(is_taken)) return;
+  if (!Block::any(is_taken)) count = 0;
 
   // The writes are across the bus, so each thread has several loads in flight.
   constexpr uint32_t BATCH = 4;
@@ -69,6 +69,10 @@ extern "C" __global__ void rocshmem_scatter(char* heap, rocshmem::abi::ScatterOf
       if (first + i < count) delivery::store(heap, detail::bit_cast<abi::SmallWrite>(loaded[i]));
     }
   }
+  detail::pool_stores<Block>();
+  // Release: a host that sees this may vouch for the writes, and use the offer's memory again.
+  constexpr uint32_t ENDED = 2;
+  if (Block::rank() == 0) vendor::store_release(&offer->started, ENDED);
 }
 
 // Carries out the orders on a desk from number `order` on, until they pause or its shift ends. One

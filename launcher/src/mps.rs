@@ -11,6 +11,8 @@ use crate::Job;
 const CONNECTIONS: &str = "CUDA_DEVICE_MAX_CONNECTIONS";
 /// The hardware queues that the clients of one GPU share.
 const CONNECTIONS_PER_GPU: usize = 96;
+/// A PE may open a second context, to get past its own streams.
+const CONTEXTS_PER_PE: usize = 2;
 /// CUDA's default for one process.
 const USUAL_CONNECTIONS: usize = 8;
 
@@ -31,8 +33,9 @@ impl Mps {
         let pes_per_gpu = job.n_pes.div_ceil(job.nvidia_gpus);
         // No percentage of the GPU: it would reserve nothing, and could keep a PE's blocks from
         // multiprocessors that are free. A collective launch counts each PE's share instead.
-        let connections = (!job.sets(CONNECTIONS))
-            .then(|| (CONNECTIONS_PER_GPU / pes_per_gpu).clamp(1, USUAL_CONNECTIONS));
+        let connections = (!job.sets(CONNECTIONS)).then(|| {
+            (CONNECTIONS_PER_GPU / (CONTEXTS_PER_PE * pes_per_gpu)).clamp(1, USUAL_CONNECTIONS)
+        });
         let keeper = Command::new("/bin/sh")
             .args(["-c", include_str!("mps.sh"), "rocshmem-mps"])
             .envs(&job.env)

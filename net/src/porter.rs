@@ -48,7 +48,7 @@ impl Porter {
         heap: u64,
     ) -> crate::Result<Self> {
         Ok(Self {
-            stream: device.create_stream_for(Duty::Serving)?,
+            stream: device.create_stream_for(Duty::OptionalKernels)?,
             kernel,
             desk: Pinned::new(device, size_of::<PorterDesk>())?,
             heap,
@@ -109,7 +109,7 @@ impl Porter {
             if receipt.is_some() || has_left {
                 return Ok(receipt);
             }
-            if self.last_wish.elapsed() > ANSWER_TIME {
+            if self.last_wish.elapsed() > ANSWER_TIME && self.stream.is_idle() {
                 self.stream.synchronize()?;
             }
         }

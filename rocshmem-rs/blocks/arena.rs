@@ -8,6 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::heap::{FreeList, GRANULE};
+use crate::runtime::Runtime;
 use crate::runtime::tables::Table;
 use crate::stream::Queue;
 use crate::{
@@ -43,15 +44,16 @@ struct Books {
 }
 
 impl Arena {
-    /// Takes `bytes` of every PE's heap, and loads the kernel of halos. Collective. As with
-    /// [`World::load`], do so before starting a kernel that spins.
+    /// Takes `bytes` of every PE's heap. Collective.
     ///
     /// # Errors
     /// As [`World::alloc`].
     pub fn new<I: IpcPolicy, N: NetworkPolicy>(world: &World<I, N>, bytes: usize) -> Result<Self> {
         let runtime = &world.runtime;
         let memory = world.alloc(bytes.max(1).div_ceil(GRANULE).saturating_mul(GRANULE))?;
-        let parts = load_halo_kernel(world).and_then(|kernel| Ok((kernel, Stream::own(runtime)?)));
+        let parts = runtime
+            .halo_kernel()
+            .and_then(|kernel| Ok((kernel, Stream::own(runtime)?)));
         let (halo_kernel, stream) = runtime.agree("making an arena", parts)?;
         let books = Books {
             free: FreeList::new(memory.len()),
@@ -106,26 +108,26 @@ impl Arena {
     }
 }
 
-/// Like the other built-in kernels it has every path compiled in, and so fits any world.
-fn load_halo_kernel<I, N>(world: &World<I, N>) -> Result<Kernel> {
-    const NAME: &str = "rocshmem_halo";
-    let runtime = &world.runtime;
-    let image: Image<'_> = include!(concat!(env!("OUT_DIR"), "/blocks.image.rs"));
-    let backend = runtime.device.info().backend;
-    let image = image.fastest(backend, runtime.network.is_some());
-    let code = image.code(backend);
-    let code = code.map_err(|problem| Error::Module {
-        name: image.name.into(),
-        problem: problem.into(),
-    })?;
-    // SAFETY: the image is our build script's output.
-    let module: Arc<dyn rocshmem_device::Module> = unsafe { runtime.device.load(code) }?.into();
-    runtime.modules.lock().push(module.clone());
-    Ok(Kernel {
-        loaded: module.kernel(NAME)?,
-        name: NAME.into(),
-        runtime: runtime.clone(),
-    })
+impl Runtime {
+    /// Loads it on the first call. Like the other built-in kernels it has every path compiled in,
+    /// and so fits any world.
+    pub(crate) fn halo_kernel(self: &Arc<Self>) -> Result<Kernel> {
+        const NAME: &str = "rocshmem_halo";
+        let image: Image<'_> = include!(concat!(env!("OUT_DIR"), "/blocks.image.rs"));
+        let load = || {
+            let backend = self.device.info().backend;
+            let code = image.fastest(backend, self.network.is_some()).code(backend);
+            let code = code.map_err(|problem| rocshmem_device::Error(problem.into()))?;
+            // SAFETY: the image is our build script's output.
+            unsafe { self.device.load(code) }
+        };
+        let module = self.halo_module.get_or_init(load).as_ref();
+        Ok(Kernel {
+            loaded: module.map_err(Clone::clone)?.kernel(NAME)?,
+            name: NAME.into(),
+            runtime: self.clone(),
+        })
+    }
 }
 
 impl Shared {

@@ -9,7 +9,7 @@ use bytemuck::bytes_of;
 use rocshmem_device::{HostMemory, Region};
 
 use crate::heap::Retired;
-use crate::runtime::Runtime;
+use crate::runtime::{Runtime, Work};
 use crate::{Argument, Error, IpcPolicy, NetworkPolicy, Pod, Result, Stream, Sym, World};
 
 /// Where a [`Buffer`] lives.
@@ -110,10 +110,12 @@ impl<T: Pod> Buffer<T> {
                 private(vec![pinned, Box::new(pages)])
             }
             Space::Device => {
-                let (memory, stream) =
-                    (device.allocate(bytes.max(1))?, world.runtime.own_stream()?);
+                let memory = device.allocate(bytes.max(1))?;
                 // SAFETY: the memory has that size, and this waits.
-                unsafe { stream.zero(memory.address(), bytes) }.and(stream.synchronize())?;
+                let zero = |stream: &dyn rocshmem_device::Stream| unsafe {
+                    stream.zero(memory.address(), bytes)
+                };
+                world.runtime.on_device(Work::Kernels, zero)?;
                 private(vec![memory])
             }
             Space::Symmetric => {
@@ -239,13 +241,13 @@ impl<T: Pod> Buffer<T> {
     /// # Safety
     /// Both ranges are valid, and apart.
     unsafe fn copy_now(&self, dest: u64, source: u64, bytes: usize) -> Result<()> {
-        if bytes > 0 {
-            // A stream of its own, so that it waits behind no other thread's work.
-            let stream = self.runtime.own_stream()?;
-            // SAFETY: the caller's promise, and this waits.
-            unsafe { stream.copy(dest, source, bytes) }.and(stream.synchronize())?;
+        if bytes == 0 {
+            return self.runtime.watch.check();
         }
-        self.runtime.watch.check()
+        // SAFETY: the caller vouches for both ranges, and this waits for the copy.
+        (self.runtime).on_device(Work::Either, |stream| unsafe {
+            stream.copy_within(dest, source, bytes)
+        })
     }
 }
 

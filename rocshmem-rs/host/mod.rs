@@ -1,6 +1,7 @@
 //! Communication from the host. Arguments are checked here, against their allocation.
 
 mod atomics;
+mod device_memory;
 mod messages;
 mod rma;
 mod sync;
@@ -28,7 +29,8 @@ use crate::{DefaultIpc, DefaultNetwork, Error, IpcPolicy, NetworkPolicy, Result,
 ///
 /// # A full GPU
 /// On a device heap, blocking puts and gets, waits and tests use copy engines. The other calls run
-/// a small kernel, so they wait while spinning blocks occupy every multiprocessor.
+/// a small kernel. Under MPS and on AMD GPUs, that waits while spinning blocks occupy every
+/// multiprocessor.
 pub struct Context<I = DefaultIpc, N = DefaultNetwork> {
     /// Runs the non-blocking calls on a device heap, from the first one on.
     deferred: OnceLock<Stream>,
@@ -71,8 +73,8 @@ impl<I, N> Context<I, N> {
         self.runtime.strict_context(self.data.id.into())
     }
 
-    /// The stream for non-blocking calls; `None` on a host heap, where they are done at once, and
-    /// in strict mode, which holds them.
+    /// The stream for non-blocking calls. It is `None` in strict mode, which holds them, and where
+    /// they are done at once: on a host heap, and while the program's work would hold them up.
     fn deferred(&self) -> Result<Option<&Stream>> {
         if self.deferred.get().is_none()
             && !self.runtime.memory.is_host_heap
@@ -80,7 +82,10 @@ impl<I, N> Context<I, N> {
         {
             let _ = self.deferred.set(Stream::own(&self.runtime)?);
         }
-        Ok(self.deferred.get())
+        match self.deferred.get() {
+            Some(stream) if self.runtime.kernels_get_through()? => Ok(Some(stream)),
+            _ => Ok(None),
+        }
     }
 }
 

@@ -1,12 +1,18 @@
 //! How a blocking host call reaches the heap: directly on a host heap, and otherwise through a
 //! stream of its own, so that host threads never wait for each other.
 
+mod device_memory;
+mod queues;
+
 use std::ptr;
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering, fence};
 
-use rocshmem_device::{Device, Duty, HostMemory, Region, Stream};
+use rocshmem_device::{Device, HostMemory, Region, Stream};
 use rocshmem_net::Way;
 
+pub(super) use self::queues::Bypass;
+use self::queues::Queues;
+pub(crate) use self::queues::Work;
 use super::Runtime;
 use super::builtin::Calls;
 use super::network::in_heap;
@@ -17,7 +23,7 @@ pub(crate) const SCRATCH_BYTES: usize = 256 << 10;
 
 pub(crate) struct Lane {
     /// With the scratch memory's registration. Absent on a host heap.
-    device: Option<(Box<dyn Stream>, Box<dyn Region>)>,
+    device: Option<(Queues, Box<dyn Region>)>,
     scratch: HostMemory,
 }
 
@@ -31,13 +37,17 @@ impl Lane {
             // SAFETY: these are whole pages, and the lane drops them after their registration.
             let registration =
                 unsafe { device.register_host(lane.scratch.address(), lane.scratch.bytes()) }?;
-            lane.device = Some((device.create_stream_for(Duty::HostCalls)?, registration));
+            lane.device = Some((Queues::new(device)?, registration));
         }
         Ok(lane)
     }
 
     fn stream(&self) -> Option<&dyn Stream> {
-        self.device.as_ref().map(|(stream, _)| &**stream)
+        self.device.as_ref().map(|(queues, _)| queues.stream())
+    }
+
+    fn queues(&mut self) -> &mut Queues {
+        &mut self.device.as_mut().expect("a lane on the device").0
     }
 
     /// # Safety
@@ -57,15 +67,40 @@ impl Lane {
     /// # Safety
     /// `dest` has room, and is nobody's Rust reference.
     pub unsafe fn upload(&self, dest: u64, bytes: &[u8]) -> rocshmem_device::Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { self.copy(dest, bytes.as_ptr() as u64, bytes.len()) }
+        let mut source = bytes.as_ptr();
+        // SAFETY: the caller vouches for the destination, and the scratch memory has room.
+        unsafe {
+            if let Some(scratch) = self.staging(bytes.len()) {
+                scratch.copy_from(source, bytes.len());
+                source = scratch;
+            }
+            self.copy(dest, source as u64, bytes.len())
+        }
     }
 
     /// # Safety
     /// `source` has that many bytes.
     pub unsafe fn download(&self, bytes: &mut [u8], source: u64) -> rocshmem_device::Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { self.copy(bytes.as_mut_ptr() as u64, source, bytes.len()) }
+        let dest = self.staging(bytes.len());
+        // SAFETY: the caller vouches for the source, and the scratch memory has room.
+        unsafe {
+            self.copy(
+                dest.unwrap_or(bytes.as_mut_ptr()) as u64,
+                source,
+                bytes.len(),
+            )?;
+            if let Some(scratch) = dest {
+                scratch.copy_to(bytes.as_mut_ptr(), bytes.len());
+            }
+        }
+        Ok(())
+    }
+
+    /// The scratch memory, if a copy of that size should pass through it. Only from registered
+    /// memory is a copy sure to be a copy engine's, which moves whole words and needs no free
+    /// multiprocessor.
+    fn staging(&self, bytes: usize) -> Option<*mut u8> {
+        (self.device.is_some() && bytes <= SCRATCH_BYTES).then(|| self.scratch.address() as *mut u8)
     }
 }
 
@@ -98,13 +133,47 @@ unsafe fn copy_shared(dest: *mut u8, source: *const u8, bytes: usize) {
 }
 
 impl Runtime {
-    /// Lends a lane. The job fails if `work` does.
-    fn with_lane<T>(&self, work: impl FnOnce(&Lane) -> rocshmem_device::Result<T>) -> Result<T> {
+    /// Lends a lane for the heap. The job fails if `call` does.
+    #[inline]
+    fn with_lane<T>(
+        &self,
+        work: Work,
+        call: impl FnOnce(&Lane) -> rocshmem_device::Result<T>,
+    ) -> Result<T> {
+        match self.memory.is_host_heap {
+            true => self.lend(true, |lane| call(lane)),
+            false => self.with_device_lane(work, call),
+        }
+    }
+
+    /// The same for the device's memory, wherever the heap is.
+    fn with_device_lane<T>(
+        &self,
+        work: Work,
+        call: impl FnOnce(&Lane) -> rocshmem_device::Result<T>,
+    ) -> Result<T> {
+        self.lend(false, |lane| {
+            lane.queues().pick(self, work)?;
+            call(lane)
+        })
+    }
+
+    fn lend<T>(
+        &self,
+        is_direct: bool,
+        call: impl FnOnce(&mut Lane) -> rocshmem_device::Result<T>,
+    ) -> Result<T> {
         self.watch.check()?;
-        let idle = self.lanes.lock().pop();
-        let lane = idle.map_or_else(|| Lane::new(&*self.device, self.memory.is_host_heap), Ok);
-        let lane = self.watch.fail_on_error(lane)?;
-        let result = work(&lane);
+        let idle = {
+            let mut lanes = self.lanes.lock();
+            let found = lanes
+                .iter()
+                .rposition(|lane| lane.device.is_none() == is_direct);
+            found.map(|index| lanes.swap_remove(index))
+        };
+        let lane = idle.map_or_else(|| Lane::new(&*self.device, is_direct), Ok);
+        let mut lane = self.watch.fail_on_error(lane)?;
+        let result = call(&mut lane);
         self.lanes.lock().push(lane);
         let value = self.watch.fail_on_error(result)?;
         // Acquire: what follows a read that saw a flag sees what preceded the flag.
@@ -133,7 +202,9 @@ impl Runtime {
                 .with_proxy(|proxy, patience| proxy.write(pe, in_heap(offset), bytes, patience));
         }
         // SAFETY: the range is in a mapped heap, to which safe code has no references.
-        self.with_lane(|lane| unsafe { lane.upload(self.lane_address(pe, offset), bytes) })
+        self.with_lane(Work::Copies, |lane| unsafe {
+            lane.upload(self.lane_address(pe, offset), bytes)
+        })
     }
 
     pub fn read(&self, pe: usize, offset: usize, bytes: &mut [u8]) -> Result<()> {
@@ -143,7 +214,9 @@ impl Runtime {
                 .with_proxy(|proxy, patience| proxy.read(pe, in_heap(offset), bytes, patience));
         }
         // SAFETY: the range is in a mapped heap.
-        self.with_lane(|lane| unsafe { lane.download(bytes, self.lane_address(pe, offset)) })
+        self.with_lane(Work::Copies, |lane| unsafe {
+            lane.download(bytes, self.lane_address(pe, offset))
+        })
     }
 
     /// Reads words of this PE's that peers may be updating, and tears none.
@@ -155,7 +228,7 @@ impl Runtime {
             bytes.len().max(1)
         };
         self.assert_in_heap(offset, bytes.len());
-        self.with_lane(|lane| {
+        self.with_lane(Work::Copies, |lane| {
             let addresses = (self.lane_address(self.my_pe(), offset)..).step_by(step);
             // SAFETY: the range is in a mapped heap.
             bytes
@@ -181,14 +254,16 @@ impl Runtime {
         }
         let [dest, source] = [dest, source].map(|(pe, offset)| self.lane_address(pe, offset));
         // SAFETY: both ranges are in a mapped heap.
-        self.with_lane(|lane| unsafe { lane.copy(dest, source, bytes) })
+        self.with_lane(Work::Kernels, |lane| unsafe {
+            lane.copy(dest, source, bytes)
+        })
     }
 
     /// Zeroes a range of this PE's heap.
     pub fn zero(&self, offset: usize, bytes: usize) -> Result<()> {
         let address = self.lane_address(self.my_pe(), offset);
         // SAFETY: callers pass an allocation, which nobody uses yet.
-        self.with_lane(|lane| unsafe {
+        self.with_lane(Work::Kernels, |lane| unsafe {
             match lane.stream() {
                 Some(stream) => stream.zero(address, bytes).and(stream.synchronize()),
                 None => {
@@ -209,14 +284,13 @@ impl Runtime {
     ) -> Result<()> {
         assert!(input.len().max(output.len()) <= SCRATCH_BYTES);
         self.expect_traffic();
-        self.with_lane(|lane| {
+        self.with_lane(Work::Kernels, |lane| {
             let scratch = lane.scratch.address() as *mut u8;
             // SAFETY: the scratch memory is large enough, and no kernel uses it now.
             unsafe { ptr::copy_nonoverlapping(input.as_ptr(), scratch, input.len()) };
             match &lane.device {
-                Some((stream, scratch)) => {
-                    calls(self.calls_on(&**stream), scratch.address()).and(stream.synchronize())?
-                }
+                Some((queues, scratch)) => calls(queues.calls(self)?, scratch.address())
+                    .and(queues.stream().synchronize())?,
                 None => calls(self.direct_calls(), scratch as u64)?,
             }
             // SAFETY: as above.

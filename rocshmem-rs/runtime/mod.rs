@@ -28,7 +28,7 @@ use rocshmem_bootstrap::Bootstrap;
 use rocshmem_device::{Device, Duty, Module, Stream};
 
 pub(crate) use self::fork::DropMutex;
-pub(crate) use self::lane::SCRATCH_BYTES;
+pub(crate) use self::lane::{SCRATCH_BYTES, Work};
 pub(crate) use self::watch::{Declined, Spin, Turns};
 use crate::heap::{FreeList, Retired, Span};
 use crate::policy::Policies;
@@ -48,8 +48,10 @@ pub(crate) struct Runtime {
     service: service::Service,
     strict: Option<Box<strict::Strict>>,
     lanes: Mutex<Vec<lane::Lane>>,
+    bypass: lane::Bypass,
     /// Users' modules. Unloading one would wait for running kernels, which may wait for this PE.
     pub modules: Mutex<Vec<Arc<dyn Module>>>,
+    pub halo_module: OnceLock<rocshmem_device::Result<Box<dyn Module>>>,
     spare_tables: tables::SpareTables,
     builtins: builtin::Builtins,
     /// The job as the device's kernels see it.

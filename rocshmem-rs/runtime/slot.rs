@@ -57,8 +57,9 @@ impl Slots {
             + slot * (Channel::ALL.len() * self.channel_bytes() + tables.next_multiple_of(GRANULE))
     }
 
+    /// The least size of the heap.
     pub fn end(&self) -> usize {
-        self.offset(self.count)
+        self.offset(self.count) + rocshmem_device::HEAP_SPARE_BYTES
     }
 
     pub fn channel(&self, slot: usize, channel: Channel) -> usize {

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use super::Runtime;
 use super::builtin::Builtins;
 use super::collective::{agree, check_equal, gather};
-use super::lane::Lane;
+use super::lane::{Bypass, Lane};
 use super::memory::{Memory, Side};
 use super::network::{self, Network};
 use super::reach::Reach;
@@ -80,8 +80,10 @@ pub(crate) fn start(bootstrap: Box<dyn Bootstrap>, request: Request) -> Result<A
         service: local.service,
         strict: local.strict,
         lanes: Mutex::new(vec![local.lane]),
+        bypass: Bypass::default(),
         queues: Mutex::default(),
         modules: Mutex::default(),
+        halo_module: OnceLock::new(),
         spare_tables: Default::default(),
         builtins,
         kernel_view: local.kernel_view,
@@ -105,6 +107,10 @@ pub(crate) fn start(bootstrap: Box<dyn Bootstrap>, request: Request) -> Result<A
         settings: request.settings,
         bootstrap,
     };
+    // Serving peers has opened the bypass, or tried to.
+    if agent == Agent::Service && !runtime.memory.is_host_heap && runtime.device.shares_queues() {
+        runtime.bypass.open(&*runtime.device, runtime.my_pe());
+    }
     let all = Members::world(runtime.memory.heaps.len());
     let install = || {
         Ok([

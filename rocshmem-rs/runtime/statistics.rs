@@ -82,31 +82,25 @@ impl Runtime {
         }
     }
 
-    /// Runs `copy` on a stream with the kernels' table, which is in device memory.
-    fn with_kernel_tallies(
-        &self,
-        copy: impl FnOnce(&dyn rocshmem_device::Stream, u64, usize) -> rocshmem_device::Result<()>,
-    ) -> Result<()> {
+    /// The address of the kernels' table, which is in device memory.
+    fn kernel_tallies(&self) -> Result<u64> {
         if !self.settings.stats {
             return Err(Error::Invalid(
                 "statistics are off; set ROCSHMEM_STATS=1".into(),
             ));
         }
-        let stream = self.own_stream()?;
-        Ok(copy(
-            &*stream,
-            self.kernel_view.tallies,
-            table_bytes(self.memory.heaps.len()),
-        )
-        .and(stream.synchronize())?)
+        Ok(self.kernel_view.tallies)
     }
 
     pub fn statistics(&self) -> Result<Statistics> {
         let mut kernels = vec![Tally::default(); self.tallies.0.len()];
-        // SAFETY: both tables have that size, and outlive the synchronization.
-        self.with_kernel_tallies(|stream, table, bytes| unsafe {
-            stream.copy(kernels.as_mut_ptr() as u64, table, bytes)
-        })?;
+        // SAFETY: both tables have that size.
+        unsafe {
+            self.download(
+                bytemuck::cast_slice_mut(&mut kernels),
+                self.kernel_tallies()?,
+            )
+        }?;
         let n_pes = self.memory.heaps.len();
         let rows = self.tallies.0.iter().zip(kernels).enumerate().map(
             |(index, ([calls, bytes], kernel))| Traffic {
@@ -127,7 +121,8 @@ impl Runtime {
             .iter()
             .flatten()
             .for_each(|count| count.store(0, Ordering::Relaxed));
+        let zeros = vec![0; table_bytes(self.memory.heaps.len())];
         // SAFETY: the table has that size.
-        self.with_kernel_tallies(|stream, table, bytes| unsafe { stream.zero(table, bytes) })
+        unsafe { self.upload(self.kernel_tallies()?, &zeros) }
     }
 }

@@ -64,10 +64,11 @@ impl Table {
         if bytes == 0 {
             return Ok(());
         }
-        let stream = self.runtime.own_stream()?;
-        // SAFETY: the table has room, and this waits for the copy.
-        let copied = unsafe { stream.copy(self.address(), values.as_ptr() as u64, bytes) };
-        Ok(copied.and(stream.synchronize())?)
+        // SAFETY: the table has room.
+        unsafe {
+            self.runtime
+                .upload(self.address(), bytemuck::cast_slice(values))
+        }
     }
 }
 

@@ -222,6 +222,12 @@ impl Watch {
         Ok(())
     }
 
+    /// Takes note that the program launches kernels that the library has not loaded.
+    pub fn expect_foreign_kernels(&self) {
+        let is_lazy = self.device.loads_kernels_lazily();
+        (self.stalls.has_lazy_kernels).store(is_lazy, Ordering::Relaxed);
+    }
+
     pub fn add_team(&self, turns: &Arc<Turns>) {
         self.stalls.add_team(turns);
     }

@@ -171,18 +171,25 @@ impl Stream {
         Ok(result?)
     }
 
-    /// Makes the collective that `queue` puts on this stream follow the team's last on any stream.
-    pub(crate) fn in_order(
+    /// As [`call`](Self::call), for a collective, which follows the team's last on any stream.
+    pub(crate) fn call_in_order(
         &self,
         team: &TeamState,
-        queue: &dyn Fn() -> rocshmem_device::Result<()>,
-    ) -> rocshmem_device::Result<()> {
+        spans: &[Span],
+        collective: impl Fn(Calls<'_>) -> rocshmem_device::Result<()>,
+    ) -> Result<()> {
+        // A forked child must not wait for a lock that another thread held at the fork.
+        self.runtime.watch.check_not_forked()?;
         let order = &mut *self.runtime.teams.stream_orders[team.slot].lock();
-        let stream = &*self.queue.stream;
-        match order {
-            Some(order) => order.append(stream, queue),
-            None => order.insert(stream.create_order()?).append(stream, queue),
-        }
+        team.check()?;
+        self.call(spans, |calls| {
+            let stream = &*self.queue.stream;
+            let order = match order {
+                Some(order) => order,
+                None => order.insert(stream.create_order()?),
+            };
+            order.append(stream, &|| collective(calls))
+        })
     }
 
     pub(crate) fn call(

@@ -266,9 +266,9 @@ impl Stream {
     fn meet(&self, team: &TeamState) -> Result<()> {
         self.runtime
             .tally(Operation::Barrier, self.runtime.my_pe(), 0);
-        self.call(&[self.slot_of(team)], |calls| {
+        self.call_in_order(team, &[self.slot_of(team)], |calls| {
             calls.catch_up(rocshmem_abi::StrictVerb::Complete)?;
-            self.in_order(team, &|| calls.on_team(team, Channel::Stream).barrier())
+            calls.on_team(team, Channel::Stream).barrier()
         })
     }
 
@@ -281,7 +281,8 @@ impl Stream {
         let team = self.own_team(context)?;
         self.runtime
             .tally(call.operation(), self.runtime.my_pe(), call.source.bytes);
-        self.call(
+        self.call_in_order(
+            team,
             &[
                 self.slot_of(team),
                 call.dest,
@@ -290,8 +291,9 @@ impl Stream {
             ],
             |calls| {
                 let extra = extra.map_or(0, |extra| calls.local(extra.offset));
-                let calls = calls.on_team(team, Channel::Stream);
-                self.in_order(team, &|| calls.collective(&call, extra))
+                calls
+                    .on_team(team, Channel::Stream)
+                    .collective(&call, extra)
             },
         )
     }

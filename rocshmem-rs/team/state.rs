@@ -22,7 +22,7 @@ pub(crate) struct TeamPool {
     retired: Arc<DropMutex<Vec<usize>>>,
     last_generation: AtomicU32,
     /// By slot, from the first collective on a stream. Captured graphs use them, and may outlive
-    /// their team.
+    /// their team. The lock is held while a collective is queued, and while its team is destroyed.
     pub stream_orders: Vec<Mutex<Option<Box<dyn StreamOrder>>>>,
 }
 
@@ -173,6 +173,7 @@ impl Runtime {
 
     pub fn destroy_team(&self, team: &TeamState) -> Result<()> {
         let _calls = team.host_calls.lock();
+        let _stream_calls = self.teams.stream_orders[team.slot].lock();
         team.check()?;
         if team.slot < FIRST_USER_SLOT {
             return Err(Error::Invalid("the shared team cannot be destroyed".into()));

@@ -9,8 +9,10 @@ mod operations;
 mod units;
 
 use std::ffi::{c_int, c_void};
+use std::io::{self, Write};
 
 use bytemuck::bytes_of;
+use rocshmem::output::without_signals;
 use rocshmem::{Builder, Error, Meeting, Settings, Sym, UniqueId};
 use rocshmem_abi::ContextData;
 
@@ -140,6 +142,7 @@ extern "C" fn rocshmem_rs_finalize() {
     routine!("rocshmem_finalize", {
         if let Some(State { job, .. }) = JOB.leave() {
             job.finalize();
+            units::clear_all();
         }
     })
 }
@@ -153,7 +156,11 @@ extern "C" fn rocshmem_rs_global_exit(status: c_int) -> ! {
 extern "C" fn rocshmem_rs_dump_stats() {
     routine!("rocshmem_dump_stats", {
         match job().world.statistics() {
-            Ok(statistics) => println!("{statistics}"),
+            Ok(statistics) => {
+                if let Err(error) = without_signals(|| writeln!(io::stdout(), "{statistics}")) {
+                    report(format_args!("cannot write to standard output: {error}"));
+                }
+            }
             Err(error) => report(error),
         }
     })

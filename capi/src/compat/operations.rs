@@ -37,7 +37,11 @@ unsafe extern "C" fn rocshmem_rs_put(
         let (team, dest) = (job.team(ctx), job.slice::<u8>(dest, bytes));
         job.ok(match job.try_slice(source, bytes) {
             Some(source) => team.put_nbi(dest, source, pe).and_then(|()| team.quiet()),
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller vouches for the source, which is outside the heap.
+            None if team.is_device_memory(source as u64) => unsafe {
+                team.put_from_device(dest, source as u64, pe)
+            },
+            // SAFETY: the caller vouches for the source, which is the host's.
             None => team.put(
                 dest,
                 unsafe { slice::from_raw_parts(source as *const u8, bytes) },
@@ -60,7 +64,11 @@ unsafe extern "C" fn rocshmem_rs_get(
         let (team, source) = (job.team(ctx), job.slice::<u8>(source, bytes));
         job.ok(match job.try_slice(dest, bytes) {
             Some(dest) => team.get_nbi(dest, source, pe).and_then(|()| team.quiet()),
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller vouches for the destination, which is outside the heap.
+            None if team.is_device_memory(dest as u64) => unsafe {
+                team.get_to_device(dest as u64, source, pe)
+            },
+            // SAFETY: the caller vouches for the destination, which is the host's.
             None => team.get(
                 unsafe { slice::from_raw_parts_mut(dest as *mut u8, bytes) },
                 source,

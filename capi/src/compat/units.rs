@@ -2,6 +2,7 @@
 //! function that fills it. That is what makes relocatable device code unnecessary.
 
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::{env, fs};
 
 use parking_lot::Mutex;
 use rocshmem_abi::ContextData;
@@ -54,6 +55,24 @@ pub(super) fn fill_all(job: &Job) {
     fill_the_rest(job);
 }
 
+/// Leaves no kernel with the addresses of a job that has ended.
+pub(super) fn clear_all() {
+    for unit in UNITS.lock().iter().filter(|unit| unit.is_filled) {
+        (unit.setter)(&ContextData::default());
+    }
+}
+
+/// CUDA loads a kernel at its first launch, and waits for all running kernels to do so. One of them
+/// may be a wait that this launch is to end. The driver reads this variable when it starts.
+fn load_kernels_eagerly() {
+    const MODE: &str = "CUDA_MODULE_LOADING";
+    let is_alone = || fs::read_dir("/proc/self/task").is_ok_and(|threads| threads.count() == 1);
+    if env::var_os(MODE).is_none() && is_alone() {
+        // SAFETY: the process has no other thread.
+        unsafe { env::set_var(MODE, "EAGER") };
+    }
+}
+
 pub(super) fn fill_late_ones(job: &Job) {
     if ANY_LATE.load(Ordering::Relaxed) && ANY_LATE.swap(false, Ordering::Relaxed) {
         fill_the_rest(job);
@@ -79,6 +98,7 @@ extern "C" fn rocshmem_rs_register_unit(
     has_network: bool,
     is_checked: bool,
 ) {
+    load_kernels_eagerly();
     let mut unit = Unit {
         setter,
         terms: (hash, has_network),

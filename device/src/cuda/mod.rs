@@ -1,22 +1,28 @@
 //! The CUDA back end, on the driver API, which is loaded at run time. It calls nothing newer than
 //! CUDA 12.0 without checking the driver's version.
 
+mod bypass;
 mod context;
 mod event;
+mod launch_thread;
 mod memory;
 mod module;
 mod nic_access;
 mod stream;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use cudarc::driver::sys::{self, CUdevice, CUdevice_attribute as Attribute};
+use parking_lot::Mutex;
 
 use self::context::{Context, call, query};
+use self::launch_thread::LaunchThread;
+use self::stream::CudaStream;
 use crate::gpu::text;
 use crate::{
-    Backend, Choice, Device, DeviceInfo, Driver, Error, Heaps, Module, NicAccess, Region, Result,
-    Stream,
+    Backend, Choice, Device, DeviceInfo, Driver, Duty, Error, Heaps, Module, NicAccess, Region,
+    Result, Stream,
 };
 
 pub(crate) struct CudaDriver;
@@ -128,6 +134,8 @@ impl Driver for CudaDriver {
         Ok(Arc::new(CudaDevice {
             handle,
             context,
+            is_bypass: false,
+            heaps: Mutex::default(),
             info,
         }))
     }
@@ -136,6 +144,10 @@ impl Driver for CudaDriver {
 struct CudaDevice {
     handle: CUdevice,
     context: Context,
+    /// Whether that is the library's second context, and not the program's.
+    is_bypass: bool,
+    /// The addresses of all heaps that it has made room for.
+    heaps: Mutex<Vec<Range<u64>>>,
     info: DeviceInfo,
 }
 
@@ -184,13 +196,11 @@ impl Device for CudaDevice {
     }
 
     fn create_heaps(&self, bytes: usize, slots: usize, own: usize) -> Result<Box<dyn Heaps>> {
-        Ok(Box::new(memory::CudaHeaps::new(
-            self.context,
-            self.handle,
-            bytes,
-            slots,
-            own,
-        )?))
+        let heaps = memory::CudaHeaps::new(self.context, self.handle, bytes, slots, own)?;
+        // The own heap comes first, since a stream may write to it before the others are mapped.
+        let starts = (own..slots).chain(0..own).map(|slot| heaps.address(slot));
+        (self.heaps.lock()).extend(starts.map(|start| start..start + bytes as u64));
+        Ok(Box::new(heaps))
     }
 
     fn nic_access(&self) -> Option<&dyn NicAccess> {
@@ -198,14 +208,71 @@ impl Device for CudaDevice {
     }
 
     fn create_stream(&self) -> Result<Box<dyn Stream>> {
-        Ok(Box::new(stream::CudaStream::new(self.context)?))
+        Ok(Box::new(match self.is_bypass {
+            true => CudaStream::bypassing(self.context, &self.heaps.lock())?,
+            false => CudaStream::new(self.context)?,
+        }))
+    }
+
+    fn create_stream_for(&self, duty: Duty) -> Result<Box<dyn Stream>> {
+        match duty {
+            Duty::OptionalKernels => {
+                Ok(Box::new(LaunchThread::new(CudaStream::new(self.context)?)?))
+            }
+            Duty::Serving => match self.bypass() {
+                Ok(bypass) => bypass.create_stream(),
+                Err(_) => self.create_stream(),
+            },
+            Duty::HostCalls => self.create_stream(),
+        }
+    }
+
+    fn shares_queues(&self) -> bool {
+        !self.is_bypass
+    }
+
+    fn bypass(&self) -> Result<Arc<dyn Device>> {
+        Ok(Arc::new(Self {
+            handle: self.handle,
+            context: bypass::context(self.context, self.handle)?,
+            is_bypass: true,
+            heaps: Mutex::new(self.heaps.lock().clone()),
+            info: self.info.clone(),
+        }))
+    }
+
+    fn is_device_memory(&self, address: u64) -> bool {
+        let mut attribute = sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
+        let mut kind = 0_u32;
+        let mut result = (&raw mut kind).cast();
+        // SAFETY: it writes one `u32` for this attribute, which is 0 for an address that it does
+        // not know. It needs no current context.
+        let asked = unsafe {
+            call!(cuPointerGetAttributes(
+                1,
+                &mut attribute,
+                &mut result,
+                address
+            ))
+        };
+        asked.is_ok() && kind == sys::CUmemorytype::CU_MEMORYTYPE_DEVICE as u32
+    }
+
+    fn loads_kernels_lazily(&self) -> bool {
+        let mut mode = sys::CUmoduleLoadingMode::CU_MODULE_EAGER_LOADING;
+        // SAFETY: it writes only to its argument.
+        let asked = unsafe { call!(cuModuleGetLoadingMode(&mut mode)) };
+        asked.is_ok() && mode == sys::CUmoduleLoadingMode::CU_MODULE_LAZY_LOADING
     }
 
     unsafe fn adopt_stream(&self, raw: usize) -> Result<Box<dyn Stream>> {
-        Ok(Box::new(stream::CudaStream::adopt(self.context, raw)))
+        Ok(Box::new(CudaStream::adopt(self.context, raw)))
     }
 
     unsafe fn load(&self, code: &[u8]) -> Result<Box<dyn Module>> {
+        if self.is_bypass {
+            bypass::prepare_for_kernels(self.context)?;
+        }
         // SAFETY: the caller's promise.
         Ok(Box::new(unsafe {
             module::CudaModule::load(self.context, code)

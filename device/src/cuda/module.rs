@@ -84,6 +84,7 @@ impl Module for CudaModule {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct CudaKernel {
     module: Arc<Loaded>,
     raw: usize,

@@ -1,15 +1,17 @@
 //! Streams, the library's own or the program's.
 
 use std::any::Any;
+use std::ops::Range;
 
 use cudarc::driver::sys::{self, CUstreamBatchMemOpType, CUstreamCaptureStatus};
 
-use super::context::{Context, call, query};
+use super::bypass;
+use super::context::{Context, call, check, query};
 use super::event::CudaEvent;
 use super::module::CudaKernel;
 use crate::gpu::argument_addresses;
 use crate::gpu::order::EventOrder;
-use crate::{Kernel, Result, Shape, Store, Stream, StreamOrder};
+use crate::{HEAP_SPARE_BYTES, Kernel, Result, Shape, Store, Stream, StreamOrder};
 
 /// The driver takes fewer than 256 memory operations at once.
 const LARGEST_BATCH: usize = 255;
@@ -18,6 +20,8 @@ pub(super) struct CudaStream {
     context: Context,
     raw: usize,
     owned: bool,
+    /// In the second context, the heaps that [`bypass::upload`] copies to. Otherwise empty.
+    heaps: Vec<Range<u64>>,
 }
 
 impl CudaStream {
@@ -33,7 +37,32 @@ impl CudaStream {
             context,
             raw: raw as usize,
             owned: true,
+            heaps: Vec::new(),
         })
+    }
+
+    /// One in the second context.
+    pub fn bypassing(context: Context, heaps: &[Range<u64>]) -> Result<Self> {
+        let mut stream = Self::new(context)?;
+        stream.heaps = heaps.into();
+        // Stores take the queue of the stream's last copy, or at first that of kernels.
+        if let Some(heap) = heaps.first() {
+            let spare = heap.end - HEAP_SPARE_BYTES as u64;
+            static ZEROS: [u8; 16] = [0; 16];
+            // SAFETY: the spare bytes hold nothing, and the source is a constant.
+            unsafe { stream.copy(spare, ZEROS.as_ptr() as u64, ZEROS.len()) }?;
+        }
+        stream.synchronize().map(|()| stream)
+    }
+
+    /// Whether all queued work is done.
+    pub fn has_ended(&self) -> Result<bool> {
+        let _current = self.context.enter()?;
+        // SAFETY: the stream is alive.
+        match unsafe { sys::cuStreamQuery(self.handle()) } {
+            sys::CUresult::CUDA_ERROR_NOT_READY => Ok(false),
+            status => check("cuStreamQuery", status).map(|()| true),
+        }
     }
 
     pub fn adopt(context: Context, raw: usize) -> Self {
@@ -41,6 +70,7 @@ impl CudaStream {
             context,
             raw,
             owned: false,
+            heaps: Vec::new(),
         }
     }
 
@@ -65,7 +95,20 @@ fn write_value(store: &Store) -> sys::CUstreamBatchMemOpParams {
 impl Stream for CudaStream {
     unsafe fn copy(&self, dest: u64, source: u64, bytes: usize) -> Result<()> {
         let _current = self.context.enter()?;
-        // SAFETY: the caller's promise. Addresses are unified, so the driver finds the direction.
+        let heap_of = |address| self.heaps.iter().find(|heap| heap.contains(&address));
+        // SAFETY: the caller keeps both ranges valid, and in a bypass uploads from host memory only.
+        // Addresses are unified, so the driver finds the direction.
+        unsafe {
+            match (heap_of(dest), heap_of(source)) {
+                (Some(heap), None) => bypass::upload(self.handle(), heap, dest, source, bytes),
+                _ => call!(cuMemcpyAsync(dest, source, bytes, self.handle())),
+            }
+        }
+    }
+
+    unsafe fn copy_within(&self, dest: u64, source: u64, bytes: usize) -> Result<()> {
+        let _current = self.context.enter()?;
+        // SAFETY: the caller keeps both ranges valid.
         unsafe { call!(cuMemcpyAsync(dest, source, bytes, self.handle())) }
     }
 

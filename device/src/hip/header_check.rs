@@ -8,7 +8,10 @@ use hip_sys::hiprt::{
     hipMemcpyKind::*, hipStreamCaptureStatus::*, *,
 };
 
-use super::runtime::{CAPTURE_MODE_RELAXED, IPC_LAZY_PEER_ACCESS, MALLOC_UNCACHED};
+use super::runtime::{
+    CAPTURE_MODE_RELAXED, IPC_LAZY_PEER_ACCESS, MALLOC_UNCACHED, MEMORY_TYPE_DEVICE,
+    POINTER_ATTRIBUTE_WORDS,
+};
 
 macro_rules! named {
     ($($constant:ident)*) => {
@@ -31,6 +34,12 @@ fn the_bindings_agree_with_the_current_headers() {
     };
     let own = [
         ("hipStreamCaptureModeRelaxed", CAPTURE_MODE_RELAXED.into()),
+        ("hipMemoryTypeDevice", MEMORY_TYPE_DEVICE.into()),
+        (
+            "sizeof(hipPointerAttribute_t)",
+            8 * POINTER_ATTRIBUTE_WORDS as u64,
+        ),
+        ("offsetof(hipPointerAttribute_t, type)", 0),
         ("hipDeviceMallocUncached", MALLOC_UNCACHED.into()),
         ("hipIpcMemLazyEnablePeerAccess", IPC_LAZY_PEER_ACCESS.into()),
         (

@@ -19,7 +19,7 @@ use std::sync::Arc;
 
 use hip_sys::hiprt::{hipDeviceAttribute_t as Attribute, hipDeviceP2PAttr};
 
-use self::runtime::{Gpu, call, query};
+use self::runtime::{Gpu, MEMORY_TYPE_DEVICE, call, query};
 use crate::gpu::text;
 use crate::{
     Backend, Choice, Device, DeviceInfo, Driver, Duty, Error, Heaps, Module, NicAccess, Region,
@@ -156,6 +156,10 @@ impl Device for HipDevice {
 
     fn create_stream_for(&self, duty: Duty) -> Result<Box<dyn Stream>> {
         Ok(Box::new(stream::HipStream::new(self.gpu, Some(duty))?))
+    }
+
+    fn is_device_memory(&self, address: u64) -> bool {
+        runtime::memory_type(address).is_ok_and(|kind| kind == MEMORY_TYPE_DEVICE)
     }
 
     unsafe fn adopt_stream(&self, raw: usize) -> Result<Box<dyn Stream>> {

@@ -16,6 +16,10 @@ pub(super) const MALLOC_UNCACHED: c_uint = 3;
 pub(super) const IPC_LAZY_PEER_ACCESS: c_uint = 1;
 /// `hipStreamCaptureModeRelaxed`.
 pub(super) const CAPTURE_MODE_RELAXED: c_uint = 2;
+/// `hipMemoryTypeDevice`. The bindings have its value from before ROCm 6.
+pub(super) const MEMORY_TYPE_DEVICE: c_uint = 2;
+/// `sizeof(hipPointerAttribute_t)` in words, of which the first is the memory's type.
+pub(super) const POINTER_ATTRIBUTE_WORDS: usize = 4;
 
 unsafe extern "C" {
     /// The bindings lack it. It fails only for a mode that does not exist.
@@ -55,6 +59,19 @@ macro_rules! query {
 }
 
 pub(super) use {call, query};
+
+/// The `hipMemoryType` of an address. The bindings' struct has an enum with the old values.
+pub(super) fn memory_type(address: u64) -> Result<c_uint> {
+    let mut attributes = [0_u64; POINTER_ATTRIBUTE_WORDS];
+    // SAFETY: the array has the struct's size and alignment, and the address is only looked up.
+    unsafe {
+        call!(hipPointerGetAttributes(
+            attributes.as_mut_ptr().cast(),
+            address as *const _
+        ))
+    }?;
+    Ok(attributes[0] as c_uint)
+}
 
 /// A device, by its ordinal.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -11,10 +11,17 @@ use crate::gpu::argument_addresses;
 use crate::gpu::order::EventOrder;
 use crate::{Duty, Kernel, Result, Shape, Stream, StreamOrder};
 
+/// From ROCm 6.4, a plain copy of up to 16 KiB is a kernel. That cannot start on a full GPU, and
+/// tears a word by moving it byte by byte. A 2-D copy to or from registered host memory goes to a
+/// copy engine whatever its size, so the library's small copies are of that kind.
+const SMALL_BYTES: usize = 256 << 10;
+
 pub(super) struct HipStream {
     gpu: Gpu,
     raw: usize,
     owned: bool,
+    /// Whether it is for the library's own work.
+    has_duty: bool,
 }
 
 impl HipStream {
@@ -28,7 +35,7 @@ impl HipStream {
         let priority = match duty {
             None => 0,
             Some(Duty::HostCalls) => lowest,
-            Some(Duty::Serving) => highest,
+            Some(Duty::Serving | Duty::OptionalKernels) => highest,
         };
         // SAFETY: it writes only to its first argument.
         let raw = unsafe {
@@ -41,6 +48,7 @@ impl HipStream {
             gpu,
             raw: raw as usize,
             owned: true,
+            has_duty: duty.is_some(),
         })
     }
 
@@ -49,6 +57,7 @@ impl HipStream {
             gpu,
             raw,
             owned: false,
+            has_duty: false,
         }
     }
 
@@ -60,15 +69,19 @@ impl HipStream {
 impl Stream for HipStream {
     unsafe fn copy(&self, dest: u64, source: u64, bytes: usize) -> Result<()> {
         let _current = self.gpu.enter()?;
-        // SAFETY: the caller's promise. Addresses are unified, so the runtime finds the direction.
+        let (dest, source) = (dest as *mut _, source as *const _);
+        let (kind, stream) = (sys::hipMemcpyKind::hipMemcpyDefault, self.handle());
+        // With an odd pitch the runtime makes a linear copy of the row, at any alignment.
+        let pitch = bytes | 1;
+        // SAFETY: the caller keeps both ranges valid, and one row ends before its pitch matters.
+        // Addresses are unified, so the runtime finds the direction.
         unsafe {
-            call!(hipMemcpyAsync(
-                dest as *mut _,
-                source as *const _,
-                bytes,
-                sys::hipMemcpyKind::hipMemcpyDefault,
-                self.handle()
-            ))
+            match self.has_duty && bytes <= SMALL_BYTES {
+                true => call!(hipMemcpy2DAsync(
+                    dest, pitch, source, pitch, bytes, 1, kind, stream
+                )),
+                false => call!(hipMemcpyAsync(dest, source, bytes, kind, stream)),
+            }
         }
     }
 

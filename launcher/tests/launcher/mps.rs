@@ -50,7 +50,7 @@ fn traces(host: &TempDir) -> (String, usize) {
 #[rstest]
 #[case(2, 1, "client - 8", "start\nquit\n")]
 #[case(5, 2, "client - 8", "start\nquit\n")]
-#[case(16, 1, "client - 6", "start\nquit\n")]
+#[case(16, 1, "client - 3", "start\nquit\n")]
 #[case(101, 1, "client - 1", "start\nquit\n")]
 #[case(2, 2, " - -", "")]
 #[case(2, 0, " - -", "")]

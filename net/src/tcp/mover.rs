@@ -12,7 +12,7 @@ use crate::extents::Extents;
 use crate::{Copier, Location, RegionInfo, Result, Setup, Target};
 
 /// Fewer small writes land one by one sooner than a kernel starts.
-const WORTH_A_SCATTER: usize = 16;
+const WORTH_A_SCATTER: usize = 32;
 /// Up to this size, a copy goes word by word: somebody may be waiting on any of them.
 const SHORT: usize = 32;
 

@@ -17,6 +17,7 @@ const BYTES_PER_BLOCK: usize = 256 << 10;
 pub(crate) struct TeamCalls<'a> {
     calls: Calls<'a>,
     team: ContextData,
+    channel: Channel,
 }
 
 impl<'a> Calls<'a> {
@@ -30,6 +31,7 @@ impl<'a> Calls<'a> {
         TeamCalls {
             calls: self,
             team: ContextData { sync, ..context },
+            channel,
         }
     }
 }
@@ -50,9 +52,15 @@ impl TeamCalls<'_> {
         if blocks == 1 {
             return run(Phase::Whole, 1);
         }
-        self.run_phase(call, extra, Phase::Open, Shape::new(1, SMALL_TEAM))?;
+        let meet = |phase| {
+            self.run_phase(call, extra, phase, Shape::new(1, SMALL_TEAM))?;
+            // A kernel that is queued behind one that waits for peers blocks a hardware queue.
+            let blocking = self.calls.stream.filter(|_| self.channel == Channel::Host);
+            blocking.map_or(Ok(()), |stream| stream.synchronize())
+        };
+        meet(Phase::Open)?;
         run(Phase::Move, blocks)?;
-        self.run_phase(call, extra, Phase::Close, Shape::new(1, SMALL_TEAM))?;
+        meet(Phase::Close)?;
         if matches!(
             call.kind,
             Kind::Reduce {

@@ -5,10 +5,12 @@ mod collectives;
 #[cfg(test)]
 mod porter_test;
 
+use std::sync::OnceLock;
+
 use bytemuck::bytes_of;
 use rocshmem_abi::{ElementType, StrictVerb};
 use rocshmem_device::cpu::{CpuKernel, CpuModule};
-use rocshmem_device::{Backend, Device, Kernel, Result, Shape, Stream};
+use rocshmem_device::{Backend, Device, Kernel, Module, Result, Shape, Stream};
 
 use super::Runtime;
 use super::view::View;
@@ -34,6 +36,7 @@ kernels! {
     Atomic = "atomic",
     WaitAll = "wait_all",
     Quiet = "quiet",
+    Probe = "probe",
     CatchUp = "catch_up",
     Barrier = "barrier",
     Broadcast = "broadcast",
@@ -50,8 +53,13 @@ kernels! {
     Receive = "receive",
 }
 
+/// In the order of [`SYMBOLS`].
+type Kernels = Vec<Box<dyn Kernel>>;
+
 pub(super) struct Builtins {
-    on_device: Vec<Box<dyn Kernel>>,
+    on_device: Kernels,
+    /// The same in the device's bypass, from the first call that takes it.
+    in_bypass: OnceLock<Result<Kernels>>,
     /// Empty on a device heap.
     direct: Vec<CpuKernel>,
 }
@@ -69,22 +77,11 @@ impl Builtins {
         is_host_heap: bool,
         needs_network: bool,
     ) -> Result<(Self, ProxyKernels)> {
-        let code = |backend| {
-            IMAGE
-                .fastest(backend, needs_network)
-                .code(backend)
-                .map_err(|reason| rocshmem_device::Error(reason.into()))
-        };
-        // SAFETY: the code is our build script's output for that back end.
-        let module = unsafe { device.load(code(device.info().backend)?) }?;
-        let on_device = SYMBOLS
-            .iter()
-            .map(|symbol| module.kernel(symbol))
-            .collect::<Result<_>>()?;
+        let (module, on_device) = load_on(device, needs_network)?;
         let mut direct = Vec::new();
         if is_host_heap {
-            // SAFETY: as above.
-            let module = unsafe { CpuModule::load(code(Backend::Cpu)?) }?;
+            // SAFETY: the code is our build script's output for the CPU.
+            let module = unsafe { CpuModule::load(code(Backend::Cpu, needs_network)?) }?;
             direct = SYMBOLS
                 .iter()
                 .map(|symbol| module.cpu_kernel(symbol))
@@ -94,8 +91,26 @@ impl Builtins {
             scatter: module.kernel("rocshmem_scatter")?,
             porter: module.kernel("rocshmem_porter")?,
         };
-        Ok((Self { on_device, direct }, for_proxy))
+        let builtins = Self {
+            on_device,
+            in_bypass: OnceLock::new(),
+            direct,
+        };
+        Ok((builtins, for_proxy))
     }
+}
+
+fn code(backend: Backend, needs_network: bool) -> Result<&'static [u8]> {
+    let code = IMAGE.fastest(backend, needs_network).code(backend);
+    code.map_err(|reason| rocshmem_device::Error(reason.into()))
+}
+
+fn load_on(device: &dyn Device, needs_network: bool) -> Result<(Box<dyn Module>, Kernels)> {
+    // SAFETY: the code is our build script's output for that back end.
+    let module = unsafe { device.load(code(device.info().backend, needs_network)?) }?;
+    let kernels = SYMBOLS.iter().map(|symbol| module.kernel(symbol));
+    let kernels = kernels.collect::<Result<_>>()?;
+    Ok((module, kernels))
 }
 
 /// Makes calls with arguments that have been checked. Symmetric ones are heap offsets; the others
@@ -105,6 +120,8 @@ pub(crate) struct Calls<'a> {
     runtime: &'a Runtime,
     view: &'a View,
     stream: Option<&'a dyn Stream>,
+    /// Those that the stream can launch.
+    kernels: &'a [Box<dyn Kernel>],
 }
 
 impl Runtime {
@@ -113,7 +130,22 @@ impl Runtime {
             runtime: self,
             view: &self.kernel_view,
             stream: Some(stream),
+            kernels: &self.builtins.on_device,
         }
+    }
+
+    /// The same for a stream of the device's `bypass`.
+    pub(super) fn calls_in<'a>(
+        &'a self,
+        bypass: &dyn Device,
+        stream: &'a dyn Stream,
+    ) -> Result<Calls<'a>> {
+        let load = || Ok(load_on(bypass, self.network.is_some())?.1);
+        let kernels = self.builtins.in_bypass.get_or_init(load);
+        Ok(Calls {
+            kernels: kernels.as_ref().map_err(Clone::clone)?,
+            ..self.calls_on(stream)
+        })
     }
 
     pub(super) fn direct_calls(&self) -> Calls<'_> {
@@ -121,6 +153,7 @@ impl Runtime {
             runtime: self,
             view: self.host_view.as_ref().expect("a host heap"),
             stream: None,
+            kernels: &self.builtins.on_device,
         }
     }
 }
@@ -140,7 +173,7 @@ const BYTES_PER_BLOCK: usize = 32 << 10;
 impl Calls<'_> {
     fn run(&self, kernel: Builtin, shape: Shape, arguments: &[&[u8]]) -> Result<()> {
         let builtins = &self.runtime.builtins;
-        let on_device = &*builtins.on_device[kernel as usize];
+        let on_device = &*self.kernels[kernel as usize];
         debug_assert!(on_device.parameter_sizes().is_none_or(|sizes| {
             sizes
                 .iter()
@@ -329,6 +362,15 @@ impl Calls<'_> {
 
     pub fn quiet(&self) -> Result<()> {
         run!(self, Quiet, ONE_THREAD)
+    }
+
+    /// Stores `number` in the `u32` at `answer`.
+    pub fn probe(&self, answer: u64, number: u32) -> Result<()> {
+        self.run(
+            Builtin::Probe,
+            ONE_THREAD,
+            &[bytes_of(&answer), bytes_of(&number)],
+        )
     }
 
     /// In strict mode, holds a stream until the courier has done that for its earlier kernels.

@@ -9,7 +9,7 @@ mod target;
 use std::time::Instant;
 
 use rocshmem_abi::REGION_HEAP;
-use rocshmem_device::{Duty, Region};
+use rocshmem_device::Region;
 use rocshmem_net::{Location, Patience, Proxy};
 
 pub(super) use self::start::{Parts, queue_depth};
@@ -71,16 +71,10 @@ impl Runtime {
             return self.watch.check();
         };
         if network.is_direct {
-            self.quiet_direct_queues()?;
+            self.call_on_device(|calls| calls.quiet())?;
             self.with_proxy(Proxy::check_direct_peers)?;
         }
         self.with_proxy(Proxy::quiet)
-    }
-
-    fn quiet_direct_queues(&self) -> Result<()> {
-        let stream = self.device.create_stream_for(Duty::HostCalls)?;
-        let done = self.calls_on(&*stream).quiet().and(stream.synchronize());
-        self.watch.fail_on_error(done)
     }
 
     /// Kernels cannot wake the proxy, so the host does when it starts one.

@@ -14,7 +14,9 @@ const MOST_WRITES: usize = 64 << 10;
 const SHAPE: Shape = Shape::new(1, 512);
 /// Waiting longer for the kernel than the copies would take gains nothing.
 const COPY_TIME: Duration = Duration::from_micros(3);
-const LAUNCH_TIME: Duration = Duration::from_micros(50);
+const LAUNCH_TIME: Duration = Duration::from_micros(100);
+/// The last value of `ScatterOffer::started`, as in `delivery.hpp`.
+const ENDED: u32 = 2;
 
 pub(super) struct Scatter {
     /// Waits for its kernel before the memory goes.
@@ -31,7 +33,7 @@ impl Scatter {
     pub fn new(device: &dyn Device, kernel: Box<dyn Kernel>, heap: u64) -> Result<Self> {
         let bytes = size_of::<ScatterOffer>() + MOST_WRITES * size_of::<SmallWrite>();
         Ok(Self {
-            stream: device.create_stream_for(Duty::Serving)?,
+            stream: device.create_stream_for(Duty::OptionalKernels)?,
             kernel,
             memory: Pinned::new(device, bytes)?,
             heap,
@@ -44,9 +46,21 @@ impl Scatter {
         unsafe { AtomicU32::from_ptr((self.memory.host() as usize + offset) as *mut u32) }
     }
 
+    /// Whether the last kernel is done with the memory. Asking the driver could wait for its lock.
+    fn has_ended(&self) -> Result<bool> {
+        if self.stream.is_idle() {
+            self.stream.synchronize()?;
+        }
+        // Acquire: pairs with the kernel's release after its writes.
+        Ok(self
+            .word(offset_of!(ScatterOffer, started))
+            .load(Ordering::Acquire)
+            == ENDED)
+    }
+
     /// Does all of the writes, which lie in the heap, or none.
     pub fn run(&mut self, writes: &[SmallWrite]) -> Result<bool> {
-        if writes.len() > MOST_WRITES || (self.is_called_off && !self.stream.is_idle()) {
+        if writes.len() > MOST_WRITES || (self.is_called_off && !self.has_ended()?) {
             return Ok(false);
         }
         let offer = self.memory.host() as *mut ScatterOffer;
@@ -80,7 +94,9 @@ impl Scatter {
         if self.is_called_off {
             return Ok(false);
         }
-        self.stream.synchronize()?;
+        while !self.has_ended()? {
+            std::hint::spin_loop();
+        }
         Ok(self
             .word(offset_of!(ScatterOffer, taken))
             .load(Ordering::Acquire)

@@ -7,6 +7,8 @@ use bytemuck::{bytes_of, cast_slice};
 use rocshmem_abi::{Allocation, STRICT_ALLOCATIONS, StrictState};
 use rocshmem_device::{Device, Region};
 
+use crate::Result;
+use crate::runtime::Runtime;
 use crate::runtime::lane::Lane;
 
 pub(super) struct Allocations {
@@ -15,7 +17,6 @@ pub(super) struct Allocations {
     version: u64,
     /// The kernels' [`StrictState`], and their copy of the table.
     state: Box<dyn Region>,
-    lane: Lane,
 }
 
 impl Allocations {
@@ -25,9 +26,10 @@ impl Allocations {
             ends: BTreeMap::new(),
             version: 0,
             state: device.allocate(size_of::<StrictState>() + table)?,
-            lane: Lane::new(device, device.info().backend == crate::Backend::Cpu)?,
         };
-        allocations.upload(0, bytes_of(&state))?;
+        let lane = Lane::new(device, device.info().backend == crate::Backend::Cpu)?;
+        // SAFETY: the memory starts with room for the state.
+        unsafe { lane.upload(allocations.state_address(), bytes_of(&state)) }?;
         Ok(allocations)
     }
 
@@ -42,7 +44,7 @@ impl Allocations {
     }
 
     /// Notes that the allocation at `offset` now has so many bytes, or none.
-    pub fn resize(&mut self, offset: usize, bytes: usize) -> rocshmem_device::Result<()> {
+    pub fn resize(&mut self, runtime: &Runtime, offset: usize, bytes: usize) -> Result<()> {
         match bytes {
             0 => self.ends.remove(&offset),
             _ => self.ends.insert(offset, offset + bytes),
@@ -56,24 +58,29 @@ impl Allocations {
             let last = table.pop().expect("it is too long");
             table.last_mut().expect("it was too long").end = last.end;
         }
-        self.step_version()?;
-        self.upload(size_of::<StrictState>(), cast_slice(&table))?;
-        self.upload(offset_of!(StrictState, allocations), bytes_of(&table.len()))?;
-        self.step_version()
+        self.step_version(runtime)?;
+        self.upload(runtime, size_of::<StrictState>(), cast_slice(&table))?;
+        self.upload(
+            runtime,
+            offset_of!(StrictState, allocations),
+            bytes_of(&table.len()),
+        )?;
+        self.step_version(runtime)
     }
 
-    fn step_version(&mut self) -> rocshmem_device::Result<()> {
+    fn step_version(&mut self, runtime: &Runtime) -> Result<()> {
         self.version += 1;
-        self.upload(offset_of!(StrictState, version), bytes_of(&self.version))
+        self.upload(
+            runtime,
+            offset_of!(StrictState, version),
+            bytes_of(&self.version),
+        )
     }
 
-    fn upload(&self, offset: usize, bytes: &[u8]) -> rocshmem_device::Result<()> {
+    fn upload(&self, runtime: &Runtime, offset: usize, bytes: &[u8]) -> Result<()> {
         // Kernels on the CPU see the uploads in their order, as those on a GPU do.
         std::sync::atomic::fence(std::sync::atomic::Ordering::Release);
         // SAFETY: callers stay within the state and its table.
-        unsafe {
-            self.lane
-                .upload(self.state.address() + offset as u64, bytes)
-        }
+        unsafe { runtime.upload(self.state.address() + offset as u64, bytes) }
     }
 }

@@ -139,8 +139,7 @@ impl Runtime {
     /// Notes that the allocation at `offset` now has so many bytes, or none.
     pub fn note_size(&self, offset: usize, bytes: usize) -> Result<()> {
         self.strict.as_ref().map_or(Ok(()), |strict| {
-            let resized = strict.allocations.write().resize(offset, bytes);
-            self.watch.fail_on_error(resized)
+            strict.allocations.write().resize(self, offset, bytes)
         })
     }
 

@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -28,8 +29,11 @@ const TOGETHER: u32 = 8;
 /// How many stalls of one kind can last at once and not be reported twice.
 const REMEMBERED: usize = 64;
 const TURN_SHIFT: u32 = SIGNATURE_SIZE_BITS + SIGNATURE_DETAIL_BITS + SIGNATURE_OPERATION_BITS;
+const LAZY_LOADING: &str = "a kernel's first launch waits for this one, unless the program starts with CUDA_MODULE_LOADING=EAGER";
 
 pub(super) struct Stalls {
+    /// Whether the program launches kernels by itself, which its driver loads on first use.
+    pub has_lazy_kernels: AtomicBool,
     memory: Arc<Memory>,
     liveness: Liveness,
     kernel_clock_hz: u64,
@@ -56,6 +60,7 @@ impl Stalls {
         settings: &Settings,
     ) -> Self {
         Self {
+            has_lazy_kernels: AtomicBool::new(false),
             memory,
             liveness,
             kernel_clock_hz,
@@ -144,7 +149,11 @@ impl Stalls {
             self.liveness.missing(hub_channel(team, *channel), id)
         });
         let team = team.as_ref().map(|(team, _)| &**team);
-        Scene::new(&self.memory, side).awaited(wait, team, missing)
+        let awaited = Scene::new(&self.memory, side).awaited(wait, team, missing);
+        match side == Side::Kernel && self.has_lazy_kernels.load(Ordering::Relaxed) {
+            true => format!("{awaited} ({LAZY_LOADING})"),
+            false => awaited,
+        }
     }
 
     fn team_of(&self, side: Side, wait: &Report) -> Option<(Arc<Turns>, Channel)> {

@@ -6,6 +6,7 @@ mod agents;
 mod atomics;
 mod bad_input;
 mod barriers;
+mod blocked_streams;
 mod blocks;
 mod collectives;
 mod contexts;

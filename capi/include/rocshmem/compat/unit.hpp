@@ -3,6 +3,8 @@
 // init, or at once if the unit is loaded later.
 #pragma once
 
+#include <cassert>
+
 #include "library.hpp"
 
 // The build helper's modules have the variable already, and a loader that fills it.
@@ -16,12 +18,26 @@ __constant__ ROCSHMEM_ONE_IF_LINKED ROCSHMEM_NATIVE::Context<> rocshmem_module_c
 
 namespace ROCSHMEM_NATIVE {
 
-ROCSHMEM_INLINE const Context<>& default_context() { return rocshmem_module_context; }
+// Without a job there is nobody to report to, so this is the one call that ends its kernel.
+ROCSHMEM_INLINE const Context<>& default_context() {
+  if (__builtin_expect(rocshmem_module_context.data.state == 0, 0)) {
+    __assert_fail(
+        "rocshmem_init has run: this kernel has no context, because it runs before rocshmem_init, "
+        "after rocshmem_finalize, or from a module without rocshmem_hipmodule_init",
+        __FILE__, __LINE__, "rocshmem");
+    __builtin_unreachable();
+  }
+  return rocshmem_module_context;
+}
 
 }  // namespace ROCSHMEM_NATIVE
 
 namespace rocshmem_compat {
 namespace {  // NOLINT(misc-anonymous-namespace-in-header): each unit needs its own.
+
+// CUDA's first launch of a kernel that can fail an assertion waits for all running kernels. This
+// one takes that wait, before any of them can be waiting for a peer.
+__global__ void rocshmem_first_launch() { static_cast<void>(native::default_context()); }
 
 struct Unit {
   Unit() {
@@ -32,8 +48,10 @@ struct Unit {
 
   static bool fill(const abi::ContextData* data) {
     // The copy may return before it has landed, and kernels may run on any stream.
-    if (ROCSHMEM_RUNTIME(MemcpyToSymbol)(rocshmem_module_context, data, sizeof *data) == 0)
+    if (ROCSHMEM_RUNTIME(MemcpyToSymbol)(rocshmem_module_context, data, sizeof *data) == 0) {
+      if (data->state != 0) rocshmem_first_launch<<<1, 1>>>();
       return ROCSHMEM_RUNTIME(StreamSynchronize)(nullptr) == 0;
+    }
     // The error is ours, and the program must not find it.
     static_cast<void>(ROCSHMEM_RUNTIME(GetLastError)());
     return false;

@@ -154,6 +154,8 @@ impl Job {
             (names::HEAP_SIZE, "32M".into()),
             (names::TIMEOUT, OPTIONS.timeout_seconds.to_string().into()),
             (names::CPU_WAVE_SIZE, wave.to_string().into()),
+            // Under MPS a GPU has about 120 queues for all jobs, and a PE may have two contexts.
+            ("CUDA_DEVICE_MAX_CONNECTIONS", "4".into()),
         ];
         env.extend(self.env.iter().map(|(name, value)| (*name, value.into())));
 
