@@ -79,11 +79,6 @@ impl<I: IpcPolicy, N: NetworkPolicy> World<I, N> {
         self.runtime.watch.spawn(role, work)
     }
 
-    /// Whether the PEs met over MPI.
-    pub fn uses_mpi(&self) -> bool {
-        self.runtime.bootstrap.name() == "mpi"
-    }
-
     /// Waits for this PE's kernels, which end their waits once the job has failed.
     pub fn drain(&self) {
         let _ = self.runtime.drain();

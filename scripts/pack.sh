@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Builds what a host without cargo needs, into dist/: the test suite, the `rocshmem` command, the
-# examples, the installed C and C++ interfaces and, with nvcc, their test program. Arguments go to cargo, as in `pack.sh --features mpi`.
+# examples, the installed C and C++ interfaces and, with nvcc, their test program. Arguments go to
+# cargo, as in `pack.sh --features mpi`.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 

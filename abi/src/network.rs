@@ -82,6 +82,8 @@ shared_constants! {
     PORTER_ACCESSES = 4;
     /// In the size of an order's only access: it is a load.
     PORTER_LOAD = 0x80;
+    /// The last value of [`ScatterOffer::started`]: the kernel is done with the offer.
+    SCATTER_ENDED = 2;
     /// A [`PorterDesk::presence`]: no kernel is at the desk, or on its way.
     PORTER_ABSENT = 0;
     /// One has been launched, and has not started.
@@ -149,7 +151,7 @@ shared_structs! {
     /// The host's offer of [`SmallWrite`]s to a kernel that may not find room to start.
     #[repr(align(16))]
     struct ScatterOffer {
-        /// Set by the kernel.
+        /// Set by the kernel: to 1 as it starts, and to [`SCATTER_ENDED`].
         started: u32,
         /// Set by the host when it gives up.
         withdrawn: u32,

@@ -71,8 +71,7 @@ extern "C" __global__ void rocshmem_scatter(char* heap, rocshmem::abi::ScatterOf
   }
   detail::pool_stores<Block>();
   // Release: a host that sees this may vouch for the writes, and use the offer's memory again.
-  constexpr uint32_t ENDED = 2;
-  if (Block::rank() == 0) vendor::store_release(&offer->started, ENDED);
+  if (Block::rank() == 0) vendor::store_release(&offer->started, abi::SCATTER_ENDED);
 }
 
 // Carries out the orders on a desk from number `order` on, until they pause or its shift ends. One

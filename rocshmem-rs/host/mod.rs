@@ -84,7 +84,9 @@ impl<I, N> Context<I, N> {
         }
         match self.deferred.get() {
             Some(stream) if self.runtime.kernels_get_through()? => Ok(Some(stream)),
-            _ => Ok(None),
+            // What is done at once must not overtake the stream, whose work is ahead of the program's.
+            Some(stream) => stream.complete().map(|()| None),
+            None => Ok(None),
         }
     }
 }

@@ -280,20 +280,42 @@ impl Runtime {
         &self,
         input: &[u8],
         output: &mut [u8],
-        calls: impl FnOnce(Calls<'_>, u64) -> rocshmem_device::Result<()>,
+        mut calls: impl FnMut(Calls<'_>, u64) -> rocshmem_device::Result<()>,
+    ) -> Result<()> {
+        self.call_in_steps(input, output, |on_lane, scratch, _| {
+            calls(on_lane, scratch).map(|()| false)
+        })
+    }
+
+    /// The same for kernels that must each end before the next is queued, since they may wait for
+    /// peers while the program blocks a hardware queue. `step` is also given its index, and says
+    /// whether another follows.
+    pub fn call_in_steps(
+        &self,
+        input: &[u8],
+        output: &mut [u8],
+        mut step: impl FnMut(Calls<'_>, u64, usize) -> rocshmem_device::Result<bool>,
     ) -> Result<()> {
         assert!(input.len().max(output.len()) <= SCRATCH_BYTES);
         self.expect_traffic();
-        self.with_lane(Work::Kernels, |lane| {
+        self.lend(self.memory.is_host_heap, |lane| {
             let scratch = lane.scratch.address() as *mut u8;
             // SAFETY: the scratch memory is large enough, and no kernel uses it now.
             unsafe { ptr::copy_nonoverlapping(input.as_ptr(), scratch, input.len()) };
-            match &lane.device {
-                Some((queues, scratch)) => calls(queues.calls(self)?, scratch.address())
-                    .and(queues.stream().synchronize())?,
-                None => calls(self.direct_calls(), scratch as u64)?,
+            for index in 0.. {
+                let goes_on = match &mut lane.device {
+                    Some((queues, scratch)) => {
+                        queues.pick(self, Work::Kernels)?;
+                        let goes_on = step(queues.calls(self)?, scratch.address(), index);
+                        queues.stream().synchronize().and(goes_on)?
+                    }
+                    None => step(self.direct_calls(), scratch as u64, index)?,
+                };
+                if !goes_on {
+                    break;
+                }
             }
-            // SAFETY: as above.
+            // SAFETY: the scratch memory is large enough, and its kernels have ended.
             unsafe { ptr::copy_nonoverlapping(scratch, output.as_mut_ptr(), output.len()) };
             Ok(())
         })

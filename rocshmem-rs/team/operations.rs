@@ -14,9 +14,9 @@ use crate::{
 macro_rules! collectives {
     ($($(#[$doc:meta])* $name:ident<$bound:ident>($($argument:ident: $type:ty),*);)*) => {
         /// Collectives over this context's team. Every member makes the same calls in the same
-        /// order, with the same buffers. None touches a member's buffers before that member has arrived, and on return the
-        /// destination is complete and the source is free. Threads may run collectives on
-        /// different teams at once.
+        /// order, and passes the same buffers unless a call says otherwise. None touches a member's
+        /// buffers before that member has arrived, and on return the destination is complete and
+        /// the source is free. Threads may run collectives on different teams at once.
         impl<I: IpcPolicy, N: NetworkPolicy> Context<I, N> {$(
             $(#[$doc])*
             pub fn $name<'a, T: $bound>(&self, dest: impl Into<SymSlice<'a, T>>, source: impl Into<SymSlice<'a, T>>, $($argument: $type),*) -> Result<()> {
@@ -109,7 +109,8 @@ impl<I: IpcPolicy, N: NetworkPolicy> Context<I, N> {
         }
     }
 
-    /// An alltoall with a portion for each member. Counts that disagree fail the job.
+    /// An alltoall with a portion for each member, whose buffers may differ. Counts that disagree
+    /// fail the job.
     pub fn alltoallv<'a, T: Pod>(
         &self,
         dest: impl Into<SymSlice<'a, T>>,
@@ -186,10 +187,10 @@ impl<I: IpcPolicy, N: NetworkPolicy> Context<I, N> {
             .tally(call.operation(), self.runtime.my_pe(), call.source.bytes);
         self.team.turns.enter_collective();
         self.runtime
-            .call(input, output, |calls, scratch| {
+            .call_in_steps(input, output, |calls, scratch, step| {
                 calls
                     .on_team(&self.team, Channel::Host)
-                    .collective(&call, scratch)
+                    .collective_step(&call, scratch, step)
             })
             .inspect_err(|_| self.say_activity(&self.team, call.operation()))
     }

@@ -29,7 +29,7 @@ unsafe extern "C" {
 
 fn start() -> rocshmem::Result<State> {
     let heap_size = environment::symmetric_size()?;
-    let (plan, builder) = globals::Plan::new(Builder::new());
+    let (plan, builder) = globals::Plan::new(Builder::new())?;
     let builder = builder.settings(|settings| {
         // The CPU back end never opens a GPU.
         settings.device = DeviceChoice::Cpu;

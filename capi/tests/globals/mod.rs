@@ -121,6 +121,42 @@ fn a_program_that_forks_without_threads_keeps_the_fast_path() {
     assert_eq!(run(job(&program, 2, Link::SharedMemory), 0).1, "");
 }
 
+#[cfg(not(any(feature = "mpi", feature = "hip")))]
+#[rstest]
+#[case::without_threads("unthreaded", "-DTHREADS=0", false)]
+#[case::with_a_thread("threaded", "-DTHREADS=1", true)]
+fn a_cpp_program_that_forks_is_slowed_only_by_its_own_threads(
+    #[case] name: &str,
+    #[case] threads: &str,
+    #[case] is_private: bool,
+) {
+    let program = build(
+        name,
+        &["forks.cpp"],
+        &[threads, library("so").to_str().unwrap()],
+    );
+    let (_, stderr) = run(job(&program, 2, Link::SharedMemory), 0);
+    assert_eq!(stderr.contains("both fork and start threads"), is_private);
+}
+
+#[test]
+fn madvise_zeroes_a_static_array() {
+    run(
+        job(&super::compile(&["discards.c"], &[]), 2, Link::SharedMemory),
+        0,
+    );
+}
+
+#[cfg(not(any(feature = "mpi", feature = "hip")))]
+#[test]
+fn a_static_c_library_is_refused() {
+    let archive = library("a");
+    let flags = ["-static", archive.to_str().unwrap(), "-ldl", "-lm"];
+    let program = build("all_static", &["discards.c"], &flags);
+    let (_, stderr) = run(job(&program, 1, Link::SharedMemory), 1);
+    assert!(stderr.contains("linked with -static"), "{stderr}");
+}
+
 #[test]
 fn a_library_that_is_loaded_late_asks_owners_and_says_so_once() {
     let program = build("late", &["late.c"], &["-ldl"]);

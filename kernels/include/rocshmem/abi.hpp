@@ -7,7 +7,7 @@
 
 namespace rocshmem::abi {
 
-inline constexpr uint64_t HASH = 0xa0097a44750f5410ULL;
+inline constexpr uint64_t HASH = 0x8596e818d37ebe1eULL;
 inline constexpr uint32_t PROTOCOL_VERSION = 1;
 inline constexpr uint32_t HEAP_GRANULE = 128;
 inline constexpr uint32_t TICKS_PER_BEAT_LOG2 = 16;
@@ -433,6 +433,7 @@ inline constexpr uint32_t QUEUES_PER_TALLY = 32;
 inline constexpr uint32_t ERRAND_FLUSH = 255;
 inline constexpr uint32_t PORTER_ACCESSES = 4;
 inline constexpr uint32_t PORTER_LOAD = 128;
+inline constexpr uint32_t SCATTER_ENDED = 2;
 inline constexpr uint32_t PORTER_ABSENT = 0;
 inline constexpr uint32_t PORTER_CALLED = 1;
 inline constexpr uint32_t PORTER_PRESENT = 2;

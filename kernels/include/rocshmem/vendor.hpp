@@ -7,6 +7,7 @@
 //                       ask again; rank_among, count_of, first_among and sync_among work on them
 //   distant             an out-of-line function, called so that it costs the caller few registers
 //   opaque              a pointer, of which nothing is computed before this point
+//   LANES_IN_LOCKSTEP   whether a lane that waits holds up the other lanes of its wave
 //   THREADS_TAKE_TURNS  whether a thread that waits is suspended until its block's others have run
 //   load, store, store_if, update, compare_swap             relaxed atomics on global memory
 //   load_acquire, store_release, fence_acq_rel, fence_seq_cst

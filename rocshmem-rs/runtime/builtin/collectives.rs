@@ -17,7 +17,6 @@ const BYTES_PER_BLOCK: usize = 256 << 10;
 pub(crate) struct TeamCalls<'a> {
     calls: Calls<'a>,
     team: ContextData,
-    channel: Channel,
 }
 
 impl<'a> Calls<'a> {
@@ -31,7 +30,6 @@ impl<'a> Calls<'a> {
         TeamCalls {
             calls: self,
             team: ContextData { sync, ..context },
-            channel,
         }
     }
 }
@@ -47,31 +45,34 @@ impl TeamCalls<'_> {
 
     /// `extra` is where a collect leaves its total, or 0, or where an alltoallv finds its portions.
     pub fn collective(&self, call: &Collective, extra: u64) -> Result<()> {
-        let blocks = self.blocks_for(call);
-        let run = |phase, blocks| self.run_phase(call, extra, phase, Shape::new(blocks, THREADS));
-        if blocks == 1 {
-            return run(Phase::Whole, 1);
+        let mut step = 0;
+        while self.collective_step(call, extra, step)? {
+            step += 1;
         }
-        let meet = |phase| {
-            self.run_phase(call, extra, phase, Shape::new(1, SMALL_TEAM))?;
-            // A kernel that is queued behind one that waits for peers blocks a hardware queue.
-            let blocking = self.calls.stream.filter(|_| self.channel == Channel::Host);
-            blocking.map_or(Ok(()), |stream| stream.synchronize())
-        };
-        meet(Phase::Open)?;
-        run(Phase::Move, blocks)?;
-        meet(Phase::Close)?;
-        if matches!(
+        Ok(())
+    }
+
+    /// Runs the call's kernel with that index, and says whether another follows.
+    pub fn collective_step(&self, call: &Collective, extra: u64, step: usize) -> Result<bool> {
+        let blocks = self.blocks_for(call);
+        let scatters = matches!(
             call.kind,
             Kind::Reduce {
                 reduction: Reduction::Scatter,
                 ..
             }
-        ) && call.dest.offset == call.source.offset
-        {
-            run(Phase::Tidy, blocks)?;
-        }
-        Ok(())
+        );
+        let phases: &[Phase] = match (blocks, scatters && call.dest.offset == call.source.offset) {
+            (1, _) => &[Phase::Whole],
+            (_, false) => &[Phase::Open, Phase::Move, Phase::Close],
+            (_, true) => &[Phase::Open, Phase::Move, Phase::Close, Phase::Tidy],
+        };
+        let shape = match phases[step] {
+            Phase::Open | Phase::Close => Shape::new(1, SMALL_TEAM),
+            _ => Shape::new(blocks, THREADS),
+        };
+        self.run_phase(call, extra, phases[step], shape)?;
+        Ok(step + 1 < phases.len())
     }
 
     fn blocks_for(&self, call: &Collective) -> u32 {

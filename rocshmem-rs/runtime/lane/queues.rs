@@ -101,10 +101,14 @@ impl Queues {
     pub fn pick(&mut self, runtime: &Runtime, work: Work) -> Result<()> {
         let bypass = &runtime.bypass;
         self.is_bypassing = false;
-        let skips_probe = work == Work::Copies
-            && self.probe_memory.is_some()
-            && (bypass.device.get().is_some()
-                || bypass.probed_copies.fetch_add(1, Ordering::Relaxed) >= PROBED_COPIES);
+        if self.probe_memory.is_none() {
+            return Ok(());
+        }
+        // Strict mode delivers through lanes, and a probe would wait for the program's `cudaFree`.
+        let skips_probe = runtime.settings.check
+            || work == Work::Copies
+                && (bypass.device.get().is_some()
+                    || bypass.probed_copies.fetch_add(1, Ordering::Relaxed) >= PROBED_COPIES);
         if !skips_probe && self.is_clear(runtime, work)? {
             return Ok(());
         }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 use bytemuck::bytes_of;
-use rocshmem_abi::{ScatterOffer, SmallWrite};
+use rocshmem_abi::{SCATTER_ENDED, ScatterOffer, SmallWrite};
 use rocshmem_device::{Device, Duty, Kernel, Shape, Stream};
 use rocshmem_net::{Pinned, Result};
 
@@ -15,8 +15,6 @@ const SHAPE: Shape = Shape::new(1, 512);
 /// Waiting longer for the kernel than the copies would take gains nothing.
 const COPY_TIME: Duration = Duration::from_micros(3);
 const LAUNCH_TIME: Duration = Duration::from_micros(100);
-/// The last value of `ScatterOffer::started`, as in `delivery.hpp`.
-const ENDED: u32 = 2;
 
 pub(super) struct Scatter {
     /// Waits for its kernel before the memory goes.
@@ -55,7 +53,7 @@ impl Scatter {
         Ok(self
             .word(offset_of!(ScatterOffer, started))
             .load(Ordering::Acquire)
-            == ENDED)
+            == SCATTER_ENDED)
     }
 
     /// Does all of the writes, which lie in the heap, or none.

@@ -78,13 +78,18 @@ impl Image {
         writable.map(unsealed).filter(|range| !range.is_empty())
     }
 
+    /// False if the C library is linked statically.
+    pub fn has_loader(self) -> bool {
+        self.segments(libc::PT_INTERP, 0).next().is_some()
+    }
+
     /// The executable and then the shared objects; none if the C library is linked statically.
     ///
     /// # Safety
     /// No other thread loads or unloads an object while these are in use.
     pub unsafe fn objects(self) -> impl Iterator<Item = &'static Object> + Clone {
-        let interpreter = self.segments(libc::PT_INTERP, 0).next();
-        let dynamic = interpreter.and(self.segments(libc::PT_DYNAMIC, 0).next());
+        let dynamic = self.segments(libc::PT_DYNAMIC, 0).next();
+        let dynamic = dynamic.filter(|_| self.has_loader());
         // SAFETY: the loader has pointed that entry at its `r_debug`, whose second word starts a
         // list that does not change meanwhile.
         unsafe {
@@ -121,7 +126,7 @@ unsafe fn entry(dynamic: *const Entry, tag: i64) -> Option<usize> {
 #[repr(C)]
 pub(super) struct Object {
     base: Address,
-    _name: *const c_char,
+    name: *const c_char,
     dynamic: *const Entry,
     next: *const Object,
 }
@@ -132,6 +137,16 @@ impl Object {
         let code = page_size as *const () as Address;
         all.filter(|object| object.base <= code)
             .max_by_key(|object| object.base)
+    }
+
+    /// Whether its file's name starts with one of `prefixes`.
+    pub fn is_one_of(&self, prefixes: &[&str]) -> bool {
+        // SAFETY: the loader gives every object a name, which is empty for the executable.
+        let path = unsafe { CStr::from_ptr(self.name) }.to_bytes();
+        let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or(path);
+        prefixes
+            .iter()
+            .any(|prefix| name.starts_with(prefix.as_bytes()))
     }
 
     pub fn has_preinit_array(&self) -> bool {

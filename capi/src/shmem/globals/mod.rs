@@ -51,15 +51,21 @@ pub(super) struct Plan {
 
 impl Plan {
     /// Also gives `builder` the variables' file for its heap, if they are shared.
-    pub fn new(builder: Builder) -> (Self, Builder) {
+    pub fn new(builder: Builder) -> Result<(Self, Builder)> {
         let image = Image::of_executable();
+        if !image.has_loader() {
+            // The built-in kernels are a shared object, whose thread-local variables need the loader.
+            return Err(rocshmem::Error::Invalid(
+                "the program is linked with -static, but the library needs the shared C library; link librocshmem_rs.a alone statically".into(),
+            ));
+        }
         let (hazard, builder) = match pages::file_for_heap(image) {
             // SAFETY: the file is zero beyond the image, which `Globals::new` allocates first, and
             // only `release_heap` changes it, between jobs.
             Ok(file) => (None, unsafe { builder.heap_file(file) }),
             Err(hazard) => (Some(hazard), builder),
         };
-        (Self { image, hazard }, builder)
+        Ok((Self { image, hazard }, builder))
     }
 
     /// The bytes of the heap that the variables take.

@@ -19,6 +19,7 @@ pub(super) enum Hazard {
     ForksWithThreads,
     ForksWithoutHandlers,
     NoFile,
+    DiscardsPages,
 }
 
 impl Hazard {
@@ -30,6 +31,7 @@ impl Hazard {
             ForksWithThreads,
             ForksWithoutHandlers,
             NoFile,
+            DiscardsPages,
         ];
         all.into_iter().find(|&hazard| hazard as u64 == code)
     }
@@ -41,9 +43,21 @@ impl Hazard {
             Self::ForksWithThreads => "the program can both fork and start threads",
             Self::ForksWithoutHandlers => "the program calls _Fork or clone",
             Self::NoFile => "their shared memory could not be made, or was closed or remapped",
+            Self::DiscardsPages => "the program calls madvise, which cannot zero shared pages",
         }
     }
 }
+
+/// Libraries whose fork handlers touch none of a program's variables. Before glibc 2.34 the first is
+/// loaded ahead of this library, and Open MPI brings the others.
+const KEEP_TO_THEMSELVES: [&str; 3] = ["libpthread.so", "libopen-pal.so", "libudev.so"];
+
+/// Ways to start a thread. The last is `std::thread`'s, for which libstdc++ always imports the first.
+const THREAD_STARTS: [&str; 3] = [
+    "pthread_create",
+    "thrd_create",
+    "_ZNSt6thread15_M_start_threadESt10unique_ptrINS_6_StateESt14default_deleteIS1_EEPFvvE",
+];
 
 unsafe extern "C" {
     static environ: *const *const c_char;
@@ -59,7 +73,10 @@ pub(super) fn check(image: Image) -> Result<(), Hazard> {
     let executable = objects.clone().next().ok_or(Hazard::LoadedLate)?;
     let ours = Object::ours(objects.clone()).ok_or(Hazard::LoadedLate)?;
     let others = objects.filter(|object| !ptr::eq(*object, ours));
-    let any_imports = |names: &[&str]| others.clone().any(|object| imports(object, names));
+    let any_imports = |names: &[&str], exempt: &[&str]| {
+        let mut objects = others.clone().filter(|object| !object.is_one_of(exempt));
+        objects.any(|object| imports(object, names))
+    };
 
     // With the static library, the executable's imports do not show what the program calls.
     let is_static = ptr::eq(executable, ours);
@@ -81,8 +98,13 @@ pub(super) fn check(image: Image) -> Result<(), Hazard> {
     // library's, which sets `environ`. The static one's follows those of all shared objects.
     // SAFETY: there is no other thread to change it.
     let is_first = unsafe { environ.is_null() };
-    let may_have_handlers =
-        || executable.has_preinit_array() || any_imports(&["__register_atfork", "pthread_atfork"]);
+    let may_have_handlers = || {
+        executable.has_preinit_array()
+            || any_imports(
+                &["__register_atfork", "pthread_atfork"],
+                &KEEP_TO_THEMSELVES,
+            )
+    };
     if !is_first && may_have_handlers() {
         return Err(Hazard::LoadedLate);
     }
@@ -91,19 +113,24 @@ pub(super) fn check(image: Image) -> Result<(), Hazard> {
         return Err(Hazard::ForksWithoutHandlers);
     }
     // A program that asks for pointers to peers' variables needs them shared.
-    if !is_static
-        && imports(executable, &["fork", "forkpty", "daemon"])
-        && any_imports(&["pthread_create", "thrd_create"])
-        && !any_imports(&[
-            "shmem_ptr",
-            "shmem_team_ptr",
-            "pshmem_ptr",
-            "pshmem_team_ptr",
-        ])
+    let pointers = [
+        "shmem_ptr",
+        "shmem_team_ptr",
+        "pshmem_ptr",
+        "pshmem_team_ptr",
+    ];
+    if is_static || any_imports(&pointers, &[]) {
+        return Ok(());
+    }
+    if imports(executable, &["fork", "forkpty", "daemon"])
+        && any_imports(&THREAD_STARTS, &["libstdc++.so"])
     {
         return Err(Hazard::ForksWithThreads);
     }
-    Ok(())
+    match imports(executable, &["madvise"]) {
+        true => Err(Hazard::DiscardsPages),
+        false => Ok(()),
+    }
 }
 
 fn imports(object: &Object, names: &[&str]) -> bool {

@@ -84,6 +84,8 @@ class Round {
   template <class T>
   ROCSHMEM_INLINE void gather(Pieces<T> dest) {
     constexpr unsigned BATCH = 2;
+    // Elsewhere the check follows the polls, so that they hide the claim's latency.
+    if constexpr (vendor::LANES_IN_LOCKSTEP) session_.check_claim();
     const unsigned end = static_cast<unsigned>(session_.team.n_pes()) << shift();
     ROCSHMEM_NO_UNROLL
     for (unsigned first = Group::rank(), misses = 0; first < end;) {

@@ -1,10 +1,10 @@
 // One group's part in one collective: the team's counters, its claim on them, and the barrier.
 //
 // A member's counters serve one call at a time. A group reads them as it begins, and moves them on
-// as it ends; their sum is the call's turn. In between it enters, by swapping its turn into the
-// claim word. If it finds that turn or a later one there, another group has begun before the last
-// call had ended, and the job fails. A group enters while its first flags or packets are on their
-// way, so that the swap costs no time.
+// as it ends; their sum is the call's turn. In between it enters, by swapping its turn plus 1 into
+// the claim word, which starts as 0. If it finds that turn claimed, or a later one, two calls
+// overlap and the job fails. A group enters while its first flags or packets are on their way, so
+// that the swap costs no time.
 #pragma once
 
 #include "../ordering.hpp"
@@ -72,7 +72,8 @@ class Session {
     is_live_ = each(counters.words[3] == team.data.generation, team.is_valid());
   }
 
-  // It precedes the call's first step, but no sooner than that needs the counters.
+  // Notes the call's turn, before its first step moves a counter on. The constructor does not, so
+  // that a barrier's fence need not wait for the counters' load.
   ROCSHMEM_INLINE void note_turn() { turn_ = static_cast<uint32_t>(barriers_) + rounds_; }
 
   ROCSHMEM_INLINE bool is_live() const { return is_live_; }
@@ -220,7 +221,8 @@ class Session {
   static constexpr uint32_t LAST_ROUND = 1 << 16;
   static constexpr uint64_t HASH_MASK = (1 << 24) - 1;
 
-  // When `rounds` starts again, the turn goes back by more than this allows.
+  // When `rounds` starts again the turn falls by about LAST_ROUND, so a claim that is more than
+  // half as far ahead is from before then.
   static ROCSHMEM_INLINE bool is_claim_lost(uint32_t found, uint32_t turn) {
     return found != 0 && found - turn - 1 < LAST_ROUND / 2;
   }
