@@ -47,11 +47,11 @@ ROCSHMEM_INLINE Status run(const P& plan) {
     session.hash_layout();
     plan.template publish<Group>();
     // The first barrier says that all buffers are ready, and the second that all are done with.
-    // A loop, so that the barrier's code is there once.
-    ROCSHMEM_NO_UNROLL
-    for (Entry entry = Entry::WithLayout; session.meet(entry) && entry != Entry::None;
-         entry = Entry::None)
+    // A loop over both would be less code, but would hold the signature in registers throughout.
+    if (session.meet(Entry::WithLayout)) {
       plan.template move<Group>();
+      session.meet();
+    }
     plan.template tidy<Group>();
   }
   return session.finish();
