@@ -1,6 +1,7 @@
 /* A program's own use of its globals, which the library must not change. It runs the case that its
  * argument names. It forks and has threads, so its globals are shared only with -DUSES_POINTERS. */
 #define _GNU_SOURCE
+#include <errno.h>
 #include <linux/futex.h>
 #include <pthread.h>
 #include <shmem.h>
@@ -229,6 +230,7 @@ static void second_job(void) {
 }
 
 static int is_a_pe(void) {
+  CHECK(getenv("ROCSHMEM_DEVICE") != NULL && *program_invocation_name != 0);
   shmem_init();
   communicate();
 #ifdef USES_POINTERS

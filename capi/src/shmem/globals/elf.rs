@@ -3,9 +3,9 @@
 //! This runs before the C library's and the sanitizers' constructors, so it allocates nothing, and
 //! reads the loader's tables itself: sanitizers intercept `dl_iterate_phdr`.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, c_char, c_int};
 use std::ops::Range;
-use std::{iter, slice};
+use std::{iter, mem, slice};
 
 use libc::{Elf64_Phdr, Elf64_Sym};
 
@@ -16,9 +16,16 @@ const DT_STRTAB: i64 = 5;
 const DT_SYMTAB: i64 = 6;
 const DT_RELA: i64 = 7;
 const DT_RELASZ: i64 = 8;
+const DT_INIT: i64 = 12;
 const DT_DEBUG: i64 = 21;
 const DT_JMPREL: i64 = 23;
+const DT_INIT_ARRAY: i64 = 25;
+const DT_INIT_ARRAYSZ: i64 = 27;
 const DT_PREINIT_ARRAY: i64 = 32;
+
+pub(super) type Strings = *const *const c_char;
+/// The loader passes the program's arguments and its environment.
+pub(super) type Constructor = unsafe extern "C" fn(c_int, Strings, Strings);
 
 pub(super) fn page_size() -> usize {
     // SAFETY: it takes no pointer.
@@ -151,6 +158,22 @@ impl Object {
 
     pub fn has_preinit_array(&self) -> bool {
         self.entry(DT_PREINIT_ARRAY).is_some()
+    }
+
+    /// In the order in which the loader calls them.
+    pub fn constructors(&self) -> impl Iterator<Item = Constructor> {
+        let count = self.entry(DT_INIT_ARRAYSZ).unwrap_or(0) / size_of::<Constructor>();
+        // SAFETY: the first entry is a constructor's address, and the others describe an array of
+        // them.
+        unsafe {
+            let first = self.table(DT_INIT);
+            let first = first.map(|code| mem::transmute::<Address, Constructor>(code));
+            let array = self.table(DT_INIT_ARRAY);
+            let array = array.map(|array| slice::from_raw_parts(array as *const _, count));
+            first
+                .into_iter()
+                .chain(array.unwrap_or(&[]).iter().copied())
+        }
     }
 
     /// The names of the symbols that it takes from other objects.

@@ -16,6 +16,7 @@
 //! If any PE's variables are private, all PEs ask owners.
 
 mod caller;
+mod early;
 mod elf;
 mod fork;
 mod mailbox;

@@ -5,6 +5,7 @@
 //! those are locked. So both make system calls themselves, and allocate nothing. With the static
 //! library this module's statics are among the variables, so none is written during a move.
 
+use std::ffi::c_int;
 use std::ops::Range;
 use std::os::fd::{BorrowedFd, FromRawFd, IntoRawFd, OwnedFd};
 use std::ptr;
@@ -15,10 +16,10 @@ use rustix::io::{Errno, Result, fcntl_dupfd_cloexec};
 use rustix::mm::{MapFlags, MprotectFlags, ProtFlags, mmap, munmap};
 use rustix::process::{Resource, getrlimit};
 
-use super::elf::{Image, page_size};
-use super::fork;
+use super::elf::{Constructor, Image, Strings, page_size};
 use super::procfs::{self, Mapping, PAGES_AT_ONCE, for_each_mapping};
 use super::safety::{self, Hazard};
+use super::{early, fork};
 use crate::Address;
 
 pub(super) const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
@@ -35,9 +36,11 @@ static DESCRIPTOR: AtomicI32 = AtomicI32::new(-1);
 /// The lowest priority runs first among an executable's constructors.
 #[used]
 #[unsafe(link_section = ".init_array.00000")]
-static ON_LOAD: extern "C" fn() = on_load;
+static ON_LOAD: Constructor = on_load;
 
-extern "C" fn on_load() {
+/// # Safety
+/// Only the loader calls it.
+unsafe extern "C" fn on_load(argc: c_int, argv: Strings, environment: Strings) {
     let image = Image::of_executable();
     let hazard = safety::check(image).and_then(|()| fork::register()).err();
     HAZARD.store(hazard.map_or(0, |hazard| hazard as u64), Relaxed);
@@ -45,6 +48,8 @@ extern "C" fn on_load() {
         // Init finds out whether this has worked.
         let _ = share(image);
     }
+    // SAFETY: these are the loader's.
+    unsafe { early::start_c_library(argc, argv, environment) };
 }
 
 /// The file that all variables are in, zero beyond the image.

@@ -5,11 +5,10 @@
 //! the variables, and [`fork`](super::fork) stands in for it. Its handlers must be the oldest, and
 //! its copy, unlike the kernel's, is not of one instant if another thread writes meanwhile.
 
-use std::ffi::c_char;
 use std::ptr;
 
 use super::elf::{Image, Object};
-use super::procfs;
+use super::{early, procfs};
 
 /// Why variables stay private. The codes travel between PEs, where 0 stands for none.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -59,10 +58,6 @@ const THREAD_STARTS: [&str; 3] = [
     "_ZNSt6thread15_M_start_threadESt10unique_ptrINS_6_StateESt14default_deleteIS1_EEPFvvE",
 ];
 
-unsafe extern "C" {
-    static environ: *const *const c_char;
-}
-
 /// For the library's constructor.
 pub(super) fn check(image: Image) -> Result<(), Hazard> {
     if !procfs::has_one_thread() {
@@ -94,10 +89,6 @@ pub(super) fn check(image: Image) -> Result<(), Hazard> {
         return Err(Hazard::NotLinked);
     }
 
-    // The shared library asks the loader to run its constructor first, even before the C
-    // library's, which sets `environ`. The static one's follows those of all shared objects.
-    // SAFETY: there is no other thread to change it.
-    let is_first = unsafe { environ.is_null() };
     let may_have_handlers = || {
         executable.has_preinit_array()
             || any_imports(
@@ -105,7 +96,7 @@ pub(super) fn check(image: Image) -> Result<(), Hazard> {
                 &KEEP_TO_THEMSELVES,
             )
     };
-    if !is_first && may_have_handlers() {
+    if !early::is_first() && may_have_handlers() {
         return Err(Hazard::LoadedLate);
     }
 
