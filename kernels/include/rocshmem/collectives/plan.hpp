@@ -44,15 +44,14 @@ ROCSHMEM_INLINE Status run(const P& plan) {
   if (!plan.admit()) return {Outcome::JobFailed};
   tally<Group>(plan.team, P::operation, plan.bytes(), plan.team.my_pe());
   if (!plan.try_rounds(session)) {
-    session.hash_layout();
+    session.enter_with_layout();
     plan.template publish<Group>();
     // The first barrier says that all buffers are ready, and the second that all are done with.
-    // A loop over both would be less code, but would hold the signature in registers throughout.
-    if (session.meet(Entry::WithLayout)) {
-      plan.template move<Group>();
-      session.meet();
-    }
+    // A loop, so that the barrier's code is there once.
+    ROCSHMEM_NO_UNROLL
+    for (bool moved = false; session.meet() && !moved; moved = true) plan.template move<Group>();
     plan.template tidy<Group>();
+    session.reload_rounds();
   }
   return session.finish();
 }

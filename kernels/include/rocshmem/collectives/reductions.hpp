@@ -82,7 +82,7 @@ struct Reduce : Plan {
     const size_t bytes = count * sizeof(T);
     if (!is_small(team)) {
       if (kind != Reduction::All || bytes > TREE_BYTES) return false;
-      enter_tree(session);
+      session.enter_with_layout();
       tree_reduce(session, dest, source, count, arithmetic);
       tree_broadcast(session, dest, dest, count, 0);
       return true;

@@ -102,6 +102,17 @@ class Session {
     found_claim_ = 0;  // That frees its register, and the turn's.
   }
 
+  // Starts a call that reads or writes its peers' buffers.
+  ROCSHMEM_INLINE void enter_with_layout() {
+    hash_layout();
+    note_turn();
+    enter(Entry::WithLayout);
+    check_claim();
+  }
+
+  // After a call's transfers, which have sent no round. It spares them a register.
+  ROCSHMEM_INLINE void reload_rounds() { rounds_ = sync_words(team)->rounds; }
+
   // For the second kernel of a call, whose first has entered and met once.
   ROCSHMEM_INLINE void resume() { ++barriers_; }
 

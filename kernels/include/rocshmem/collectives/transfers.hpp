@@ -35,7 +35,7 @@ struct Broadcast : Plan {
       return true;
     }
     if (is_small(team)) return false;
-    enter_tree(session);
+    session.enter_with_layout();
     tree_broadcast(session, dest, source, count, root);
     return true;
   }

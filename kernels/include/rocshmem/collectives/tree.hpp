@@ -8,15 +8,6 @@
 
 namespace rocshmem::detail {
 
-// A call that runs on trees starts with this.
-template <class Group, class Ctx>
-ROCSHMEM_INLINE void enter_tree(Session<Group, Ctx>& session) {
-  session.hash_layout();
-  session.note_turn();
-  session.enter(Entry::WithLayout);
-  session.check_claim();
-}
-
 // Waits for a flag, and passes the acquire on to the group.
 template <class Group, class Ctx>
 ROCSHMEM_INLINE void await_in_tree(Session<Group, Ctx>& session, const uint64_t* flag, int pe) {
