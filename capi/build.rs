@@ -7,7 +7,16 @@ fn main() -> io::Result<()> {
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("set by Cargo"));
     fs::write(out.join("exports.rs"), rocshmem_capi_generator::exports())?;
 
-    let builtin = rocshmem_kernels::builtin_source().with_file_name("");
+    // A definition that differs from the table of signatures conflicts with its declaration.
+    let declarations = out.join("declarations.hpp");
+    let preamble =
+        "#include <active_set.hpp>\n#include <wide_arithmetic.hpp>\nusing namespace rocshmem;\n";
+    fs::write(
+        &declarations,
+        format!("{preamble}{}", rocshmem_abi::cpp_core()),
+    )?;
+
+    let builtin = rocshmem_kernels::builtin_dir();
     let library = rocshmem_kernels::include_dir();
     for folder in [Path::new("core"), &library, &builtin] {
         println!("cargo::rerun-if-changed={}", folder.display());
@@ -28,7 +37,9 @@ fn main() -> io::Result<()> {
             "-fno-strict-aliasing",
             "-fvisibility=hidden",
         ])
-        .includes([library, builtin])
+        .includes([library, builtin, "core".into()])
+        .flag("-include")
+        .flag(&declarations)
         .files(["core/access.cpp", "core/collectives.cpp", "core/waits.cpp"])
         .compile("rocshmem_core");
     // Its exit and fork handlers cannot be taken back, so it must stay loaded. Its constructor

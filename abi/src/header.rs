@@ -38,7 +38,7 @@ macro_rules! shared_enums {
     ($($(#[$doc:meta])* enum $name:ident { $($(#[$variant_doc:meta])* $variant:ident,)* })*) => {
         $(
             $(#[$doc])*
-            #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+            #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, bytemuck::NoUninit)]
             #[repr(u32)]
             pub enum $name { $($(#[$variant_doc])* $variant,)* }
 
@@ -113,6 +113,8 @@ fn definitions() -> String {
         crate::layouts::cpp_structs(),
         crate::network::cpp_constants(),
         crate::network::cpp_structs(),
+        crate::delivery::cpp_constants(),
+        crate::delivery::cpp_structs(),
         crate::blocks::cpp_structs(),
         crate::strict::cpp_constants(),
         crate::strict::cpp_enums(),

@@ -8,17 +8,21 @@
 mod blocks;
 mod c_types;
 mod codes;
+mod delivery;
 mod elements;
 mod header;
 mod layouts;
 mod network;
+mod signatures;
 mod strict;
 
 pub use blocks::*;
 pub use c_types::CType;
 pub use codes::*;
+pub use delivery::*;
 pub use elements::*;
 pub use header::{abi_hash, cpp_header};
 pub use layouts::*;
 pub use network::*;
+pub use signatures::*;
 pub use strict::*;

@@ -15,7 +15,6 @@
 //! | [`OPCODE_FETCH_ADD`], [`OPCODE_COMPARE_SWAP`] | remote address, atomic, data (8 bytes) |
 //! | [`OPCODE_SEND`] | an inline [`Errand`], on proxied queues only |
 
-use crate::Packet;
 use crate::header::{shared_constants, shared_structs};
 
 shared_constants! {
@@ -77,19 +76,6 @@ shared_constants! {
     QUEUES_PER_TALLY = 32;
     /// An [`Errand::op`] that asks the caller's own host to flush the NIC's writes to the heap.
     ERRAND_FLUSH = 0xff;
-
-    /// The most accesses in one order on a [`PorterDesk`].
-    PORTER_ACCESSES = 4;
-    /// In the size of an order's only access: it is a load.
-    PORTER_LOAD = 0x80;
-    /// The last value of [`ScatterOffer::started`]: the kernel is done with the offer.
-    SCATTER_ENDED = 2;
-    /// A [`PorterDesk::presence`]: no kernel is at the desk, or on its way.
-    PORTER_ABSENT = 0;
-    /// One has been launched, and has not started.
-    PORTER_CALLED = 1;
-    /// One is taking orders.
-    PORTER_PRESENT = 2;
 }
 
 shared_structs! {
@@ -138,43 +124,6 @@ shared_structs! {
         operand: u64,
         /// What a compare-and-swap expects.
         compare: u64,
-    }
-
-    /// One of many small writes from the network, which a kernel delivers together.
-    struct SmallWrite {
-        /// Its offset in the heap, shifted left by 8, and its size: 1, 2, 4 or 8 bytes.
-        offset_size: u64,
-        /// Its bytes.
-        value: u64,
-    }
-
-    /// The host's offer of [`SmallWrite`]s to a kernel that may not find room to start.
-    #[repr(align(16))]
-    struct ScatterOffer {
-        /// Set by the kernel: to 1 as it starts, and to [`SCATTER_ENDED`].
-        started: u32,
-        /// Set by the host when it gives up.
-        withdrawn: u32,
-        /// Set by the kernel if it does the writes.
-        taken: u32,
-        /// Padding.
-        reserved: u32,
-    }
-
-    /// Where the host hands small accesses to a running kernel. Each packet is sealed with its
-    /// order's number.
-    #[repr(align(64))]
-    struct PorterDesk {
-        /// Each access's [`SmallWrite::offset_size`], and then zeros.
-        places: [Packet; PORTER_ACCESSES as usize],
-        /// Each store's value.
-        values: [Packet; PORTER_ACCESSES as usize],
-        /// Written by the kernel when an order is complete, with what it has loaded.
-        receipt: Packet,
-        /// [`PORTER_ABSENT`], [`PORTER_CALLED`] or [`PORTER_PRESENT`].
-        presence: u32,
-        /// Padding.
-        padding: [u32; 11],
     }
 
     /// How an entry names a region.
@@ -254,15 +203,5 @@ shared_structs! {
         has_errand_lane: u32,
         /// Padding.
         padding: u32,
-    }
-}
-
-impl SmallWrite {
-    /// Of the low `size` bytes of `value`.
-    pub fn new(offset: u64, size: usize, value: u64) -> Self {
-        Self {
-            offset_size: offset << 8 | size as u64,
-            value,
-        }
     }
 }

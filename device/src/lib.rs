@@ -3,6 +3,7 @@
 //! Callers check arguments; back ends only report what their driver refuses. Addresses are `u64`,
 //! because the host may not be able to dereference them.
 
+pub mod access;
 mod backend;
 pub mod cpu;
 #[cfg(feature = "cuda")]

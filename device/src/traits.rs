@@ -5,6 +5,8 @@ use std::any::Any;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
+use rocshmem_abi::{KernelCall, WordAccess};
+
 use crate::{Backend, Dim3, NicAccess, Result};
 
 /// The end of each device heap, which holds nothing: copies that must land somewhere go there.
@@ -208,6 +210,15 @@ pub struct Store {
     pub bits: u64,
 }
 
+impl From<&Store> for WordAccess {
+    fn from(store: &Store) -> Self {
+        Self {
+            address_width: store.address << 8 | store.width as u64,
+            value: store.bits,
+        }
+    }
+}
+
 /// An ordered queue of work. Dropping an owned one waits for that work.
 pub trait Stream: Any + Send + Sync {
     /// Queues a copy between any two kinds of memory.
@@ -257,6 +268,22 @@ pub trait Stream: Any + Send + Sync {
 
     /// The vendor's handle; 0 on the CPU.
     fn raw(&self) -> usize;
+}
+
+impl dyn Stream {
+    /// Queues a built-in kernel.
+    ///
+    /// # Safety
+    /// `kernel` is the one that `call` is for, and the memory that it is given outlives it.
+    pub unsafe fn call(
+        &self,
+        kernel: &dyn Kernel,
+        shape: Shape,
+        call: impl KernelCall,
+    ) -> Result<()> {
+        // SAFETY: the call's type gives the kernel's parameters.
+        call.with_arguments(|arguments| unsafe { self.launch(kernel, &shape, arguments) })
+    }
 }
 
 /// Makes pieces of work run one after another, whichever streams they are queued on. A graph that

@@ -1,14 +1,16 @@
-// The kernels with which the proxy reaches a device heap sooner than the driver's copies do.
+// The kernels with which a host thread reaches device memory sooner than the driver's copies do.
+// `access/scatter.rs` and `access/poller.rs` of the device crate have their protocols.
 #pragma once
 
 #include <rocshmem/device.hpp>
 
 namespace rocshmem::delivery {
 
-// Calls `use` with the aligned word of `width` bytes at `address`.
+// Calls `use` with a pointer to the access's word.
 template <class Use>
-ROCSHMEM_INLINE void with_word(char* address, uint32_t width, Use use) {
-  switch (width) {
+ROCSHMEM_INLINE void with_word(const abi::WordAccess& access, Use use) {
+  const uint64_t address = access.address_width >> 8;
+  switch (access.address_width & (abi::POLLED_LOAD - 1)) {
     case 1: use(reinterpret_cast<uint8_t*>(address)); break;
     case 2: use(reinterpret_cast<uint16_t*>(address)); break;
     case 4: use(reinterpret_cast<uint32_t*>(address)); break;
@@ -16,26 +18,25 @@ ROCSHMEM_INLINE void with_word(char* address, uint32_t width, Use use) {
   }
 }
 
-ROCSHMEM_INLINE void store(char* heap, const abi::SmallWrite& write) {
-  with_word(heap + (write.offset_size >> 8), write.offset_size & 0xff, [&](auto* word) {
+ROCSHMEM_INLINE void store(const abi::WordAccess& write) {
+  with_word(write, [&](auto* word) {
     vendor::store(word, static_cast<std::remove_pointer_t<decltype(word)>>(write.value));
   });
 }
 
 // Does the block's `accesses` in the order of its threads, and gives a thread what it has loaded.
-ROCSHMEM_INLINE uint64_t access_in_turn(char* heap, const abi::SmallWrite& access) {
-  const bool has_access = access.offset_size != 0;
+ROCSHMEM_INLINE uint64_t access_in_turn(const abi::WordAccess& access) {
+  const bool has_access = access.address_width != 0;
   uint64_t loaded = 0;
   for (uint32_t turn = 0; Block::any(has_access && Block::rank() >= turn); ++turn) {
     if (Block::rank() != turn) continue;
-    // Release: a signal follows its payload. What earlier orders and copies have written was
-    // complete before the host gave this order, on which the first access depends.
+    // Release: a signal follows its payload. What earlier requests and copies have written was
+    // complete before the host made this request, on which the first access depends.
     if (turn != 0) vendor::fence_acq_rel();
-    if ((access.offset_size & abi::PORTER_LOAD) == 0) {
-      store(heap, access);
+    if ((access.address_width & abi::POLLED_LOAD) == 0) {
+      store(access);
     } else {
-      with_word(heap + (access.offset_size >> 8), access.offset_size & (abi::PORTER_LOAD - 1),
-                [&](auto* word) { loaded = vendor::load(word); });
+      with_word(access, [&](auto* word) { loaded = vendor::load(word); });
     }
   }
   return loaded;
@@ -46,8 +47,7 @@ ROCSHMEM_INLINE uint64_t access_in_turn(char* heap, const abi::SmallWrite& acces
 // NOLINTBEGIN(misc-definitions-in-headers): builtin.hip alone includes this.
 
 // Does many writes in any order. One block. The writes follow the offer.
-extern "C" __global__ void rocshmem_scatter(char* heap, rocshmem::abi::ScatterOffer* offer,
-                                            uint32_t count) {
+extern "C" __global__ void rocshmem_scatter(rocshmem::abi::ScatterOffer* offer, uint32_t count) {
   using namespace rocshmem;
   bool is_taken = false;
   if (Block::rank() == 0) {
@@ -66,7 +66,7 @@ extern "C" __global__ void rocshmem_scatter(char* heap, rocshmem::abi::ScatterOf
     vendor::Chunk loaded[BATCH];
     vendor::load_remote(loaded, writes + first, 1);
     for (uint32_t i = 0; i < BATCH; ++i) {
-      if (first + i < count) delivery::store(heap, detail::bit_cast<abi::SmallWrite>(loaded[i]));
+      if (first + i < count) delivery::store(detail::bit_cast<abi::WordAccess>(loaded[i]));
     }
   }
   detail::pool_stores<Block>();
@@ -74,36 +74,35 @@ extern "C" __global__ void rocshmem_scatter(char* heap, rocshmem::abi::ScatterOf
   if (Block::rank() == 0) vendor::store_release(&offer->started, abi::SCATTER_ENDED);
 }
 
-// Carries out the orders on a desk from number `order` on, until they pause or its shift ends. One
-// block of PORTER_ACCESSES threads. A poll crosses the bus, and so takes about a microsecond.
-extern "C" __global__ void rocshmem_porter(char* heap, rocshmem::abi::PorterDesk* desk,
-                                           uint32_t order) {
+// Carries out requests from that number on, until they pause or it has polled long enough. One block
+// of POLLED_ACCESSES threads. A poll crosses the bus, and so takes about a microsecond.
+extern "C" __global__ void rocshmem_poll(rocshmem::abi::PollArea* area, uint32_t number) {
   using namespace rocshmem;
-  constexpr uint32_t POLLS_IN_A_PAUSE = 128;
-  constexpr uint32_t POLLS_IN_A_SHIFT = 4096;
+  constexpr uint32_t MOST_IDLE_POLLS = 128;
+  constexpr uint32_t MOST_POLLS = 4096;
   const uint32_t rank = Block::rank();
-  if (rank == 0) vendor::store(&desk->presence, abi::PORTER_PRESENT);
+  if (rank == 0) vendor::store(&area->state, abi::POLLER_RUNNING);
   uint32_t idle = 0;
-  for (uint32_t polls = 0; polls < POLLS_IN_A_SHIFT && idle < POLLS_IN_A_PAUSE; ++polls, ++idle) {
+  for (uint32_t polls = 0; polls < MOST_POLLS && idle < MOST_IDLE_POLLS; ++polls, ++idle) {
     vendor::Chunk seen[2];
-    vendor::load_remote(seen, reinterpret_cast<const vendor::Chunk*>(desk->places + rank),
-                        abi::PORTER_ACCESSES);
-    if (Block::any(!detail::is_sealed(seen[0], order) || !detail::is_sealed(seen[1], order))) {
+    vendor::load_remote(seen, reinterpret_cast<const vendor::Chunk*>(area->words + rank),
+                        abi::POLLED_ACCESSES);
+    if (Block::any(!detail::is_sealed(seen[0], number) || !detail::is_sealed(seen[1], number))) {
       continue;
     }
     const uint64_t loaded =
-        delivery::access_in_turn(heap, {detail::unseal(seen[0]), detail::unseal(seen[1])});
+        delivery::access_in_turn({detail::unseal(seen[0]), detail::unseal(seen[1])});
     if (rank == 0) {
-      vendor::fence_acq_rel();  // Release: the host takes the receipt for completion.
-      vendor::store_remote(reinterpret_cast<vendor::Chunk*>(&desk->receipt),
-                           detail::seal(loaded, order));
+      vendor::fence_acq_rel();  // Release: the host takes the reply for completion.
+      vendor::store_remote(reinterpret_cast<vendor::Chunk*>(&area->reply),
+                           detail::seal(loaded, number));
     }
-    ++order;
+    ++number;
     idle = 0;
   }
   vendor::finish_remote_stores();
-  // Release: a host that sees this sees the last receipt, and may take any later order back.
-  if (rank == 0) vendor::store_release(&desk->presence, abi::PORTER_ABSENT);
+  // Release: a host that sees this sees the last reply, and may take any later request back.
+  if (rank == 0) vendor::store_release(&area->state, abi::POLLER_STOPPED);
 }
 
 // NOLINTEND(misc-definitions-in-headers)

@@ -62,10 +62,9 @@ pub fn include_dir() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("include")
 }
 
-/// The source of the kernels behind the host API.
-#[doc(hidden)]
-pub fn builtin_source() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("builtin/builtin.hip")
+/// The folder that holds the source of the kernels behind the host API.
+pub fn builtin_dir() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("builtin")
 }
 
 #[cfg(test)]

@@ -3,8 +3,9 @@
 
 use rocshmem_abi::{LARGE_BOUNCE_BYTES, LARGE_BOUNCES, SMALL_BOUNCE_BYTES, SMALL_BOUNCES};
 use rocshmem_device::Device;
+use rocshmem_device::access::Pinned;
 
-use crate::{Pinned, RegionInfo, Result};
+use crate::{RegionInfo, Result};
 
 pub(crate) const STAGE_BYTES: usize = 512 << 10;
 const STAGES: usize = 4;
@@ -21,7 +22,10 @@ impl Bounce {
     /// # Errors
     /// The system or the driver has no more memory.
     pub fn new(device: &dyn Device, pools: usize) -> Result<Self> {
-        Pinned::new(device, Self::pool_offset(pools) as usize).map(Self)
+        Ok(Self(Pinned::new(
+            device,
+            Self::pool_offset(pools) as usize,
+        )?))
     }
 
     /// Where a pool starts.

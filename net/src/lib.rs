@@ -2,14 +2,11 @@
 //! hands [`Request`]s to an [`Engine`], unless the engine lets a NIC read them directly.
 
 mod bounce;
-mod copier;
 mod engine;
 mod entry;
 mod extents;
 mod host;
 mod jitter;
-mod pinned;
-mod porter;
 mod proxy;
 mod request;
 mod rings;
@@ -18,11 +15,8 @@ mod target;
 pub mod tcp;
 
 pub use bounce::Bounce;
-pub use copier::Copier;
 pub use engine::{DirectQueues, Engine, Setup};
 pub use host::{Patience, Proxy};
-pub use pinned::Pinned;
-pub use porter::Porter;
 pub use proxy::Duties;
 pub use request::{Atomic, Inline, Location, Op, Request, Way};
 pub use rings::Rings;

@@ -4,10 +4,11 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use rocshmem_abi::{COMPLETION_INVALID, Completion, Queue, WorkEntry};
 use rocshmem_device::Device;
+use rocshmem_device::access::Pinned;
 use rocshmem_device::cpu::read_released;
 
+use crate::Result;
 use crate::entry::{local_key, remote_key};
-use crate::{Pinned, Result};
 
 const SLOT: usize = size_of::<WorkEntry>();
 

@@ -1,9 +1,9 @@
 //! This PE's memory, as an engine reaches it.
 
 use parking_lot::Mutex;
-use rocshmem_abi::SmallWrite;
+use rocshmem_device::access::Copier;
 
-use crate::{Atomic, Copier, Location, Result};
+use crate::{Atomic, Location, Result};
 
 /// A region of memory that an engine may register.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -29,15 +29,6 @@ pub trait Target: Send + Sync {
     /// to this before. An engine that copies needs it if a region is on the device.
     fn copier(&self) -> Option<&Mutex<Copier>> {
         None
-    }
-
-    /// Does aligned writes to a device heap, in any order, faster than a copy each would. Returns
-    /// false, with none done, if it cannot now.
-    ///
-    /// # Errors
-    /// The driver has failed.
-    fn scatter(&self, _writes: &[SmallWrite]) -> Result<bool> {
-        Ok(false)
     }
 
     /// Whether the job has failed. A PE raises this before its memory can hold garbage, so data

@@ -8,9 +8,10 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rocshmem_abi::{Agent, AtomicOp, SERVICE_SLOTS, ServiceSlot};
-use rocshmem_device::Device;
+use rocshmem_device::access::Copier;
 use rocshmem_device::cpu::{give_way, read_released};
-use rocshmem_net::{Atomic, Copier};
+use rocshmem_device::{Device, Store};
+use rocshmem_net::Atomic;
 
 use super::memory::Memory;
 use super::watch::Watch;
@@ -137,8 +138,24 @@ impl Executor {
         let word = memory.heaps[memory.my_pe].plus(offset);
         if !memory.is_host_heap {
             let mut copier = self.copier.as_ref().expect("this is the agent").lock();
-            // SAFETY: the word is inside the heap.
-            return unsafe { copier.atomic(word.kernel, atomic) };
+            let (address, is_set) = (word.kernel, atomic.op == AtomicOp::Set);
+            // SAFETY: the word is aligned and inside the heap.
+            return unsafe {
+                let earlier = if is_set {
+                    0
+                } else {
+                    copier.load(address, width)?
+                };
+                let bits = atomic.applied_to(earlier);
+                if is_set || bits != earlier {
+                    copier.store(&[Store {
+                        address,
+                        width,
+                        bits,
+                    }])?;
+                }
+                copier.settle().map(|()| earlier)
+            };
         }
         // On a host heap, host calls use the CPU's atomics too.
         const ORDER: Ordering = Ordering::SeqCst;

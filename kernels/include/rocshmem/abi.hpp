@@ -7,7 +7,7 @@
 
 namespace rocshmem::abi {
 
-inline constexpr uint64_t HASH = 0x8596e818d37ebe1eULL;
+inline constexpr uint64_t HASH = 0x6519bafc029334ecULL;
 inline constexpr uint32_t PROTOCOL_VERSION = 1;
 inline constexpr uint32_t HEAP_GRANULE = 128;
 inline constexpr uint32_t TICKS_PER_BEAT_LOG2 = 16;
@@ -431,12 +431,6 @@ inline constexpr uint32_t LARGE_BOUNCE_BYTES = 4096;
 inline constexpr uint32_t LARGE_BOUNCES = 512;
 inline constexpr uint32_t QUEUES_PER_TALLY = 32;
 inline constexpr uint32_t ERRAND_FLUSH = 255;
-inline constexpr uint32_t PORTER_ACCESSES = 4;
-inline constexpr uint32_t PORTER_LOAD = 128;
-inline constexpr uint32_t SCATTER_ENDED = 2;
-inline constexpr uint32_t PORTER_ABSENT = 0;
-inline constexpr uint32_t PORTER_CALLED = 1;
-inline constexpr uint32_t PORTER_PRESENT = 2;
 
 struct alignas(64) WorkEntry {
   uint32_t index_opcode;
@@ -481,40 +475,6 @@ static_assert(offsetof(Errand, result) == 12);
 static_assert(offsetof(Errand, offset) == 16);
 static_assert(offsetof(Errand, operand) == 24);
 static_assert(offsetof(Errand, compare) == 32);
-
-struct alignas(8) SmallWrite {
-  uint64_t offset_size;
-  uint64_t value;
-};
-static_assert(sizeof(SmallWrite) == 16);
-static_assert(offsetof(SmallWrite, offset_size) == 0);
-static_assert(offsetof(SmallWrite, value) == 8);
-
-struct alignas(16) ScatterOffer {
-  uint32_t started;
-  uint32_t withdrawn;
-  uint32_t taken;
-  uint32_t reserved;
-};
-static_assert(sizeof(ScatterOffer) == 16);
-static_assert(offsetof(ScatterOffer, started) == 0);
-static_assert(offsetof(ScatterOffer, withdrawn) == 4);
-static_assert(offsetof(ScatterOffer, taken) == 8);
-static_assert(offsetof(ScatterOffer, reserved) == 12);
-
-struct alignas(64) PorterDesk {
-  Packet places[4];
-  Packet values[4];
-  Packet receipt;
-  uint32_t presence;
-  uint32_t padding[11];
-};
-static_assert(sizeof(PorterDesk) == 192);
-static_assert(offsetof(PorterDesk, places) == 0);
-static_assert(offsetof(PorterDesk, values) == 64);
-static_assert(offsetof(PorterDesk, receipt) == 128);
-static_assert(offsetof(PorterDesk, presence) == 144);
-static_assert(offsetof(PorterDesk, padding) == 148);
 
 struct alignas(8) RegionKey {
   uint64_t base;
@@ -591,6 +551,46 @@ static_assert(offsetof(Network, my_pe) == 72);
 static_assert(offsetof(Network, lanes) == 76);
 static_assert(offsetof(Network, has_errand_lane) == 80);
 static_assert(offsetof(Network, padding) == 84);
+inline constexpr uint32_t POLLED_ACCESSES = 4;
+inline constexpr uint32_t POLLED_LOAD = 128;
+inline constexpr uint32_t POLLER_STOPPED = 0;
+inline constexpr uint32_t POLLER_LAUNCHED = 1;
+inline constexpr uint32_t POLLER_RUNNING = 2;
+inline constexpr uint32_t SCATTER_ENDED = 2;
+
+struct alignas(8) WordAccess {
+  uint64_t address_width;
+  uint64_t value;
+};
+static_assert(sizeof(WordAccess) == 16);
+static_assert(offsetof(WordAccess, address_width) == 0);
+static_assert(offsetof(WordAccess, value) == 8);
+
+struct alignas(16) ScatterOffer {
+  uint32_t started;
+  uint32_t withdrawn;
+  uint32_t taken;
+  uint32_t reserved;
+};
+static_assert(sizeof(ScatterOffer) == 16);
+static_assert(offsetof(ScatterOffer, started) == 0);
+static_assert(offsetof(ScatterOffer, withdrawn) == 4);
+static_assert(offsetof(ScatterOffer, taken) == 8);
+static_assert(offsetof(ScatterOffer, reserved) == 12);
+
+struct alignas(64) PollArea {
+  Packet words[4];
+  Packet values[4];
+  Packet reply;
+  uint32_t state;
+  uint32_t padding[11];
+};
+static_assert(sizeof(PollArea) == 192);
+static_assert(offsetof(PollArea, words) == 0);
+static_assert(offsetof(PollArea, values) == 64);
+static_assert(offsetof(PollArea, reply) == 128);
+static_assert(offsetof(PollArea, state) == 144);
+static_assert(offsetof(PollArea, padding) == 148);
 
 struct alignas(8) HaloLink {
   uint64_t indices;

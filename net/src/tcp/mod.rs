@@ -19,12 +19,13 @@ use mio::net::{TcpListener, TcpStream};
 use mio::{Events, Interest, Poll, Token};
 use rocshmem_bootstrap::fork::close_on_fork;
 use rocshmem_bootstrap::{SharedKey, sockets};
+use rocshmem_device::access::Pinned;
 
 use self::connection::Connection;
 use self::greeting::Greeting;
 use self::mover::Mover;
 use self::pipe::{Dock, Pipe, STAGING_BYTES};
-use crate::{Engine, Error, Pinned, Request, Result, Setup};
+use crate::{Engine, Error, Request, Result, Setup};
 
 /// A connection that this PE dialled has its peer's number as its token. The others count up from
 /// the number of PEs.

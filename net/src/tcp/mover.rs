@@ -1,20 +1,15 @@
 //! Copies between the engine's staging memory and this PE's regions.
 
-use std::ptr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering, fence};
+use std::sync::atomic::{Ordering, fence};
 
 use parking_lot::MutexGuard;
-use rocshmem_abi::{REGION_HEAP, REGIONS, SmallWrite};
+use rocshmem_abi::REGIONS;
 use rocshmem_device::Store;
+use rocshmem_device::access::{Copier, copy_shared};
 
 use crate::extents::Extents;
-use crate::{Copier, Location, RegionInfo, Result, Setup, Target};
-
-/// Fewer small writes land one by one sooner than a kernel starts.
-const WORTH_A_SCATTER: usize = 32;
-/// Up to this size, a copy goes word by word: somebody may be waiting on any of them.
-const SHORT: usize = 32;
+use crate::{Location, RegionInfo, Result, Setup, Target};
 
 /// A copy is done only after [`settle`](Self::settle).
 pub(super) struct Mover {
@@ -22,7 +17,7 @@ pub(super) struct Mover {
     pub target: Arc<dyn Target>,
     regions: [RegionInfo; REGIONS as usize],
     /// Small writes to a device heap since the last fence.
-    small: Vec<SmallWrite>,
+    small: Vec<Store>,
 }
 
 impl Mover {
@@ -40,13 +35,17 @@ impl Mover {
     pub unsafe fn deliver(&mut self, to: Location, payload: &[u8]) -> Result<()> {
         let (address, on_device) = self.locate(to, payload.len());
         let width = payload.len().min(8);
-        let is_words = payload.len().is_power_of_two() && to.offset.is_multiple_of(width as u64);
+        let is_words = payload.len().is_power_of_two() && address.is_multiple_of(width as u64);
         if on_device && is_words && payload.len() <= 16 {
-            for (word, offset) in payload.chunks(width).zip((to.offset..).step_by(width)) {
+            for (word, address) in payload.chunks(width).zip((address..).step_by(width)) {
                 let mut value = [0; 8];
                 value[..width].copy_from_slice(word);
-                self.small
-                    .push(SmallWrite::new(offset, width, u64::from_le_bytes(value)));
+                let bits = u64::from_le_bytes(value);
+                self.small.push(Store {
+                    address,
+                    width,
+                    bits,
+                });
             }
             return Ok(());
         }
@@ -89,24 +88,11 @@ impl Mover {
     }
 
     fn issue_small_writes(&mut self) -> Result<()> {
-        if self.small.is_empty() {
-            return Ok(());
+        if !self.small.is_empty() {
+            // SAFETY: `deliver` has checked that these are aligned words of a region.
+            unsafe { self.copier().store(&self.small) }?;
+            self.small.clear();
         }
-        let is_scattered = self.small.len() >= WORTH_A_SCATTER && {
-            self.copier().settle()?;
-            self.target.scatter(&self.small)?
-        };
-        if !is_scattered {
-            let heap = self.regions[REGION_HEAP as usize].address;
-            let stores = self.small.iter().map(|write| Store {
-                address: heap + (write.offset_size >> 8),
-                width: write.offset_size as u8 as usize,
-                bits: write.value,
-            });
-            // SAFETY: `deliver` has checked that the words are in the heap.
-            unsafe { self.copier().store(stores) };
-        }
-        self.small.clear();
         Ok(())
     }
 
@@ -119,25 +105,11 @@ impl Mover {
     /// # Safety
     /// Both ranges are valid until this has settled, and apart.
     unsafe fn copy(&mut self, to: u64, from: u64, bytes: usize, on_device: bool) -> Result<()> {
-        macro_rules! copy_words {
-            ($atomic:ident) => {
-                for at in (0..bytes as u64).step_by(size_of::<$atomic>()) {
-                    let word = $atomic::from_ptr((from + at) as *mut _).load(Ordering::Relaxed);
-                    $atomic::from_ptr((to + at) as *mut _).store(word, Ordering::Relaxed);
-                }
-            };
-        }
-        // SAFETY: the caller's promise. Each word is aligned to its size.
+        // SAFETY: the caller keeps both ranges valid.
         unsafe {
-            match (to | from | bytes as u64).trailing_zeros() {
-                _ if on_device => self.copier().copy(to, from, bytes)?,
-                _ if bytes > SHORT => {
-                    ptr::copy_nonoverlapping(from as *const u8, to as *mut u8, bytes)
-                }
-                0 => copy_words!(AtomicU8),
-                1 => copy_words!(AtomicU16),
-                2 => copy_words!(AtomicU32),
-                _ => copy_words!(AtomicU64),
+            match on_device {
+                true => self.copier().copy(to, from, bytes)?,
+                false => copy_shared(to, from, bytes),
             }
         }
         Ok(())

@@ -7,9 +7,11 @@ use std::slice;
 
 use mio::net::TcpStream;
 
+use rocshmem_device::access::Pinned;
+
 use super::mover::Mover;
 use super::wire::{self, CONTINUED, Frame, HEADER, Header, LARGEST_PAYLOAD, frame_bytes};
-use crate::{Error, Inline, Location, Pinned, Result};
+use crate::{Error, Inline, Location, Result};
 
 pub(super) const STAGING_BYTES: usize = 1 << 20;
 

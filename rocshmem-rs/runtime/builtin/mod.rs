@@ -3,7 +3,7 @@
 
 mod collectives;
 #[cfg(test)]
-mod porter_test;
+mod poller_test;
 
 use std::sync::OnceLock;
 
@@ -64,11 +64,7 @@ pub(super) struct Builtins {
     direct: Vec<CpuKernel>,
 }
 
-/// Those of `delivery.hpp`.
-pub(super) struct ProxyKernels {
-    pub scatter: Box<dyn Kernel>,
-    pub porter: Box<dyn Kernel>,
-}
+pub(super) type ProxyKernels = Box<dyn Module>;
 
 impl Builtins {
     /// Loads every kernel now: a lazy first load would block behind a spinning kernel.
@@ -87,16 +83,12 @@ impl Builtins {
                 .map(|symbol| module.cpu_kernel(symbol))
                 .collect::<Result<_>>()?;
         }
-        let for_proxy = ProxyKernels {
-            scatter: module.kernel("rocshmem_scatter")?,
-            porter: module.kernel("rocshmem_porter")?,
-        };
         let builtins = Self {
             on_device,
             in_bypass: OnceLock::new(),
             direct,
         };
-        Ok((builtins, for_proxy))
+        Ok((builtins, module))
     }
 }
 

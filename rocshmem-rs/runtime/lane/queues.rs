@@ -11,8 +11,8 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use rocshmem_bootstrap::output::report;
+use rocshmem_device::access::Pinned;
 use rocshmem_device::{Device, Duty, Region, Result, Stream};
-use rocshmem_net::Pinned;
 
 use crate::runtime::Runtime;
 use crate::runtime::builtin::Calls;
@@ -72,8 +72,7 @@ pub(super) struct Queues {
 impl Queues {
     pub fn new(device: &dyn Device) -> Result<Self> {
         let probe_memory = || {
-            let on_host = Pinned::new(device, 2 * PROBE_BYTES);
-            let on_host = on_host.map_err(|error| rocshmem_device::Error(error.to_string()))?;
+            let on_host = Pinned::new(device, 2 * PROBE_BYTES)?;
             Ok((on_host, device.allocate(PROBE_BYTES)?))
         };
         Ok(Self {

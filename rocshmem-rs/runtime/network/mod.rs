@@ -1,7 +1,6 @@
 //! The network of a job in which some heaps are not mapped, and the host's calls through it.
 
 pub(crate) mod engines;
-mod scatter;
 mod start;
 mod tables;
 mod target;

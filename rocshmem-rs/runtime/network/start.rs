@@ -3,16 +3,13 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
 use rocshmem_abi::{self as abi, Queue, REGIONS};
 use rocshmem_bootstrap::Bootstrap;
+use rocshmem_device::access::Pinned;
 use rocshmem_device::{Device, HostMemory, Region};
-use rocshmem_net::{
-    Bounce, Duties, Engine, Pinned, Porter, Proxy, RegionInfo, Rings, Setup, Target,
-};
+use rocshmem_net::{Bounce, Duties, Engine, Proxy, RegionInfo, Rings, Setup, Target};
 use rocshmem_settings::{NetChoice, names};
 
-use super::scatter::Scatter;
 use super::tables::Table;
 use super::target::ThisPe;
 use super::{Network, engines};
@@ -108,16 +105,12 @@ impl Parts<'_> {
     }
 
     fn prepare(&self, kernels: ProxyKernels) -> Result<(Arc<Bounce>, Arc<dyn Target>)> {
-        let (device, memory) = (&**self.device, self.memory);
-        let heap = memory.heaps[memory.my_pe].kernel;
-        let scatter = (!memory.is_host_heap).then(|| Scatter::new(device, kernels.scatter, heap));
+        let device = &**self.device;
         if let Some(copier) = &self.executor.copier {
-            // SAFETY: that is the kernel, and this the heap.
-            let porter = unsafe { Porter::new(device, kernels.porter, heap) }?;
-            copier.lock().employ(porter);
+            // SAFETY: that is the module.
+            unsafe { copier.lock().use_kernels(device, &*kernels) }?;
         }
         let target = ThisPe {
-            scatter: scatter.transpose()?.map(Mutex::new),
             executor: self.executor.clone(),
             watch: self.watch.clone(),
         };

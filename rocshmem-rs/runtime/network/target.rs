@@ -4,16 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use parking_lot::Mutex;
-use rocshmem_abi::{REGION_HEAP, SmallWrite};
-use rocshmem_net::{Atomic, Copier, Error, Location, Result, Target};
+use rocshmem_abi::REGION_HEAP;
+use rocshmem_device::access::Copier;
+use rocshmem_net::{Atomic, Error, Location, Result, Target};
 
-use super::scatter::Scatter;
 use crate::runtime::service::Executor;
 use crate::runtime::watch::Watch;
 
 pub(super) struct ThisPe {
-    /// Absent on a host heap.
-    pub scatter: Option<Mutex<Scatter>>,
     pub executor: Arc<Executor>,
     pub watch: Arc<Watch>,
 }
@@ -30,11 +28,6 @@ impl Target for ThisPe {
 
     fn copier(&self) -> Option<&Mutex<Copier>> {
         self.executor.copier.as_ref()
-    }
-
-    fn scatter(&self, writes: &[SmallWrite]) -> Result<bool> {
-        let scatter = self.scatter.as_ref();
-        scatter.map_or(Ok(false), |scatter| scatter.lock().run(writes))
     }
 
     fn has_failed(&self) -> bool {

@@ -1,14 +1,16 @@
-//! Delivers many small writes to a device heap with one kernel, where a copy for each would take
-//! microseconds. The kernel cannot start on a full GPU, so it can be called off.
+//! Makes many small stores to device memory with one kernel, where a copy for each would take
+//! microseconds. The kernel cannot start on a full GPU, so the host may withdraw its offer. The
+//! kernel sets `started` and then reads `withdrawn`; the host does the reverse. So a kernel that
+//! the host has not seen start finds the offer withdrawn, and stores nothing.
 
 use std::mem::offset_of;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
-use bytemuck::bytes_of;
-use rocshmem_abi::{SCATTER_ENDED, ScatterOffer, SmallWrite};
-use rocshmem_device::{Device, Duty, Kernel, Shape, Stream};
-use rocshmem_net::{Pinned, Result};
+use rocshmem_abi::{SCATTER_ENDED, ScatterOffer, WordAccess, kernels};
+
+use super::Pinned;
+use crate::{Device, Duty, Kernel, Result, Shape, Store, Stream};
 
 const MOST_WRITES: usize = 64 << 10;
 const SHAPE: Shape = Shape::new(1, 512);
@@ -22,20 +24,18 @@ pub(super) struct Scatter {
     kernel: Box<dyn Kernel>,
     /// A [`ScatterOffer`], and the writes.
     memory: Pinned,
-    heap: u64,
-    /// A kernel that was called off may not have run yet.
-    is_called_off: bool,
+    /// A kernel whose offer was withdrawn may not have run yet.
+    is_withdrawn: bool,
 }
 
 impl Scatter {
-    pub fn new(device: &dyn Device, kernel: Box<dyn Kernel>, heap: u64) -> Result<Self> {
-        let bytes = size_of::<ScatterOffer>() + MOST_WRITES * size_of::<SmallWrite>();
+    pub fn new(device: &dyn Device, kernel: Box<dyn Kernel>) -> Result<Self> {
+        let bytes = size_of::<ScatterOffer>() + MOST_WRITES * size_of::<WordAccess>();
         Ok(Self {
             stream: device.create_stream_for(Duty::OptionalKernels)?,
             kernel,
             memory: Pinned::new(device, bytes)?,
-            heap,
-            is_called_off: false,
+            is_withdrawn: false,
         })
     }
 
@@ -56,22 +56,25 @@ impl Scatter {
             == SCATTER_ENDED)
     }
 
-    /// Does all of the writes, which lie in the heap, or none.
-    pub fn run(&mut self, writes: &[SmallWrite]) -> Result<bool> {
-        if writes.len() > MOST_WRITES || (self.is_called_off && !self.has_ended()?) {
+    /// Does all of the stores, in any order, or none.
+    ///
+    /// # Safety
+    /// `new` was given `rocshmem_scatter`, and these are aligned words that kernels can reach.
+    pub unsafe fn run(&mut self, writes: &[Store]) -> Result<bool> {
+        if writes.len() > MOST_WRITES || (self.is_withdrawn && !self.has_ended()?) {
             return Ok(false);
         }
         let offer = self.memory.host() as *mut ScatterOffer;
-        let (address, count) = (self.memory.kernel(), writes.len() as u32);
-        // SAFETY: the memory has room, and no kernel uses it now. These are the kernel's parameters.
+        let count = writes.len() as u32;
+        // SAFETY: the memory has room, and no kernel uses it now. The caller vouches for the rest.
         unsafe {
             offer.write(ScatterOffer::default());
-            offer
-                .add(1)
-                .cast::<SmallWrite>()
-                .copy_from(writes.as_ptr(), writes.len());
-            let arguments = [bytes_of(&self.heap), bytes_of(&address), bytes_of(&count)];
-            self.stream.launch(&*self.kernel, &SHAPE, &arguments)?;
+            let list = offer.add(1).cast::<WordAccess>();
+            for (index, store) in writes.iter().enumerate() {
+                list.add(index).write(store.into());
+            }
+            let call = kernels::Scatter(self.memory.kernel(), count);
+            self.stream.call(&*self.kernel, SHAPE, call)?;
         }
         let has_started = || {
             self.word(offset_of!(ScatterOffer, started))
@@ -83,13 +86,12 @@ impl Scatter {
             std::hint::spin_loop();
         }
         if !has_started() {
-            // Dekker's protocol: each side stores its flag and then loads the other's, so a kernel
-            // that is not seen to have started finds the offer withdrawn.
+            // SeqCst, here and in `has_started`: the load must not pass this store.
             self.word(offset_of!(ScatterOffer, withdrawn))
                 .store(1, Ordering::SeqCst);
         }
-        self.is_called_off = !has_started();
-        if self.is_called_off {
+        self.is_withdrawn = !has_started();
+        if self.is_withdrawn {
             return Ok(false);
         }
         while !self.has_ended()? {

@@ -1,24 +1,25 @@
-//! The porter's protocol, with the CPU's build of its kernel. Jobs use it on GPUs alone.
+//! The polling kernel's protocol, with the CPU's build of its kernel. Jobs use it on GPUs alone.
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
+use rocshmem_device::access::Poller;
 use rocshmem_device::{Backend, Choice, Store};
-use rocshmem_net::Porter;
 
 use super::Builtins;
 
-/// Kernels come and go meanwhile, so that some orders find theirs leaving.
+/// Kernels come and go meanwhile, so that some requests find theirs stopping.
 #[test]
-fn an_order_is_complete_on_return_or_never_carried_out() {
+fn a_request_is_complete_on_return_or_never_carried_out() {
     const ENOUGH: usize = 300;
     let driver = Backend::Cpu.driver().unwrap();
     let device = driver.open(Choice::ordinal(0), 64).unwrap();
     let (_builtins, kernels) = Builtins::load(&*device, false, true).unwrap();
     let heap = [const { AtomicU64::new(0) }; 2];
     let address = heap.as_ptr() as u64;
-    // SAFETY: that is the kernel, and the heap outlives it.
-    let mut porter = unsafe { Porter::new(&*device, kernels.porter, address) }.unwrap();
+    // SAFETY: that is the polling kernel.
+    let mut poller =
+        unsafe { Poller::new(&*device, kernels.kernel("rocshmem_poll").unwrap()) }.unwrap();
 
     let (started, mut bits, mut expected) = (Instant::now(), 0, [0; 2]);
     let (mut taken, mut loaded) = (0, 0);
@@ -35,12 +36,12 @@ fn an_order_is_complete_on_return_or_never_carried_out() {
             bits,
         });
         // SAFETY: these are words of the heap.
-        if unsafe { porter.store(&stores) }.unwrap() {
+        if unsafe { poller.store(&stores) }.unwrap() {
             (taken, expected) = (taken + 1, [7 << 32 | bits & 0xffff_ffff, !bits]);
         }
         assert_eq!(heap.each_ref().map(|word| word.load(SeqCst)), expected);
         // SAFETY: so is this.
-        if let Some(found) = unsafe { porter.load(address + 12, 4) }.unwrap() {
+        if let Some(found) = unsafe { poller.load(address + 12, 4) }.unwrap() {
             assert_eq!(found, expected[1] >> 32);
             loaded += 1;
         }

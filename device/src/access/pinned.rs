@@ -1,8 +1,6 @@
 //! Host memory that a device can reach.
 
-use rocshmem_device::{Device, HostMemory, Region};
-
-use crate::Result;
+use crate::{Device, HostMemory, Region, Result};
 
 /// Zeroed host pages, registered with a device.
 pub struct Pinned {
@@ -39,5 +37,11 @@ impl Pinned {
     /// Its size, in whole pages.
     pub fn bytes(&self) -> usize {
         self.memory.bytes()
+    }
+}
+
+impl Region for Pinned {
+    fn address(&self) -> u64 {
+        self.kernel()
     }
 }

@@ -2,15 +2,18 @@
 
 use std::mem;
 
-use rocshmem_abi::AtomicOp;
-use rocshmem_device::{Device, Duty, Result, Store, Stream};
+use rocshmem_abi::Builtin;
 
-use crate::{Atomic, Pinned, Porter};
+use super::scatter::Scatter;
+use super::{Pinned, Poller};
+use crate::{Device, Duty, Module, Result, Store, Stream};
 
+/// Fewer stores land one by one sooner than a kernel starts.
+const WORTH_A_SCATTER: usize = 32;
 /// The words that can be on their way by copy.
 const SCRATCH_WORDS: usize = 512;
 
-/// Stores, copies and atomics that take effect in order, at the latest when it has
+/// Stores, copies and loads that take effect in order, at the latest when it has
 /// settled. The threads of a PE share one, whose lock makes them one agent.
 pub struct Copier {
     /// Waits for its work before the scratch memory goes.
@@ -21,7 +24,8 @@ pub struct Copier {
     /// Held back, because each call of the driver takes microseconds.
     stores: Vec<Store>,
     is_busy: bool,
-    porter: Option<Porter>,
+    poller: Option<Poller>,
+    scatter: Option<Scatter>,
 }
 
 impl Copier {
@@ -29,76 +33,81 @@ impl Copier {
     ///
     /// # Errors
     /// The driver refuses a stream or memory.
-    pub fn new(device: &dyn Device) -> crate::Result<Self> {
+    pub fn new(device: &dyn Device) -> Result<Self> {
         Ok(Self {
             stream: device.create_stream_for(Duty::Serving)?,
             scratch: Pinned::new(device, SCRATCH_WORDS * size_of::<u64>())?,
             lent: 0,
             stores: Vec::new(),
             is_busy: false,
-            porter: None,
+            poller: None,
+            scatter: None,
         })
     }
 
-    /// From now on, small accesses go through `porter` when they can.
-    pub fn employ(&mut self, porter: Porter) {
-        self.porter = Some(porter);
-    }
-
+    /// From now on, small accesses go through kernels when those are sooner.
+    ///
+    /// # Errors
+    /// The driver refuses a stream or memory.
+    ///
     /// # Safety
-    /// The words stay valid until this has settled.
-    #[cfg(feature = "tcp")]
-    pub(crate) unsafe fn store(&mut self, stores: impl IntoIterator<Item = Store>) {
-        self.stores.extend(stores);
+    /// `builtins` is the module of the built-in kernels, on `device`.
+    pub unsafe fn use_kernels(&mut self, device: &dyn Device, builtins: &dyn Module) -> Result<()> {
+        let kernel = |kernel| builtins.kernel(Builtin::SYMBOLS[kernel as usize]);
+        self.scatter = Some(Scatter::new(device, kernel(Builtin::Scatter)?)?);
+        // SAFETY: that is the polling kernel.
+        self.poller = Some(unsafe { Poller::new(device, kernel(Builtin::Poll)?) }?);
+        Ok(())
     }
 
+    /// Adds stores, which may land in any order among themselves.
+    ///
+    /// # Errors
+    /// The driver has failed, as for all the calls that follow.
+    ///
+    /// # Safety
+    /// They are to aligned words of device memory, which stay valid until this has settled.
+    pub unsafe fn store(&mut self, stores: &[Store]) -> Result<()> {
+        if stores.len() >= WORTH_A_SCATTER {
+            self.settle()?;
+            if let Some(scatter) = &mut self.scatter
+                // SAFETY: `use_kernels` gave it its kernel, and the caller vouches for the words.
+                && unsafe { scatter.run(stores) }?
+            {
+                return Ok(());
+            }
+        }
+        self.stores.extend(stores);
+        Ok(())
+    }
+
+    /// Adds a copy between host and device memory.
+    ///
     /// # Safety
     /// Both ranges stay valid until this has settled, and are apart.
-    pub(crate) unsafe fn copy(&mut self, to: u64, from: u64, bytes: usize) -> Result<()> {
+    pub unsafe fn copy(&mut self, to: u64, from: u64, bytes: usize) -> Result<()> {
         self.issue_stores()?;
         self.is_busy = true;
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps both ranges valid.
         unsafe { self.stream.copy(to, from, bytes) }
     }
 
-    pub(crate) fn settle(&mut self) -> Result<()> {
+    /// Completes all that has been added.
+    pub fn settle(&mut self) -> Result<()> {
         self.issue_stores()?;
         self.await_stream()
     }
 
-    /// Does an atomic, and gives the word's earlier bits, except after a set.
-    ///
-    /// # Errors
-    /// The driver has failed.
+    /// Reads a word, after all that has been added.
     ///
     /// # Safety
-    /// The word is an aligned one of the heap.
-    pub unsafe fn atomic(&mut self, address: u64, atomic: Atomic) -> Result<u64> {
-        let (width, is_set) = (atomic.width, atomic.op == AtomicOp::Set);
-        let earlier = match is_set {
-            true => 0,
-            // SAFETY: the caller's promise.
-            false => unsafe { self.load(address, width) }?,
-        };
-        let bits = atomic.applied_to(earlier);
-        if is_set || bits != earlier {
-            self.stores.push(Store {
-                address,
-                width,
-                bits,
-            });
-        }
-        self.settle().map(|()| earlier)
-    }
-
-    /// # Safety
-    /// The word is an aligned one of the heap.
-    unsafe fn load(&mut self, address: u64, width: usize) -> Result<u64> {
+    /// It is an aligned word of device memory.
+    pub unsafe fn load(&mut self, address: u64, width: usize) -> Result<u64> {
         self.issue_stores()?;
-        // SAFETY: the caller's promise, and the scratch word is read before it is lent again.
+        // SAFETY: the caller vouches for the word, and the scratch word is read before it is lent again.
         unsafe {
-            if let Some(porter) = self.porter.as_mut().filter(|_| !self.is_busy)
-                && let Some(bits) = porter.load(address, width)?
+            if let Some(poller) = self.poller.as_mut().filter(|_| !self.is_busy)
+                && let Some(bits) = poller.load(address, width)?
             {
                 return Ok(bits);
             }
@@ -110,11 +119,11 @@ impl Copier {
     }
 
     fn issue_stores(&mut self) -> Result<()> {
-        // The porter would overtake what the stream has not finished.
-        if let Some(porter) = &mut self.porter
+        // The polling kernel would overtake what the stream has not finished.
+        if let Some(poller) = &mut self.poller
             && !(self.is_busy || self.stores.is_empty())
             // SAFETY: whoever added a store has vouched for its word.
-            && unsafe { porter.store(&self.stores) }?
+            && unsafe { poller.store(&self.stores) }?
         {
             self.stores.clear();
         }
