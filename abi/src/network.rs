@@ -18,15 +18,21 @@
 use crate::header::{shared_constants, shared_structs};
 
 shared_constants! {
-    /// The number of the heap among a PE's regions of registered memory.
+    /// The heap's whole reservation, and the only region that peers may address.
     REGION_HEAP = 0;
-    /// The regions below this number are symmetric, and peers may address them.
-    SYMMETRIC_REGIONS = 1;
     /// The region of host memory that stands in for unregistered local memory. Its first word takes
     /// the results that nobody wants.
     REGION_BOUNCE = 1;
-    /// The number of regions.
-    REGIONS = 2;
+    /// The regions from this number on are the program's registered buffers.
+    FIRST_BUFFER_REGION = 2;
+    /// The most buffers that a PE can have registered at once.
+    MOST_BUFFERS = 256;
+    /// The most regions.
+    REGIONS = FIRST_BUFFER_REGION + MOST_BUFFERS;
+    /// The most pieces that the heap has at once.
+    MOST_PIECES = 1024;
+    /// A piece starts at a multiple of this.
+    PIECE_ALIGNMENT = 2 << 20;
 
     /// Does nothing but complete.
     OPCODE_NOP = 0x00;
@@ -75,7 +81,7 @@ shared_constants! {
     /// This many neighbouring queues share a count of their unfinished entries.
     QUEUES_PER_TALLY = 32;
     /// An [`Errand::op`] that asks the caller's own host to flush the NIC's writes to the heap.
-    ERRAND_FLUSH = 0xff;
+    ERRAND_FLUSH = 0xf;
 }
 
 shared_structs! {
@@ -126,14 +132,20 @@ shared_structs! {
         compare: u64,
     }
 
-    /// How an entry names a region.
-    struct RegionKey {
-        /// The address that stands for its first byte.
+    /// Memory that can be the local side of a transfer.
+    struct LocalRegion {
+        /// Where kernels find it.
+        address: u64,
+        /// Its size.
+        bytes: u64,
+        /// The address by which an entry names its first byte.
         base: u64,
-        /// Its local or remote key.
-        key: u32,
-        /// Padding.
-        reserved: u32,
+        /// Its lkey. On direct queues the heap has one for each piece instead.
+        lkey: u32,
+        /// For a registered buffer, a number that no earlier one had; otherwise 0. The host writes
+        /// the other fields only while this is 0, so they are whole if a kernel reads the same
+        /// non-zero version before and after them.
+        version: u32,
     }
 
     /// A send queue to one peer, with a completion queue of its own.
@@ -155,12 +167,14 @@ shared_structs! {
         completion_depth: u32,
         /// The queue pair's number.
         number: u32,
+        /// The PE at its other end.
+        peer: u32,
+        /// The address by which an entry names the first byte of the peer's heap.
+        remote_base: u64,
+        /// The rkey of all that heap. 0 on a direct queue, which takes [`Network::piece_keys`].
+        rkey: u32,
         /// Padding.
-        gap: u32,
-        /// This PE's regions.
-        local: [RegionKey; REGIONS as usize],
-        /// The peer's.
-        remote: [RegionKey; SYMMETRIC_REGIONS as usize],
+        gap: [u32; 9],
         /// Entries that threads have claimed. This and the next three wrap; on a new queue pair they
         /// start at 0.
         reserved: u32,
@@ -176,7 +190,8 @@ shared_structs! {
         padding: u32,
     }
 
-    /// What the network code of one PE's kernels reads, in the memory nearest to them.
+    /// What the network code of one PE's kernels reads, in the memory nearest to them. It is
+    /// followed by [`REGIONS`] [`LocalRegion`]s.
     struct Network {
         /// `(lanes + has_errand_lane) * n_pes` [`Queue`]s: that of a lane and a PE is at
         /// `lane * n_pes + pe`.
@@ -185,10 +200,12 @@ shared_structs! {
         tallies: u64,
         /// A `u32` for each bounce buffer: non-zero while a thread uses it.
         bounce_busy: u64,
-        /// Where kernels find each region.
-        regions: [u64; REGIONS as usize],
-        /// The size of each; 0 if it is absent.
-        region_bytes: [u64; REGIONS as usize],
+        /// For direct queues, a `u16` for each [`PIECE_ALIGNMENT`] bytes of the heap: the number of
+        /// their piece, from 1, or 0 if they are not committed.
+        piece_numbers: u64,
+        /// For direct queues, `n_pes + 1` `u32`s for each piece number: every PE's rkey, and then
+        /// this PE's lkey. Those of number 0 are 0, which a NIC refuses.
+        piece_keys: u64,
         /// The offset of the bounce buffers in their region.
         bounce_offset: u64,
         /// 1 if kernels see what a NIC has written to the heap only after an [`ERRAND_FLUSH`].
@@ -201,7 +218,7 @@ shared_structs! {
         lanes: u32,
         /// 1 if those are direct, and one more lane, a proxied one, takes the [`Errand`]s.
         has_errand_lane: u32,
-        /// Padding.
-        padding: u32,
+        /// No region from this number on is in use. It changes while kernels run.
+        region_count: u32,
     }
 }

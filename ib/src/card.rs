@@ -1,6 +1,5 @@
 //! What PEs tell each other in order to connect.
 
-use rocshmem_abi::SYMMETRIC_REGIONS;
 use serde::{Deserialize, Serialize};
 
 use crate::addressing::Address;
@@ -10,7 +9,8 @@ use crate::{Error, Result};
 /// The memory that a PE opens to its peers.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Keys {
-    pub regions: [Key; SYMMETRIC_REGIONS as usize],
+    /// The address of its heap's reservation. Each piece has an rkey of its own.
+    pub heap: u64,
     /// The word that is non-zero once its job has failed.
     pub abort_flag: Key,
 }
@@ -30,12 +30,12 @@ pub(crate) struct Card {
 
 impl Card {
     pub fn encode(&self) -> Vec<u8> {
-        serde_json::to_vec(self).expect("a card holds only numbers and names")
+        postcard::to_allocvec(self).expect("a card holds only numbers and names")
     }
 
     /// Reads the card of a peer that is set up as this PE is.
     pub fn decode_like(&self, bytes: &[u8]) -> Result<Self> {
-        let card: Self = serde_json::from_slice(bytes).map_err(Error::at("reading its card"))?;
+        let card: Self = postcard::from_bytes(bytes).map_err(Error::at("reading its card"))?;
         let (here, there) = (self.pairs.len(), card.pairs.len());
         if here != there {
             return Err(Error(format!(

@@ -3,9 +3,8 @@
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
 
-use rocshmem_abi::RegionKey;
-use rocshmem_device::NicAccess;
-use rocshmem_net::RegionInfo;
+use rocshmem_device::{Device, NicAccess};
+use rocshmem_net::{RegionInfo, Registrar, Registration};
 use rocshmem_settings::names;
 use serde::{Deserialize, Serialize};
 use sideway::ibverbs::AccessFlags;
@@ -30,24 +29,6 @@ impl Key {
     }
 }
 
-impl From<Key> for RegionKey {
-    fn from(key: Key) -> Self {
-        Self {
-            base: key.address,
-            key: key.key,
-            reserved: 0,
-        }
-    }
-}
-
-/// A registered region. The default is an absent one.
-#[derive(Default)]
-pub(crate) struct Registration {
-    pub local: Key,
-    pub remote: Key,
-    _region: Option<Arc<MemoryRegion>>,
-}
-
 /// All that a peer may do to symmetric memory. Relaxed ordering is left out, since it would let a
 /// signal pass its payload.
 pub(crate) fn symmetric_access() -> AccessFlags {
@@ -57,64 +38,90 @@ pub(crate) fn symmetric_access() -> AccessFlags {
         | AccessFlags::RemoteAtomic
 }
 
-impl Registration {
+/// An engine's protection domain, and the device whose memory it may be asked to register.
+#[derive(Clone)]
+pub(crate) struct Nic {
+    pub domain: Arc<ProtectionDomain>,
+    pub device: Arc<dyn Device>,
+}
+
+impl Nic {
     /// # Safety
     /// The range stays mapped while the result lives, and nothing holds a reference into it.
-    pub unsafe fn of_host(
-        domain: &Arc<ProtectionDomain>,
+    pub unsafe fn register_host(
+        &self,
         address: u64,
         bytes: usize,
         access: AccessFlags,
-    ) -> Result<Self> {
-        if bytes == 0 {
-            return Ok(Self::default());
-        }
-        let step = format!("registering {bytes} bytes of host memory");
-        // SAFETY: the caller's promise.
-        let region = unsafe { domain.reg_mr(address as usize, bytes, access) };
-        Ok(Self::new(address, region.map_err(Error::pinning(&step))?))
+    ) -> Result<Arc<MemoryRegion>> {
+        // SAFETY: the caller keeps the range mapped, and free of references.
+        unsafe { self.domain.reg_mr(address as usize, bytes, access) }.map_err(Error::pinning(
+            &format!("registering {bytes} bytes of host memory"),
+        ))
     }
 
     /// Registers a GPU's memory as a dmabuf, or else through a peer memory module.
     ///
     /// # Safety
-    /// The region is part of a heap of that GPU's, which outlives the result.
-    pub unsafe fn of_gpu(
-        domain: &Arc<ProtectionDomain>,
+    /// The memory is that GPU's, and outlives the result.
+    unsafe fn register_gpu(
+        &self,
         gpu: &dyn NicAccess,
         RegionInfo { address, bytes, .. }: RegionInfo,
         access: AccessFlags,
-    ) -> Result<Self> {
+    ) -> Result<Arc<MemoryRegion>> {
         let as_dmabuf = || {
-            let pages = bytes.next_multiple_of(rustix::param::page_size());
-            // The registration keeps the buffer alive, so the descriptor may close.
-            let dmabuf = gpu.export_dmabuf(address, pages)?;
+            // A GPU exports whole pages, and a buffer may start anywhere in one.
+            let page = rustix::param::page_size();
+            let lead = address as usize % page;
+            let (start, bytes) = (address - lead as u64, lead + bytes);
+            // The registration keeps the dmabuf alive, so the descriptor may close.
+            let dmabuf = gpu.export_dmabuf(start, bytes.next_multiple_of(page))?;
             let fd = dmabuf.fd.as_raw_fd();
-            // SAFETY: the buffer holds that range from that offset.
-            unsafe { domain.reg_dmabuf_mr(dmabuf.offset, bytes, address, fd, access) }
-                .map_err(Error::at("ibv_reg_dmabuf_mr"))
+            // SAFETY: the dmabuf holds that range from that offset.
+            unsafe {
+                self.domain
+                    .reg_dmabuf_mr(dmabuf.offset, bytes, start, fd, access)
+            }
+            .map_err(Error::at("ibv_reg_dmabuf_mr"))
         };
-        let region = as_dmabuf().or_else(|no_dmabuf| {
-            // SAFETY: the caller's promise.
-            unsafe { domain.reg_mr(address as usize, bytes, access) }.map_err(|error| {
+        as_dmabuf().or_else(|no_dmabuf| {
+            // SAFETY: the caller keeps the memory allocated while the result lives.
+            unsafe { self.domain.reg_mr(address as usize, bytes, access) }.map_err(|error| {
                 Error(format!(
-                    "the NIC cannot register the GPU's heap as a dmabuf ({no_dmabuf}) or as peer \
-                     memory ({}): {}; or set {}=host",
+                    "the NIC cannot register {bytes} bytes of the GPU's memory as a dmabuf \
+                     ({no_dmabuf}) or as peer memory ({}): {}; or use host memory, which for the \
+                     heap is {}=host",
                     Error::at("ibv_reg_mr")(error),
                     gpu.registration_remedy(),
                     names::HEAP_KIND,
                 ))
             })
-        })?;
-        Ok(Self::new(address, region))
+        })
     }
+}
 
-    fn new(address: u64, region: Arc<MemoryRegion>) -> Self {
-        let key = |key| Key { address, key };
-        Self {
-            local: key(region.lkey()),
-            remote: key(region.rkey()),
-            _region: Some(region),
-        }
+impl Registrar for Nic {
+    unsafe fn register(
+        &self,
+        memory: RegionInfo,
+        is_symmetric: bool,
+    ) -> rocshmem_net::Result<Registration> {
+        let access = match is_symmetric {
+            true => symmetric_access(),
+            false => AccessFlags::LocalWrite,
+        };
+        // SAFETY: the caller keeps the memory mapped while the result lives, and free of references.
+        let region = unsafe {
+            match self.device.nic_access().filter(|_| memory.on_device) {
+                Some(gpu) => self.register_gpu(gpu, memory, access),
+                None => self.register_host(memory.address, memory.bytes, access),
+            }
+        }?;
+        Ok(Registration {
+            lkey: region.lkey(),
+            rkey: region.rkey(),
+            handle: Some(Box::new(region)),
+        })
     }
 }

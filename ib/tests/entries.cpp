@@ -7,6 +7,7 @@
 #include <cstring>
 #include <numeric>
 #include <rocshmem/net/work.hpp>
+#include <vector>
 
 namespace {
 
@@ -31,10 +32,20 @@ constexpr uint32_t NUMBER = 0xa1b2c3;
 constexpr uint64_t OFFSET = 0x1'2345'6788;
 constexpr uint64_t OPERAND = 0x0102'0304'0506'0708;
 constexpr uint64_t COMPARE = 0xf1e2'd3c4'b5a6'9788;
-constexpr std::array<uint64_t, shared::REGIONS> KERNEL_BASES{0x1000'0000'0000, 0x2000'0000'0000};
-constexpr std::array<shared::RegionKey, shared::REGIONS> LOCAL{
-    {{0x7f11'2233'4400, 0x11121314, 0}, {0x7e55'6677'8800, 0x21222324, 0}}};
-constexpr shared::RegionKey REMOTE{0x6c12'3456'7800, 0x41424344, 0};
+constexpr uint32_t PES = 3;
+constexpr uint32_t PEER = 1;
+// The heap, the bounce region and a registered buffer.
+constexpr std::array<shared::LocalRegion, 3> LOCAL{
+    {{0x1000'0000'0000, 4 * OFFSET, 0x7f11'2233'4400, 0x11121314, 0},
+     {0x2000'0000'0000, 4 * OFFSET, 0x7e55'6677'8800, 0x21222324, 0},
+     {0x3000'0000'0001, 4 * OFFSET, 0x7d99'aabb'cc01, 0x31323334, 1}}};
+constexpr uint64_t REMOTE_BASE = 0x6c12'3456'7800;
+constexpr uint32_t RKEY = 0x41424344;
+
+struct Table {
+  shared::Network network;
+  std::array<shared::LocalRegion, LOCAL.size()> regions = LOCAL;
+};
 
 int compared = 0;
 int failures = 0;
@@ -50,11 +61,11 @@ class Expected {
   explicit Expected(uint8_t opcode) : opcode_(opcode) {}
 
   Expected& remote() {
-    return append(mlx5_wqe_raddr_seg{htobe64(REMOTE.base + OFFSET), htobe32(REMOTE.key), 0});
+    return append(mlx5_wqe_raddr_seg{htobe64(REMOTE_BASE + OFFSET), htobe32(RKEY), 0});
   }
   Expected& data(uint32_t region, uint64_t offset, uint32_t bytes) {
     mlx5_wqe_data_seg segment{};
-    mlx5dv_set_data_seg(&segment, bytes, LOCAL[region].key, LOCAL[region].base + offset);
+    mlx5dv_set_data_seg(&segment, bytes, LOCAL[region].lkey, LOCAL[region].base + offset);
     return append(segment);
   }
   Expected& atomic(uint64_t swap_or_add, uint64_t compare) {
@@ -89,26 +100,36 @@ class Expected {
   size_t size_ = sizeof(mlx5_wqe_ctrl_seg);
 };
 
-// Has the library write `work` at indices around each wrap, with each pair of flags.
-void compare(const char* what, Verb verb, net::Work work, const Expected& expected) {
+// Has the library write `work` at indices around each wrap, with each pair of flags. A direct queue
+// must find the heap's keys in the pieces at OFFSET, which is remote, and at twice that.
+void compare_on(bool is_direct, const char* what, Verb verb, net::Work work,
+                const Expected& expected) {
   std::array<shared::WorkEntry, DEPTH> ring{};
-  shared::Network network{};
+  Table table{};
   shared::Queue queue{};
   queue.entries = reinterpret_cast<uint64_t>(ring.data());
   queue.depth = DEPTH;
   queue.number = NUMBER;
-  for (uint32_t region = 0; region < LOCAL.size(); ++region) {
-    network.regions[region] = KERNEL_BASES[region];
-    network.region_bytes[region] = 4 * OFFSET;
-    queue.local[region] = LOCAL[region];
+  queue.peer = PEER;
+  queue.remote_base = REMOTE_BASE;
+  queue.rkey = is_direct ? 0 : RKEY;
+  std::vector<uint16_t> pieces(4 * OFFSET / shared::PIECE_ALIGNMENT);
+  std::array<std::array<uint32_t, PES + 1>, shared::MOST_PIECES + 1> keys{};
+  if (is_direct) {
+    keys[pieces[OFFSET / shared::PIECE_ALIGNMENT] = shared::MOST_PIECES][PEER] = RKEY;
+    std::swap(keys[pieces[2 * OFFSET / shared::PIECE_ALIGNMENT] = 1][PES], table.regions[0].lkey);
+    table.network.piece_numbers = reinterpret_cast<uint64_t>(pieces.data());
+    table.network.piece_keys = reinterpret_cast<uint64_t>(keys.data());
+    table.network.n_pes = PES;
   }
-  queue.remote[shared::REGION_HEAP] = REMOTE;
+  const uint32_t region = work.region();
   for (const uint32_t index : {0U, 7U, 8U, 0x1234U, 0xffffU, 0x10000U, 0xffffffffU}) {
     for (const bool fenced : {false, true}) {
       for (const bool signalled : {false, true}) {
         std::memset(static_cast<void*>(ring.data()), 0xee, sizeof ring);
-        work.code = net::code_of(verb, fenced) | (signalled ? shared::ENTRY_SIGNALLED << 8 : 0);
-        net::Scribe(&network, &queue).write(index, work);
+        work.code =
+            net::code_of(verb, fenced, 0, region) | (signalled ? shared::ENTRY_SIGNALLED << 8 : 0);
+        net::Scribe(&table.network, &queue).write(index, work);
         const int flags = (fenced ? STRONG_ORDER : 0) | (signalled ? MLX5_WQE_CTRL_CQ_UPDATE : 0);
         check(expected.matches(&ring[index % DEPTH], index, flags), what);
       }
@@ -116,8 +137,30 @@ void compare(const char* what, Verb verb, net::Work work, const Expected& expect
   }
 }
 
+void compare(const char* what, Verb verb, const net::Work& work, const Expected& expected) {
+  compare_on(false, what, verb, work, expected);
+  compare_on(true, what, verb, work, expected);
+}
+
+void find_regions() {
+  Table table{};
+  table.network.region_count = LOCAL.size();
+  const auto finds = [&](uint64_t address, uint64_t bytes, uint32_t region) {
+    check(net::region_of(&table.network, address, bytes) == region, "a range's region");
+  };
+  for (const uint32_t region : {shared::REGION_HEAP, shared::FIRST_BUFFER_REGION}) {
+    const shared::LocalRegion& own = LOCAL[region];
+    finds(own.address, own.bytes, region);
+    finds(own.address + own.bytes - 1, 1, region);
+    finds(own.address - 1, 2, net::NO_REGION);
+    finds(own.address + 1, own.bytes, net::NO_REGION);
+  }
+  table.regions.back().version = 0;
+  finds(LOCAL.back().address, 1, net::NO_REGION);
+}
+
 void compare_entries() {
-  const uint64_t remote = KERNEL_BASES[shared::REGION_HEAP] + OFFSET;
+  const uint64_t remote = LOCAL[shared::REGION_HEAP].address + OFFSET;
   const auto write = [&] { return Expected(MLX5_OPCODE_RDMA_WRITE).remote(); };
   std::array<uint8_t, shared::INLINE_BYTES> payload{};
   std::iota(payload.begin(), payload.end(), 0x81);
@@ -133,7 +176,8 @@ void compare_entries() {
   }
   for (uint32_t local = 0; local < LOCAL.size(); ++local) {
     for (const uint32_t bytes : {1U, 0x1020304U, uint32_t{shared::LARGEST_TRANSFER}}) {
-      const net::Work work{0, bytes, remote, KERNEL_BASES[local] + 2 * OFFSET, 0};
+      const net::Work work{net::code_of(Verb::Write, false, 0, local), bytes, remote,
+                           LOCAL[local].address + 2 * OFFSET, 0};
       compare("a write", Verb::Write, work, write().data(local, 2 * OFFSET, bytes));
       compare("a read", Verb::Read, work,
               Expected(MLX5_OPCODE_RDMA_READ).remote().data(local, 2 * OFFSET, bytes));
@@ -176,6 +220,7 @@ void read_completion(uint8_t opcode, uint8_t owner, uint16_t index) {
 int main() {
   compare("a no-op", Verb::Nop, {}, Expected(MLX5_OPCODE_NOP));
   compare_entries();
+  find_regions();
   for (const uint8_t opcode : {MLX5_CQE_REQ, MLX5_CQE_REQ_ERR, MLX5_CQE_INVALID}) {
     for (const uint16_t index : {0, 3, 0x1234, 0xffff}) {
       read_completion(opcode, 0, index);

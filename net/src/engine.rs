@@ -3,11 +3,11 @@
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
-use rocshmem_abi::{Queue, REGIONS};
+use rocshmem_abi::Queue;
 use rocshmem_device::Device;
 use rocshmem_settings::Settings;
 
-use crate::{RegionInfo, Request, Result, Target};
+use crate::{RegionInfo, Regions, Registrar, Request, Result, Target};
 
 /// What an engine is opened with. All memory named here outlives the engine.
 pub struct Setup<'a> {
@@ -19,8 +19,10 @@ pub struct Setup<'a> {
     pub settings: &'a Settings,
     /// The device that runs this PE's kernels.
     pub device: &'a Arc<dyn Device>,
-    /// This PE's regions, by number.
-    pub regions: [RegionInfo; REGIONS as usize],
+    /// The heap's reservation. Only its pieces are mapped.
+    pub heap: RegionInfo,
+    /// The bounce region.
+    pub bounce: RegionInfo,
     /// This PE's memory and health.
     pub target: Arc<dyn Target>,
     /// The kernels' queues to each peer.
@@ -81,6 +83,14 @@ pub trait Engine: Send {
 
     /// Whether peers reach this PE's memory through a NIC, which then does the 64-bit atomics.
     fn nic_atomics(&self) -> bool;
+
+    /// How memory is registered with its NIC, if it has one.
+    fn registrar(&self) -> Option<Box<dyn Registrar>> {
+        None
+    }
+
+    /// From now on, requests of this PE's and of its peers may name these regions and no others.
+    fn set_regions(&mut self, regions: Arc<Regions>);
 
     /// The kernels' queues, if a NIC reads them. Called once, after `connect`.
     fn direct_queues(&mut self) -> Option<DirectQueues> {

@@ -2,28 +2,17 @@
 
 use rocshmem_abi::*;
 
-use crate::extents::Extents;
-use crate::{Atomic, Inline, Location, Op, Request, Way};
+use crate::{Atomic, Inline, Location, Op, Regions, Request, Way};
 
 /// Local and remote keys differ, as on a real NIC, so that a mix-up is caught.
-const FIRST_LOCAL_KEY: u32 = 0x100;
-const FIRST_REMOTE_KEY: u32 = 0x200;
+const FIRST_LOCAL_KEY: u32 = 0x1000;
+const FIRST_REMOTE_KEY: u32 = 0x2000;
+pub(crate) const HEAP_RKEY: u32 = FIRST_REMOTE_KEY + REGION_HEAP;
 const SEGMENT: usize = 16;
 
-pub(crate) fn local_key(region: usize) -> RegionKey {
-    key(FIRST_LOCAL_KEY + region as u32)
-}
-
-pub(crate) fn remote_key(region: usize) -> RegionKey {
-    key(FIRST_REMOTE_KEY + region as u32)
-}
-
-/// With a base of 0, an entry's addresses are offsets.
-fn key(key: u32) -> RegionKey {
-    RegionKey {
-        key,
-        ..RegionKey::default()
-    }
+/// On a proxied queue a key names a whole region, and an address is an offset in it.
+pub(crate) fn local_key(region: usize) -> u32 {
+    FIRST_LOCAL_KEY + region as u32
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -41,7 +30,7 @@ pub(crate) fn decode(
     entry: &WorkEntry,
     index: u32,
     queue: u32,
-    extents: &Extents,
+    regions: &Regions,
 ) -> Parsed<Decoded> {
     let [index_opcode, queue_segments, flags] =
         [entry.index_opcode, entry.queue_segments, entry.flags].map(u32::from_be);
@@ -55,7 +44,7 @@ pub(crate) fn decode(
         .and_then(|count| body.get(..count * SEGMENT));
     let body = Body {
         bytes: body.ok_or("it has too many segments, or none")?,
-        extents,
+        regions,
     };
     let opcode = index_opcode & 0xff;
     let op = match (opcode, segments) {
@@ -82,7 +71,7 @@ pub(crate) fn decode(
 /// The segments after the control segment.
 struct Body<'a> {
     bytes: &'a [u8],
-    extents: &'a Extents,
+    regions: &'a Regions,
 }
 
 impl Body<'_> {
@@ -99,7 +88,7 @@ impl Body<'_> {
             region: self.word(8).wrapping_sub(FIRST_REMOTE_KEY),
             offset: self.long(0),
         };
-        let fits = self.extents.shares(remote, bytes);
+        let fits = self.regions.shares(remote, bytes);
         fits.then_some(remote)
             .ok_or("its remote range is not symmetric memory")
     }
@@ -110,7 +99,7 @@ impl Body<'_> {
             region: self.word(at + 4).wrapping_sub(FIRST_LOCAL_KEY),
             offset: self.long(at + 8),
         };
-        let fits = bytes <= LARGEST_TRANSFER && self.extents.holds(local, bytes as usize);
+        let fits = bytes <= LARGEST_TRANSFER && self.regions.local(local, bytes as usize).is_some();
         fits.then_some((local, bytes as usize))
             .ok_or("its local range is not registered")
     }
@@ -181,8 +170,8 @@ impl Body<'_> {
     fn atomic(&self, remote: Location, atomic: Atomic, result: Location) -> Parsed<Op> {
         let has_result = result.region == REGION_BOUNCE
             && result.offset.is_multiple_of(8)
-            && self.extents.holds(result, 8);
-        if !has_result || !self.extents.shares_word(remote, atomic.width) {
+            && self.regions.local(result, 8).is_some();
+        if !has_result || !self.regions.shares_word(remote, atomic.width) {
             return Err("its atomic's word or result is misplaced");
         }
         Ok(Op::Atomic {
@@ -199,7 +188,7 @@ mod tests {
 
     use super::*;
 
-    const EXTENTS: Extents = Extents([64, 32]);
+    const SIZES: [usize; 2] = [64, 32];
 
     /// Words that get past the first checks often enough to reach the later ones.
     fn word() -> impl Strategy<Value = u32> {
@@ -230,7 +219,8 @@ mod tests {
                 segments,
                 ..WorkEntry::default()
             };
-            let (remote, bytes, local) = match decode(&entry, 0, 0, &EXTENTS).map(|it| it.request.op) {
+            let regions = Regions::of_sizes(std::slice::from_ref(&(0..SIZES[0])), SIZES[1]);
+            let (remote, bytes, local) = match decode(&entry, 0, 0, &regions).map(|it| it.request.op) {
                 Err(_) | Ok(Op::Nop) => return Ok(()),
                 Ok(Op::WriteInline { remote, payload }) => (remote, payload.bytes().len(), None),
                 Ok(Op::Write { remote, local, bytes } | Op::Read { remote, local, bytes }) => {
@@ -240,7 +230,7 @@ mod tests {
             };
             prop_assert!(remote.region == REGION_HEAP && remote.plus(bytes).offset <= 64);
             if let Some(local) = local {
-                prop_assert!(local.plus(bytes).offset <= EXTENTS.0[local.region as usize] as u64);
+                prop_assert!(local.plus(bytes).offset <= SIZES[local.region as usize] as u64);
             }
         }
     }

@@ -8,15 +8,17 @@ use std::time::Duration;
 use std::{io, mem, ptr};
 
 use crossbeam::channel::{Receiver, RecvTimeoutError, SendTimeoutError, Sender, bounded};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use rocshmem_abi::{LARGEST_TRANSFER, REGION_BOUNCE, REGION_HEAP};
 use rocshmem_device::cpu::back_off;
 use rustix::event::{EventfdFlags, eventfd};
 
 use crate::bounce::STAGE_BYTES;
-use crate::extents::Extents;
 use crate::proxy::Worker;
-use crate::{Bounce, Duties, Engine, Error, Inline, Location, Op, Request, Result, Rings, Way};
+use crate::{
+    Bounce, Duties, Engine, Error, Inline, Location, Op, Regions, Registry, Request, Result, Rings,
+    Way,
+};
 
 const QUEUED_CALLS: usize = 1024;
 /// How often a blocked call asks whether to go on.
@@ -31,6 +33,9 @@ pub(crate) struct Alarm {
     pub bell: OwnedFd,
     pub is_set: AtomicBool,
     stopping: AtomicBool,
+    /// The newest snapshot, and whether the proxy has yet to adopt it.
+    pub regions: RwLock<Arc<Regions>>,
+    pub has_new_regions: AtomicBool,
 }
 
 impl Alarm {
@@ -118,23 +123,21 @@ impl Call {
 /// # Errors
 /// A call returns [`Error::Stopped`] if the proxy or its [`Patience`] has ended. After a failure it
 /// may also succeed without effect, so callers ask the job's health afterwards.
-///
-/// # Panics
-/// A call panics if a range lies outside its region.
+/// A range that is not within one piece or buffer is an [`Error::Local`], and nothing is sent.
 pub struct Proxy {
     thread: Mutex<Option<JoinHandle<Box<dyn Engine>>>>,
     alarm: Arc<Alarm>,
     calls: Sender<Call>,
     stages: (Sender<u64>, Receiver<u64>),
     epoch: Mutex<Arc<Epoch>>,
-    extents: Extents,
+    registry: Mutex<Registry>,
     rings: Arc<Rings>,
     bounce: Arc<Bounce>,
 }
 
 impl Proxy {
     /// Starts the thread. `bounce` is the region that the engine was opened with.
-    pub fn start(duties: Duties, bounce: Arc<Bounce>) -> Result<Self> {
+    pub fn start(duties: Duties, registry: Registry, bounce: Arc<Bounce>) -> Result<Self> {
         let refused =
             |error: io::Error| Error::Local(format!("starting the proxy thread: {error}"));
         let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
@@ -142,13 +145,15 @@ impl Proxy {
             bell: bell.map_err(|error| refused(error.into()))?,
             is_set: AtomicBool::new(false),
             stopping: AtomicBool::new(false),
+            regions: RwLock::new(Arc::new(registry.regions().clone())),
+            has_new_regions: AtomicBool::new(false),
         });
         let stages = bounded(Bounce::stage_offsets().count());
         for offset in Bounce::stage_offsets() {
             stages.0.send(offset).expect("there is room");
         }
         let (calls, taken) = bounded(QUEUED_CALLS);
-        let (extents, rings) = (Extents::of(&duties.regions), duties.rings.clone());
+        let rings = duties.rings.clone();
         let worker = Worker::new(duties, taken, alarm.clone());
         let thread = thread::Builder::new().name("rocshmem-proxy".into());
         Ok(Self {
@@ -157,19 +162,46 @@ impl Proxy {
             calls,
             stages,
             epoch: Mutex::default(),
-            extents,
+            registry: Mutex::new(registry),
             rings,
             bounce,
         })
     }
 
-    /// Ends the thread and closes the engine.
+    /// Ends the thread, closes the engine and deregisters all memory.
     pub fn stop(&self) {
         self.alarm.stopping.store(true, Ordering::Relaxed);
         self.alarm.ring();
         if let Some(thread) = self.thread.lock().take() {
             drop(thread.join());
         }
+        self.registry.lock().close();
+    }
+
+    /// Adds or removes pieces or buffers. On return the proxy serves those that were added, and
+    /// neither it nor the NIC touches those that were removed.
+    pub fn change_regions<T>(&self, change: impl FnOnce(&mut Registry) -> T) -> T {
+        let mut registry = self.registry.lock();
+        let outcome = change(&mut registry);
+        registry.publish(|regions| {
+            *self.alarm.regions.write() = regions;
+            self.alarm.has_new_regions.store(true, Ordering::Release);
+            let is_adopted = || !self.alarm.has_new_regions.load(Ordering::Acquire);
+            let is_running = &mut |_| {
+                self.thread
+                    .lock()
+                    .as_ref()
+                    .is_some_and(|it| !it.is_finished())
+            };
+            // A proxy that has ended touches nothing either.
+            let _ = self.wait_until(None, is_running, is_adopted);
+        });
+        outcome
+    }
+
+    /// Where a range lies in a registered buffer, by its host address or else its GPU's.
+    pub fn find_buffer(&self, address: u64, bytes: usize) -> Option<Location> {
+        self.alarm.regions.read().find_buffer(address, bytes)
     }
 
     /// Ends a nap, because requests are likely soon.
@@ -185,8 +217,9 @@ impl Proxy {
         bytes: &[u8],
         patience: Patience,
     ) -> Result<()> {
+        self.check(remote, None, bytes.len())?;
         for (part, at) in bytes.chunks(STAGE_BYTES).zip((0..).step_by(STAGE_BYTES)) {
-            let remote = self.checked(remote.plus(at), part.len());
+            let remote = remote.plus(at);
             if let Some(payload) = Inline::new(part) {
                 self.submit(
                     pe,
@@ -214,11 +247,12 @@ impl Proxy {
         bytes: &mut [u8],
         patience: Patience,
     ) -> Result<()> {
+        self.check(remote, None, bytes.len())?;
         for (part, at) in bytes
             .chunks_mut(STAGE_BYTES)
             .zip((0..).step_by(STAGE_BYTES))
         {
-            let remote = self.checked(remote.plus(at), part.len());
+            let remote = remote.plus(at);
             let stage = self.borrow_stage(patience)?;
             let (bytes, (reader, filled)) = (part.len(), bounded(1));
             let read = Way::Get.op(remote, stage.location(), bytes);
@@ -230,7 +264,7 @@ impl Proxy {
         Ok(())
     }
 
-    /// Starts to copy between this PE's symmetric memory and a peer's.
+    /// Starts to copy between a peer's heap and this PE's heap or one of its buffers.
     pub fn transfer(
         &self,
         way: Way,
@@ -239,9 +273,10 @@ impl Proxy {
         bytes: usize,
         patience: Patience,
     ) -> Result<()> {
+        self.check(remote, Some(local), bytes)?;
         for at in (0..bytes).step_by(LARGEST_TRANSFER as usize) {
             let bytes = (bytes - at).min(LARGEST_TRANSFER as usize);
-            let [remote, local] = [remote, local].map(|start| self.checked(start.plus(at), bytes));
+            let [remote, local] = [remote, local].map(|start| start.plus(at));
             self.submit(pe, way.op(remote, local, bytes), None, None, patience)?;
         }
         Ok(())
@@ -299,9 +334,13 @@ impl Proxy {
         Ok(())
     }
 
-    fn checked(&self, start: Location, bytes: usize) -> Location {
-        assert!(self.extents.shares(start, bytes));
-        start
+    fn check(&self, remote: Location, local: Option<Location>, bytes: usize) -> Result<()> {
+        let regions = self.alarm.regions.read();
+        let stray = Some(remote).filter(|&remote| !regions.shares(remote, bytes));
+        match stray.or(local.filter(|&local| regions.local(local, bytes).is_none())) {
+            Some(start) if bytes > 0 => Err(Error::unregistered(start, bytes)),
+            _ => Ok(()),
+        }
     }
 
     fn borrow_stage(&self, patience: Patience) -> Result<Stage> {

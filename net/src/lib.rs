@@ -4,12 +4,14 @@
 mod bounce;
 mod engine;
 mod entry;
-mod extents;
 mod host;
 mod jitter;
 mod proxy;
+mod regions;
+mod registry;
 mod request;
 mod rings;
+mod table;
 mod target;
 #[cfg(feature = "tcp")]
 pub mod tcp;
@@ -18,8 +20,11 @@ pub use bounce::Bounce;
 pub use engine::{DirectQueues, Engine, Setup};
 pub use host::{Patience, Proxy};
 pub use proxy::Duties;
+pub use regions::Regions;
+pub use registry::{Registrar, Registration, Registry};
 pub use request::{Atomic, Inline, Location, Op, Request, Way};
 pub use rings::Rings;
+pub use table::{OnHost, TableMemory, View};
 pub use target::{RegionInfo, Target};
 
 /// Why an engine cannot start or go on.
@@ -39,6 +44,16 @@ pub enum Error {
     /// A host call has given up, because the job has failed.
     #[error("the network has stopped")]
     Stopped,
+}
+
+impl Error {
+    /// A request names a range for which [`Regions`] has no entry.
+    pub fn unregistered(Location { region, offset }: Location, bytes: usize) -> Self {
+        Self::Local(format!(
+            "{bytes} bytes at offset {offset} of region {region} are not within one committed piece \
+             of the heap, or one registered buffer"
+        ))
+    }
 }
 
 impl From<rocshmem_device::Error> for Error {

@@ -7,17 +7,14 @@ use std::sync::atomic::{Ordering, fence};
 use std::time::{Duration, Instant};
 
 use crossbeam::channel::Receiver;
-use rocshmem_abi::{
-    COMPLETION_ERROR, COMPLETION_OK, REGIONS, SYNDROME_FLUSHED, SYNDROME_RETRIES_EXCEEDED,
-};
+use rocshmem_abi::{COMPLETION_ERROR, COMPLETION_OK, SYNDROME_FLUSHED, SYNDROME_RETRIES_EXCEEDED};
 use rocshmem_device::cpu::{catch_panic, give_way};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::entry::{Decoded, decode};
-use crate::extents::Extents;
 use crate::host::{Alarm, Call, Receipt};
 use crate::jitter::{Hold, shuffle_writes};
-use crate::{Engine, Error, RegionInfo, Request, Result, Rings, Target};
+use crate::{Engine, Error, Regions, Request, Result, Rings, Target};
 
 /// The proxy polls this long after its last work. Then it naps, for an eighth of the time that it
 /// has been idle, so that a kernel's next request is never late by much in proportion.
@@ -32,8 +29,6 @@ pub struct Duties {
     /// The queues that it reads.
     pub rings: Arc<Rings>,
     /// As in the engine's [`Setup`](crate::Setup).
-    pub regions: [RegionInfo; REGIONS as usize],
-    /// Likewise.
     pub target: Arc<dyn Target>,
     /// The number of PEs.
     pub n_pes: usize,
@@ -67,7 +62,7 @@ enum Sequel {
 
 pub(crate) struct Worker {
     duties: Duties,
-    extents: Extents,
+    regions: Arc<Regions>,
     readers: Vec<Reader>,
     /// By peer, in the order of posting.
     in_flight: Vec<VecDeque<Sequel>>,
@@ -79,7 +74,9 @@ pub(crate) struct Worker {
 }
 
 impl Worker {
-    pub fn new(duties: Duties, calls: Receiver<Call>, alarm: Arc<Alarm>) -> Self {
+    pub fn new(mut duties: Duties, calls: Receiver<Call>, alarm: Arc<Alarm>) -> Self {
+        let regions = alarm.regions.read().clone();
+        duties.engine.set_regions(regions.clone());
         let reader = |_| Reader {
             fetched: duties.rings.first(),
             reported: duties.rings.first(),
@@ -88,7 +85,7 @@ impl Worker {
             hold: Hold::default(),
         };
         Self {
-            extents: Extents::of(&duties.regions),
+            regions,
             readers: (0..duties.rings.len()).map(reader).collect(),
             in_flight: (0..duties.n_pes).map(|_| VecDeque::new()).collect(),
             calls,
@@ -135,6 +132,13 @@ impl Worker {
 
     /// Whether there was work.
     fn turn(&mut self) -> Result<bool> {
+        // Acquire: pairs with the release in `Proxy::change_regions`.
+        if self.alarm.has_new_regions.load(Ordering::Acquire) {
+            self.regions = self.alarm.regions.read().clone();
+            self.duties.engine.set_regions(self.regions.clone());
+            // Release: earlier turns' accesses come before the caller unmaps what it has removed.
+            self.alarm.has_new_regions.store(false, Ordering::Release);
+        }
         let mut worked = self.post_calls()?;
         for ring in 0..self.readers.len() {
             worked |= self.fetch(ring)?;
@@ -199,7 +203,7 @@ impl Worker {
         let (older, mut flushes) = (reader.waiting.len(), false);
         for index in (0..count).map(|step| start.wrapping_add(step)) {
             let entry = rings.entry(ring, index);
-            let decoded = decode(&entry, index, ring as u32, &self.extents).map_err(malformed)?;
+            let decoded = decode(&entry, index, ring as u32, &self.regions).map_err(malformed)?;
             let Decoded {
                 mut request,
                 is_signalled,
@@ -284,7 +288,8 @@ impl Worker {
         self.alarm.is_set.store(true, Ordering::Relaxed);
         // Pairs with the fence in `Alarm::ring`: a caller sees the alarm set, or this sees its call.
         fence(Ordering::SeqCst);
-        if !self.waiting_calls.is_empty() || self.calls.is_empty() {
+        let has_new_calls = self.waiting_calls.is_empty() && !self.calls.is_empty();
+        if !has_new_calls && !self.alarm.has_new_regions.load(Ordering::Relaxed) {
             let mut sources = vec![PollFd::new(&self.alarm.bell, PollFlags::IN)];
             let network = self.duties.engine.wake_on();
             sources.extend(network.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)));

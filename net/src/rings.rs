@@ -8,7 +8,7 @@ use rocshmem_device::access::Pinned;
 use rocshmem_device::cpu::read_released;
 
 use crate::Result;
-use crate::entry::{local_key, remote_key};
+use crate::entry::HEAP_RKEY;
 
 const SLOT: usize = size_of::<WorkEntry>();
 
@@ -83,8 +83,8 @@ impl Rings {
             depth: self.depth,
             completion_depth: self.depth,
             number: ring as u32,
-            local: std::array::from_fn(local_key),
-            remote: std::array::from_fn(remote_key),
+            peer: self.peer(ring) as u32,
+            rkey: HEAP_RKEY,
             reserved: self.first,
             written: self.first,
             completed: self.first,

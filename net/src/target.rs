@@ -10,10 +10,22 @@ use crate::{Atomic, Location, Result};
 pub struct RegionInfo {
     /// Its address: on the device if `on_device`, and otherwise on the host.
     pub address: u64,
-    /// Its size; 0 if the region is absent. A symmetric region's is the same on all PEs.
+    /// Its size.
     pub bytes: usize,
     /// Whether it is a GPU's memory, which the host cannot dereference.
     pub on_device: bool,
+}
+
+impl RegionInfo {
+    /// `bytes` of it, from `offset`.
+    #[must_use]
+    pub fn part(self, offset: usize, bytes: usize) -> Self {
+        Self {
+            address: self.address + offset as u64,
+            bytes,
+            ..self
+        }
+    }
 }
 
 /// What an engine needs from the PE that it serves.
@@ -22,11 +34,12 @@ pub trait Target: Send + Sync {
     /// against every other call of this method.
     ///
     /// # Errors
-    /// The word is not an aligned one of a symmetric region, or the driver has failed.
+    /// The driver has failed. The engine has checked the word with
+    /// [`Regions::shares_word`](crate::Regions::shares_word).
     fn atomic(&self, word: Location, atomic: Atomic) -> Result<u64>;
 
     /// What [`atomic`](Self::atomic) uses on a device heap, so that it follows all that was given
-    /// to this before. An engine that copies needs it if a region is on the device.
+    /// to this before. An engine that copies needs it if the heap or a buffer is on the device.
     fn copier(&self) -> Option<&Mutex<Copier>> {
         None
     }

@@ -8,7 +8,7 @@ use bytemuck::Zeroable;
 use rocshmem_abi::*;
 use rocshmem_device::{Backend, Choice};
 use rocshmem_net::{Atomic, Bounce, Duties, Engine, Error, Location, Op, Proxy, Request};
-use rocshmem_net::{RegionInfo, Result, Rings, Target};
+use rocshmem_net::{Regions, Registry, Result, Rings, Target};
 
 const TIME_LIMIT: Duration = Duration::from_secs(30);
 
@@ -32,6 +32,8 @@ impl Engine for Prompt {
     fn nic_atomics(&self) -> bool {
         true
     }
+
+    fn set_regions(&mut self, _: Arc<Regions>) {}
 
     fn post(&mut self, _: usize, request: &Request) -> Result<bool> {
         assert_eq!(request.op, Op::Nop);
@@ -102,7 +104,6 @@ fn start(
     let duties = Duties {
         engine: Box::new(Prompt::default()),
         rings,
-        regions: [RegionInfo::default(); REGIONS as usize],
         target: Arc::new(Healthy),
         n_pes: 1,
         jitter: None,
@@ -110,7 +111,10 @@ fn start(
         fail: Box::new(move |error| fail.send(error.clone()).unwrap()),
     };
     let bounce = Arc::new(Bounce::new(&*device, 0).unwrap());
-    (Proxy::start(duties, bounce).unwrap(), failure)
+    (
+        Proxy::start(duties, Registry::default(), bounce).unwrap(),
+        failure,
+    )
 }
 
 /// The request comes during an idle turn's flush, which is too early to serve it.

@@ -11,12 +11,13 @@ use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::RangeInclusive;
 use std::os::fd::BorrowedFd;
+use std::sync::Arc;
 
 use bytemuck::Zeroable;
 use rdma_mummy_sys::MLX5_SND_DBR;
 use rocshmem_abi::{Completion, LARGEST_TRANSFER, Queue, WorkEntry};
 use rocshmem_device::{Device, Region};
-use rocshmem_net::{DirectQueues, Engine, Request, Setup};
+use rocshmem_net::{DirectQueues, Engine, Regions, Registrar, Request, Setup};
 use rocshmem_settings::names;
 
 use self::completions::Completions;
@@ -78,7 +79,7 @@ impl Mlx5 {
             doorbells: HashMap::new(),
             completions: Vec::new(),
             pairs: Vec::new(),
-            domain: Domain::new(&verbs.domain, setup.device.clone())?,
+            domain: Domain::new(&verbs.nic.domain, setup.device.clone())?,
             queues: Vec::new(),
             verbs,
             n_pes: setup.n_pes,
@@ -119,7 +120,7 @@ impl Mlx5 {
         Ok(())
     }
 
-    /// The queue as kernels see it, but for the peer's keys.
+    /// The queue as kernels see it, but for its peer.
     fn describe(&mut self, device: &dyn Device, layout: &Layout, number: u32) -> Result<Queue> {
         let Layout { pair, completions } = layout;
         let (depth, completion_depth) = (pair.sq.wqe_cnt, completions.cqe_cnt);
@@ -145,7 +146,6 @@ impl Mlx5 {
             depth,
             completion_depth,
             number,
-            local: self.verbs.local.map(Into::into),
             ..Queue::zeroed()
         })
     }
@@ -176,7 +176,8 @@ impl Mlx5 {
         let numbers = peer.pairs.iter().skip(n_pes + my_pe).step_by(n_pes);
         for (index, &number) in (pe..).step_by(n_pes).zip(numbers) {
             self.pairs[index].connect(&port.source, card, &peer, number)?;
-            self.queues[index].remote = peer.keys.regions.map(Into::into);
+            let queue = &mut self.queues[index];
+            (queue.peer, queue.remote_base) = (pe as u32, peer.keys.heap);
         }
         Ok(())
     }
@@ -200,6 +201,14 @@ impl Engine for Mlx5 {
 
     fn nic_atomics(&self) -> bool {
         true
+    }
+
+    fn registrar(&self) -> Option<Box<dyn Registrar>> {
+        self.verbs.registrar()
+    }
+
+    fn set_regions(&mut self, regions: Arc<Regions>) {
+        self.verbs.set_regions(regions);
     }
 
     fn direct_queues(&mut self) -> Option<DirectQueues> {

@@ -5,8 +5,8 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use rdma_mummy_sys::ibv_qp;
-use rocshmem_abi::{INLINE_BYTES, REGIONS};
-use rocshmem_net::Location;
+use rocshmem_abi::INLINE_BYTES;
+use rocshmem_net::{Location, Regions};
 use sideway::ibverbs::completion::BasicCompletionQueue;
 use sideway::ibverbs::protection_domain::ProtectionDomain;
 use sideway::ibverbs::queue_pair::{
@@ -113,15 +113,32 @@ impl Link {
         Ok(link)
     }
 
-    /// Posts a batch whose local places lie in the regions `local`, and signals its last request.
-    pub fn post(&mut self, batch: &[Work], local: &[Key; REGIONS as usize]) -> Result<()> {
-        let here = |place: Location| local[place.region as usize].plus(place.offset);
-        let there = |place: Location| self.peer.regions[place.region as usize].plus(place.offset);
+    /// Posts a batch, and signals its last request. If one names memory outside `regions`, none is
+    /// posted.
+    pub fn post(&mut self, batch: &[Work], regions: &Regions) -> Result<()> {
+        let refuse =
+            |start, bytes| Error(rocshmem_net::Error::unregistered(start, bytes).to_string());
+        let here = |start: Location, bytes: u32| {
+            let found = regions.local(start, bytes as usize);
+            let (memory, key) = found.ok_or_else(|| refuse(start, bytes as usize))?;
+            Ok::<_, Error>(Key {
+                address: memory.address,
+                key,
+            })
+        };
+        let there = |start: Location, bytes: u32| {
+            let found = regions.rkey(self.pe, start, bytes as usize);
+            let key = found.ok_or_else(|| refuse(start, bytes as usize))?;
+            Ok::<_, Error>(Key {
+                address: self.peer.heap + start.offset,
+                key,
+            })
+        };
         let scratch = |offset: usize| self.scratch.plus(offset as u64);
         let land = |landing| match landing {
-            Landing::Caller(place) => here(place),
-            Landing::Nowhere => scratch(offset_of!(Scratch, unwanted_result)),
-            Landing::Loop => scratch(offset_of!(Scratch, loop_result)),
+            Landing::Caller(place) => here(place, 8),
+            Landing::Nowhere => Ok(scratch(offset_of!(Scratch, unwanted_result))),
+            Landing::Loop => Ok(scratch(offset_of!(Scratch, loop_result))),
         };
         let tag = Tag {
             pe: self.pe,
@@ -137,7 +154,7 @@ impl Link {
             let request = chain.construct_wr(tag.into(), flags);
             let (request, buffer, bytes) = match work {
                 Work::WriteInline(place, payload) => {
-                    let Key { key, address } = there(place);
+                    let Key { key, address } = there(place, payload.bytes().len() as u32)?;
                     let write = request.setup_write(key, address);
                     write.setup_inline_data(payload.bytes());
                     continue;
@@ -148,23 +165,23 @@ impl Link {
                     continue;
                 }
                 Work::Write(transfer) => {
-                    let Key { key, address } = there(transfer.remote);
+                    let Key { key, address } = there(transfer.remote, transfer.bytes)?;
                     let write = request.setup_write(key, address);
-                    (write, here(transfer.local), transfer.bytes)
+                    (write, here(transfer.local, transfer.bytes)?, transfer.bytes)
                 }
                 Work::Read(transfer) => {
-                    let Key { key, address } = there(transfer.remote);
+                    let Key { key, address } = there(transfer.remote, transfer.bytes)?;
                     let read = request.setup_read(key, address);
-                    (read, here(transfer.local), transfer.bytes)
+                    (read, here(transfer.local, transfer.bytes)?, transfer.bytes)
                 }
                 Work::FetchAdd {
                     word,
                     operand,
                     landing,
                 } => {
-                    let Key { key, address } = there(word);
+                    let Key { key, address } = there(word, 8)?;
                     let add = request.setup_atomic_fetch_add(key, address, operand);
-                    (add, land(landing), 8)
+                    (add, land(landing)?, 8)
                 }
                 Work::CompareSwap {
                     word,
@@ -172,9 +189,9 @@ impl Link {
                     swap,
                     landing,
                 } => {
-                    let Key { key, address } = there(word);
+                    let Key { key, address } = there(word, 8)?;
                     let swap = request.setup_atomic_compare_swap(key, address, compare, swap);
-                    (swap, land(landing), 8)
+                    (swap, land(landing)?, 8)
                 }
                 Work::Check => {
                     let Key { key, address } = self.peer.abort_flag;

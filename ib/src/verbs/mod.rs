@@ -8,11 +8,10 @@ mod sequence;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
-use rocshmem_abi::{REGION_BOUNCE, REGIONS, SYMMETRIC_REGIONS};
-use rocshmem_device::{Device, HostMemory, Region};
-use rocshmem_net::{Engine, Request, Setup, Target};
+use rocshmem_device::{HostMemory, Region};
+use rocshmem_net::{Engine, Regions, Registrar, Request, Setup, Target};
 use sideway::ibverbs::AccessFlags;
-use sideway::ibverbs::protection_domain::ProtectionDomain;
+use sideway::ibverbs::memory_region::MemoryRegion;
 
 use self::completions::Completions;
 pub(crate) use self::completions::explain;
@@ -23,7 +22,7 @@ use crate::card::{Card, Keys};
 use crate::discovery::Port;
 use crate::events::{self, Event, Timer};
 use crate::pair::Pair;
-use crate::registration::{Key, Registration, symmetric_access};
+use crate::registration::{Key, Nic};
 use crate::{Error, Result};
 
 /// A work request and the check that follows it.
@@ -36,17 +35,19 @@ pub(crate) struct Verbs {
     /// By PE.
     links: Vec<Link>,
     completions: Completions,
-    _registrations: Vec<Registration>,
+    _registrations: [Arc<MemoryRegion>; 2],
     _scratch: HostMemory,
-    pub domain: Arc<ProtectionDomain>,
+    pub nic: Nic,
     pub port: Port,
     pub card: Card,
-    pub local: [Key; REGIONS as usize],
+    regions: Arc<Regions>,
+    /// The host address of the bounce region.
+    bounce: u64,
     pub my_pe: usize,
     depth: u32,
     target: Arc<dyn Target>,
-    /// The GPU, if a copy from its heap could miss a write that the NIC has already made.
-    needs_flush: Option<Arc<dyn Device>>,
+    /// Whether a copy from the GPU's heap could miss a write that the NIC has already made.
+    needs_flush: bool,
     /// The PEs whose links have news since the last `progress`, some of them more than once.
     touched: Vec<usize>,
     succeeded: Vec<Tag>,
@@ -62,27 +63,17 @@ impl Verbs {
         let gpu = setup.device.nic_access();
         let scratch = HostMemory::new(setup.n_pes * size_of::<Scratch>())?;
 
-        let mut registrations = Vec::new();
-        for (number, region) in (0..).zip(setup.regions) {
-            let access = match number < SYMMETRIC_REGIONS {
-                true => symmetric_access(),
-                false => AccessFlags::LocalWrite,
-            };
-            // SAFETY: the setup's memory outlives the engine, and is symmetric or meant for this.
-            registrations.push(unsafe {
-                match gpu.filter(|_| region.on_device) {
-                    Some(gpu) => Registration::of_gpu(&domain, gpu, region, access),
-                    None => Registration::of_host(&domain, region.address, region.bytes, access),
-                }
-            }?);
-        }
+        let nic = Nic {
+            domain,
+            device: setup.device.clone(),
+        };
+        let flag = setup.target.abort_flag();
         // SAFETY: the flag outlives the engine and is only read. The scratch memory ends after its
         // registration, and is reached by volatile accesses alone.
         let (abort_flag, scratches) = unsafe {
-            let (flag, start) = (setup.target.abort_flag(), scratch.address());
             (
-                Registration::of_host(&domain, flag, size_of::<u64>(), AccessFlags::RemoteRead)?,
-                Registration::of_host(&domain, start, scratch.bytes(), AccessFlags::LocalWrite)?,
+                nic.register_host(flag, size_of::<u64>(), AccessFlags::RemoteRead)?,
+                nic.register_host(scratch.address(), scratch.bytes(), AccessFlags::LocalWrite)?,
             )
         };
 
@@ -90,9 +81,21 @@ impl Verbs {
         let entries = setup.n_pes as u32 * (depth + RECEIVES as u32);
         let completions = Completions::new(&port.context, entries)?;
         let links = (0..setup.n_pes).map(|pe| {
-            let own = scratches.local.plus((pe * size_of::<Scratch>()) as u64);
+            let own = Key {
+                address: scratch.address() + (pe * size_of::<Scratch>()) as u64,
+                key: scratches.lkey(),
+            };
             // SAFETY: each link has its own part of the new memory, and ends before it.
-            unsafe { Link::new(&domain, &completions.queue, &port.source, depth, pe, own) }
+            unsafe {
+                Link::new(
+                    &nic.domain,
+                    &completions.queue,
+                    &port.source,
+                    depth,
+                    pe,
+                    own,
+                )
+            }
         });
         let links = links.collect::<Result<Vec<_>>>()?;
 
@@ -104,28 +107,28 @@ impl Verbs {
             reads: port.limits.reads,
             message_bytes: port.limits.message_bytes,
             keys: Keys {
-                regions: std::array::from_fn(|number| registrations[number].remote),
-                abort_flag: abort_flag.remote,
+                heap: setup.heap.address,
+                abort_flag: Key {
+                    address: flag,
+                    key: abort_flag.rkey(),
+                },
             },
             pairs: links.iter().map(Pair::number).collect(),
         };
-        let local = std::array::from_fn(|number| registrations[number].local);
-        registrations.extend([abort_flag, scratches]);
-        let has_device_heap = setup.regions.iter().any(|region| region.on_device);
-        let needs_flush = has_device_heap && gpu.is_some_and(|gpu| !gpu.orders_nic_writes());
         Ok(Self {
             links,
             completions,
-            _registrations: registrations,
+            _registrations: [abort_flag, scratches],
             _scratch: scratch,
-            domain,
+            nic,
             port,
             card,
-            local,
+            regions: Arc::default(),
+            bounce: setup.bounce.address,
             my_pe: setup.my_pe,
             depth,
             target: setup.target.clone(),
-            needs_flush: needs_flush.then(|| setup.device.clone()),
+            needs_flush: setup.heap.on_device && gpu.is_some_and(|gpu| !gpu.orders_nic_writes()),
             touched: Vec::new(),
             succeeded: Vec::new(),
             batch: Vec::new(),
@@ -172,7 +175,13 @@ impl Verbs {
                     Some(outcome.ok_or_else(|| Error("it sent an answer unasked".into()))?)
                 }
                 Message::Errand(word, atomic) => {
-                    if let Some(gpu) = self.needs_flush.as_ref().and_then(|gpu| gpu.nic_access()) {
+                    if !self.regions.shares_word(word, atomic.width) {
+                        return Err(Error(format!(
+                            "it asked for an atomic at {word:?}, which is misaligned or outside \
+                             symmetric memory"
+                        )));
+                    }
+                    if let Some(gpu) = self.nic.device.nic_access().filter(|_| self.needs_flush) {
                         gpu.flush_nic_writes()?;
                     }
                     let earlier = self.target.atomic(word, atomic);
@@ -194,10 +203,9 @@ impl Verbs {
 
     fn store(&self, (result, value): Outcome) {
         if let Some(result) = result {
-            let place = self.local[REGION_BOUNCE as usize].plus(result.offset);
             // SAFETY: the proxy has checked that these are eight aligned bytes of the bounce
             // region, which is host memory. Their owner reads them after the completion.
-            unsafe { (place.address as *mut u64).write_volatile(value.to_le()) };
+            unsafe { ((self.bounce + result.offset) as *mut u64).write_volatile(value.to_le()) };
         }
     }
 
@@ -209,7 +217,7 @@ impl Verbs {
         if self.batch.is_empty() || self.target.has_failed() {
             return Ok(());
         }
-        link.post(&self.batch, &self.local)
+        link.post(&self.batch, &self.regions)
     }
 }
 
@@ -250,6 +258,14 @@ impl Engine for Verbs {
 
     fn nic_atomics(&self) -> bool {
         true
+    }
+
+    fn registrar(&self) -> Option<Box<dyn Registrar>> {
+        Some(Box::new(self.nic.clone()))
+    }
+
+    fn set_regions(&mut self, regions: Arc<Regions>) {
+        self.regions = regions;
     }
 
     fn post(&mut self, pe: usize, request: &Request) -> rocshmem_net::Result<bool> {

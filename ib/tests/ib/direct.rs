@@ -7,14 +7,14 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 
 use rdma_mummy_sys::{MLX5_CQE_SYNDROME_LOCAL_PROT_ERR, MLX5_CQE_SYNDROME_REMOTE_ACCESS_ERR};
 use rocshmem_abi::{COMPLETION_INVALID, Completion, ENTRY_SIGNALLED, OPCODE_WRITE};
-use rocshmem_abi::{Queue, RegionKey, SYNDROME_FLUSHED};
+use rocshmem_abi::{LocalRegion, Network, PIECE_ALIGNMENT, Queue, REGION_HEAP, SYNDROME_FLUSHED};
 
 use crate::assert_says;
 use crate::double::{on_double, output_of};
 use crate::gpu::Gpu;
 use crate::job::{Job, Options, Pe, heap, put};
 
-fn direct(gpu: &Arc<Gpu>, lanes: usize, depth: usize) -> Options {
+pub fn direct(gpu: &Arc<Gpu>, lanes: usize, depth: usize) -> Options {
     Options {
         open: rocshmem_ib::open_mlx5,
         device: gpu.clone(),
@@ -24,14 +24,83 @@ fn direct(gpu: &Arc<Gpu>, lanes: usize, depth: usize) -> Options {
     }
 }
 
+/// An address and its key.
+type Keyed = (u64, u32);
+
+/// Reads a PE's table as `regions.hpp` does.
+pub struct Kernel {
+    table: *const Network,
+    pub queues: Vec<Queue>,
+}
+
+impl Kernel {
+    /// It must not be used after its PE has ended.
+    pub fn of(pe: &Pe) -> Self {
+        let table = pe.table as *const Network;
+        // SAFETY: the table is on the host, and has that many direct queues.
+        let queues = unsafe {
+            let Network {
+                queues,
+                lanes,
+                n_pes,
+                ..
+            } = *table;
+            std::slice::from_raw_parts(queues as *const Queue, (lanes * n_pes) as usize).into()
+        };
+        Self { table, queues }
+    }
+
+    /// `None` asks for the lkey.
+    fn piece_key(&self, offset: u64, peer: Option<u32>) -> u32 {
+        // SAFETY: tests name offsets of the reservation, which the table covers.
+        unsafe {
+            let Network {
+                piece_numbers,
+                piece_keys,
+                n_pes,
+                ..
+            } = *self.table;
+            let piece =
+                *(piece_numbers as *const u16).add(offset as usize / PIECE_ALIGNMENT as usize);
+            let index = u32::from(piece) * (n_pes + 1) + peer.unwrap_or(n_pes);
+            *(piece_keys as *const u32).add(index as usize)
+        }
+    }
+
+    pub fn local(&self, region: u32, offset: u64) -> Keyed {
+        // SAFETY: the regions follow the table's first struct.
+        let found = unsafe { *self.table.add(1).cast::<LocalRegion>().add(region as usize) };
+        match region {
+            REGION_HEAP => (found.base + offset, self.piece_key(offset, None)),
+            _ => (found.base + offset, found.lkey),
+        }
+    }
+
+    pub fn remote(&self, queue: &Queue, offset: u64) -> Keyed {
+        (
+            queue.remote_base + offset,
+            self.piece_key(offset, Some(queue.peer)),
+        )
+    }
+
+    /// Copies the heap's first word to `offset` of the queue's peer.
+    fn copy_first_word(&self, queue: &Queue, offset: u64) -> u32 {
+        write_word(
+            queue,
+            self.local(REGION_HEAP, 0),
+            self.remote(queue, offset),
+        )
+    }
+}
+
 /// Posts a new queue's first entry, which copies a word. Returns the completion's syndrome.
-fn write_word(queue: &Queue, from: RegionKey, to: RegionKey, offset: u64) -> u32 {
+pub fn write_word(queue: &Queue, (from, lkey): Keyed, (to, rkey): Keyed) -> u32 {
     let halves = |address: u64| [(address >> 32) as u32, address as u32];
-    let ([to_high, to_low], [from_high, from_low]) = (halves(to.base + offset), halves(from.base));
+    let ([to_high, to_low], [from_high, from_low]) = (halves(to), halves(from));
     let entry = [
         [OPCODE_WRITE, queue.number << 8 | 3, ENTRY_SIGNALLED, 0],
-        [to_high, to_low, to.key, 0],
-        [8, from.key, from_high, from_low],
+        [to_high, to_low, rkey, 0],
+        [8, lkey, from_high, from_low],
     ];
     let entry = entry.map(|segment| segment.map(u32::to_be));
     // SAFETY: the queue's memory lives as long as the job. The NIC reads the entry after the ring,
@@ -71,7 +140,8 @@ fn each_lane_reaches_each_pe_through_memory_that_the_gpu_has_mapped() {
         let gpu = Arc::default();
         let mut job = Job::new(PES, direct(&gpu, 2, 1024));
         for from in 0..PES {
-            let queues = job.pes[from].engine.direct_queues().unwrap();
+            let kernel = Kernel::of(&job.pes[from]);
+            let queues = &kernel.queues;
             assert_eq!(queues.len(), 2 * PES);
             for (index, queue) in queues.iter().enumerate() {
                 let lies_in = |ranges: &[std::ops::Range<u64>], start: u64, bytes: u32| {
@@ -94,8 +164,7 @@ fn each_lane_reaches_each_pe_through_memory_that_the_gpu_has_mapped() {
 
                 let stamp = (1 + from * queues.len() + index) as u64;
                 job.store(from, heap(0), stamp);
-                let (source, target) = (queue.local[0], queue.remote[0]);
-                assert_eq!(write_word(queue, source, target, 8 * stamp), 0);
+                assert_eq!(kernel.copy_first_word(queue, 8 * stamp), 0);
                 assert_eq!(job.load(index % PES, heap(8 * stamp)), stamp);
             }
         }
@@ -113,14 +182,15 @@ fn a_key_of_the_wrong_kind_or_a_seal_gives_an_error_completion() {
     on_double("mlx5_roce", || {
         let mut job = Job::new(1, direct(&Arc::default(), 3, 4));
         job.store(0, heap(0), 1);
-        let queues = job.pes[0].engine.direct_queues().unwrap();
-        let (local, remote) = (queues[0].local[0], queues[0].remote[0]);
-        let syndrome = write_word(&queues[0], local, local, 8);
+        let kernel = Kernel::of(&job.pes[0]);
+        let queues = &kernel.queues;
+        let (local, remote) = (kernel.local(REGION_HEAP, 0), kernel.remote(&queues[0], 8));
+        let syndrome = write_word(&queues[0], local, local);
         assert_eq!(syndrome, MLX5_CQE_SYNDROME_REMOTE_ACCESS_ERR);
-        let syndrome = write_word(&queues[1], remote, remote, 8);
+        let syndrome = write_word(&queues[1], remote, remote);
         assert_eq!(syndrome, MLX5_CQE_SYNDROME_LOCAL_PROT_ERR);
         job.pes[0].engine.seal();
-        let syndrome = write_word(&queues[2], local, remote, 8);
+        let syndrome = write_word(&queues[2], local, remote);
         assert_eq!((syndrome, job.load(0, heap(8))), (SYNDROME_FLUSHED, 0));
     });
 }
@@ -129,10 +199,11 @@ fn a_key_of_the_wrong_kind_or_a_seal_gives_an_error_completion() {
 fn the_proxy_finds_an_error_completion_that_no_kernel_reads() {
     on_double("mlx5_0", || {
         let mut job = Job::new(2, direct(&Arc::default(), 2, 4));
-        let queues = job.pes[0].engine.direct_queues().unwrap();
+        let kernel = Kernel::of(&job.pes[0]);
+        let queues = &kernel.queues;
         let to_pe_1 = &queues[3];
         drop(job.pes.pop());
-        write_word(to_pe_1, to_pe_1.local[0], to_pe_1.remote[0], 0);
+        kernel.copy_first_word(to_pe_1, 0);
         let error = job.failure();
         assert_says(error, &["link to PE 1", "retry", "the peer is gone"]);
     });
@@ -142,10 +213,10 @@ fn the_proxy_finds_an_error_completion_that_no_kernel_reads() {
 fn the_peers_whose_completions_kernels_have_read_are_named_once() {
     on_double("mlx5_0", || {
         let mut job = Job::new(3, direct(&Arc::default(), 2, 4));
-        let engine = &mut job.pes[0].engine;
-        let queues = engine.direct_queues().unwrap();
+        let kernel = Kernel::of(&job.pes[0]);
+        let (engine, queues) = (&mut job.pes[0].engine, &kernel.queues);
         for queue in [&queues[2], &queues[4], &queues[5]] {
-            assert_eq!(write_word(queue, queue.local[0], queue.remote[0], 8), 0);
+            assert_eq!(kernel.copy_first_word(queue, 8), 0);
             // SAFETY: the queue's memory lives as long as the job.
             let record = unsafe { AtomicU32::from_ptr(queue.completion_record as *mut _) };
             record.store(1_u32.to_be(), SeqCst);

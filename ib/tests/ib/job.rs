@@ -1,13 +1,14 @@
 //! A job whose PEs all live in this process, with the test in the place of their proxies.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
-use rocshmem_abi::{AtomicOp, REGION_BOUNCE, REGION_HEAP, REGIONS};
+use rocshmem_abi::{AtomicOp, Network, REGION_BOUNCE, REGION_HEAP};
 use rocshmem_device::{Backend, Choice, Device, Heaps, HostHeaps};
 use rocshmem_net::{Atomic, Engine, Error, Inline, Location, Op, RegionInfo, Request, Result};
-use rocshmem_net::{Setup, Target};
+use rocshmem_net::{OnHost, Registry, Setup, Target, View};
 use rocshmem_settings::Settings;
 
 /// More than Soft-RoCE's largest message.
@@ -24,7 +25,9 @@ pub struct Options {
     pub open: Open,
     pub settings: Settings,
     pub device: Arc<dyn Device>,
+    /// The first piece, and the room for it and others, if that is more.
     pub heap_bytes: usize,
+    pub reserved_bytes: usize,
     pub place_heap: Option<PlaceHeap>,
     pub lanes: usize,
     pub depth: usize,
@@ -38,6 +41,7 @@ impl Default for Options {
             settings: Settings::default(),
             device: cpu.unwrap(),
             heap_bytes: SMALL,
+            reserved_bytes: 0,
             place_heap: None,
             lanes: 1,
             depth: 64,
@@ -58,7 +62,7 @@ impl Options {
 }
 
 pub struct Memory {
-    regions: [HostHeaps; REGIONS as usize],
+    regions: [HostHeaps; 2],
     pub abort: AtomicU64,
 }
 
@@ -101,9 +105,14 @@ impl Target for Memory {
     }
 }
 
-/// The engine ends before the memory.
+/// The engine and the registry end before the memory.
 pub struct Pe {
     pub engine: Box<dyn Engine>,
+    registry: Registry,
+    /// What this PE's peers need for its first piece.
+    first_rkey: Vec<u8>,
+    /// The address of the kernels' table, with direct queues.
+    pub table: u64,
     pub memory: Arc<Memory>,
     /// Requests that are posted and not complete, by peer.
     pub outstanding: Vec<usize>,
@@ -111,36 +120,72 @@ pub struct Pe {
 
 impl Pe {
     pub fn open(my_pe: usize, n_pes: usize, options: &Options) -> Result<Self> {
-        let sizes = [options.heap_bytes, SMALL];
+        let sizes = [options.heap_bytes.max(options.reserved_bytes), SMALL];
         let memory = Arc::new(Memory {
             regions: sizes.map(|bytes| HostHeaps::new(bytes, 1, 0).unwrap()),
             abort: AtomicU64::new(0),
         });
-        let mut regions = std::array::from_fn(|region| RegionInfo {
+        let [mut heap, bounce] = std::array::from_fn(|region| RegionInfo {
             address: memory.regions[region].address(0),
             bytes: sizes[region],
             on_device: false,
         });
         let heaps = &memory.regions[REGION_HEAP as usize];
         if let Some(place_heap) = &options.place_heap {
-            let heap: &mut RegionInfo = &mut regions[REGION_HEAP as usize];
             (heap.address, heap.on_device) = (place_heap(heaps), true);
         }
-        let engine = (options.open)(&Setup {
+        let setup = Setup {
             my_pe,
             n_pes,
             settings: &options.settings,
             device: &options.device,
-            regions,
+            heap,
+            bounce,
             target: memory.clone(),
             lanes: options.lanes,
             depth: options.depth,
-        })?;
+        };
+        let engine = (options.open)(&setup)?;
+        let mut registry = Registry::new(&setup, &*engine)?;
         Ok(Self {
+            // SAFETY: the memory outlives the registry.
+            first_rkey: unsafe { registry.register_piece(0..options.heap_bytes) }?,
             engine,
+            registry,
+            table: 0,
             memory,
             outstanding: vec![0; n_pes],
         })
+    }
+
+    pub fn change<T>(&mut self, change: impl FnOnce(&mut Registry) -> T) -> T {
+        let outcome = change(&mut self.registry);
+        self.registry
+            .publish(|regions| self.engine.set_regions(regions));
+        outcome
+    }
+
+    fn connect(&mut self, cards: &[Vec<u8>], first: Range<usize>, rkeys: &[Vec<u8>]) -> Result<()> {
+        self.engine.connect(cards)?;
+        if let Some(queues) = self.engine.direct_queues() {
+            let n_pes = cards.len() as u32;
+            let network = Network {
+                n_pes,
+                lanes: queues.len() as u32 / n_pes,
+                has_errand_lane: 1,
+                ..Network::default()
+            };
+            let view = View {
+                network,
+                queues,
+                heap: 0,
+                bounce: 0,
+                is_host: false,
+                flushes_buffers: false,
+            };
+            self.table = self.registry.add_table(Box::new(OnHost), view)?;
+        }
+        self.change(|registry| registry.connect_piece(first, rkeys))
     }
 
     pub fn progress(&mut self) -> Result<bool> {
@@ -165,9 +210,26 @@ impl Job {
         let pes = options.iter().enumerate().map(open);
         let mut pes = pes.collect::<Result<Vec<_>>>()?;
         let cards = Vec::from_iter(pes.iter().map(|pe| pe.engine.card()));
-        pes.iter_mut()
-            .try_for_each(|pe| pe.engine.connect(&cards))?;
+        let rkeys = Vec::from_iter(pes.iter().map(|pe| pe.first_rkey.clone()));
+        for (pe, own) in pes.iter_mut().zip(options) {
+            pe.connect(&cards, 0..own.heap_bytes, &rkeys)?;
+        }
         Ok(Self { pes })
+    }
+
+    pub fn add_piece(&mut self, range: Range<usize>) -> Result<()> {
+        // SAFETY: all the reservation is mapped, and outlives the registry.
+        let register = |it: &mut Registry| unsafe { it.register_piece(range.clone()) };
+        let rkeys = self.pes.iter_mut().map(|pe| pe.change(register));
+        let rkeys = rkeys.collect::<Result<Vec<_>>>()?;
+        let connect = |it: &mut Registry| it.connect_piece(range.clone(), &rkeys);
+        self.pes.iter_mut().try_for_each(|pe| pe.change(connect))
+    }
+
+    pub fn remove_piece(&mut self, range: Range<usize>) {
+        for pe in &mut self.pes {
+            pe.change(|registry| registry.remove_piece(range.clone()));
+        }
     }
 
     pub fn memory(&self, pe: usize) -> &Memory {

@@ -8,6 +8,7 @@ mod double;
 mod events;
 mod gpu;
 mod job;
+mod pieces;
 mod registering;
 mod requests;
 

@@ -312,8 +312,10 @@ fn nothing_completes_with_a_failed_pes_data() {
 
 fn a_refused_request_names_the_peer_and_the_cause() {
     let options = Options::default();
-    let end = heap(options.heap_bytes as u64 - 4);
+    let (piece, end) = (0..options.heap_bytes, heap(options.heap_bytes as u64 - 8));
     let mut job = Job::new(3, options);
+    // The sender still has the rkey, so it is the owner's NIC that refuses.
+    job.pes[2].change(|registry| registry.remove_piece(piece));
     job.post(0, 2, put(end, u64::MAX));
     let phrases = ["link to PE", "remote access error"];
     // A NIC may tell the refusing side too, so only the sender runs.
@@ -325,7 +327,7 @@ fn a_refused_request_names_the_peer_and_the_cause() {
     };
     assert!(matches!(error, Error::Link { pe: 2, .. }), "{error}");
     assert_says(error, &phrases);
-    assert_eq!(job.memory(2).read(end, 4), [0; 4]);
+    assert_eq!(job.memory(2).read(end, 8), [0; 8]);
 }
 
 fn a_sealed_pe_answers_nothing() {

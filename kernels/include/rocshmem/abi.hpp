@@ -7,7 +7,7 @@
 
 namespace rocshmem::abi {
 
-inline constexpr uint64_t HASH = 0x6519bafc029334ecULL;
+inline constexpr uint64_t HASH = 0xa4674fb1448b898cULL;
 inline constexpr uint32_t PROTOCOL_VERSION = 1;
 inline constexpr uint32_t HEAP_GRANULE = 128;
 inline constexpr uint32_t TICKS_PER_BEAT_LOG2 = 16;
@@ -406,9 +406,12 @@ static_assert(offsetof(CpuKernel, entry) == 0);
 static_assert(offsetof(CpuKernel, parameter_sizes) == 8);
 static_assert(offsetof(CpuKernel, parameter_count) == 16);
 inline constexpr uint32_t REGION_HEAP = 0;
-inline constexpr uint32_t SYMMETRIC_REGIONS = 1;
 inline constexpr uint32_t REGION_BOUNCE = 1;
-inline constexpr uint32_t REGIONS = 2;
+inline constexpr uint32_t FIRST_BUFFER_REGION = 2;
+inline constexpr uint32_t MOST_BUFFERS = 256;
+inline constexpr uint32_t REGIONS = 258;
+inline constexpr uint32_t MOST_PIECES = 1024;
+inline constexpr uint32_t PIECE_ALIGNMENT = 2097152;
 inline constexpr uint32_t OPCODE_NOP = 0;
 inline constexpr uint32_t OPCODE_WRITE = 8;
 inline constexpr uint32_t OPCODE_SEND = 10;
@@ -430,7 +433,7 @@ inline constexpr uint32_t SMALL_BOUNCES = 2048;
 inline constexpr uint32_t LARGE_BOUNCE_BYTES = 4096;
 inline constexpr uint32_t LARGE_BOUNCES = 512;
 inline constexpr uint32_t QUEUES_PER_TALLY = 32;
-inline constexpr uint32_t ERRAND_FLUSH = 255;
+inline constexpr uint32_t ERRAND_FLUSH = 15;
 
 struct alignas(64) WorkEntry {
   uint32_t index_opcode;
@@ -476,15 +479,19 @@ static_assert(offsetof(Errand, offset) == 16);
 static_assert(offsetof(Errand, operand) == 24);
 static_assert(offsetof(Errand, compare) == 32);
 
-struct alignas(8) RegionKey {
+struct alignas(8) LocalRegion {
+  uint64_t address;
+  uint64_t bytes;
   uint64_t base;
-  uint32_t key;
-  uint32_t reserved;
+  uint32_t lkey;
+  uint32_t version;
 };
-static_assert(sizeof(RegionKey) == 16);
-static_assert(offsetof(RegionKey, base) == 0);
-static_assert(offsetof(RegionKey, key) == 8);
-static_assert(offsetof(RegionKey, reserved) == 12);
+static_assert(sizeof(LocalRegion) == 32);
+static_assert(offsetof(LocalRegion, address) == 0);
+static_assert(offsetof(LocalRegion, bytes) == 8);
+static_assert(offsetof(LocalRegion, base) == 16);
+static_assert(offsetof(LocalRegion, lkey) == 24);
+static_assert(offsetof(LocalRegion, version) == 28);
 
 struct alignas(64) Queue {
   uint64_t entries;
@@ -495,9 +502,10 @@ struct alignas(64) Queue {
   uint32_t depth;
   uint32_t completion_depth;
   uint32_t number;
-  uint32_t gap;
-  RegionKey local[2];
-  RegionKey remote[1];
+  uint32_t peer;
+  uint64_t remote_base;
+  uint32_t rkey;
+  uint32_t gap[9];
   uint32_t reserved;
   uint32_t written;
   uint32_t completed;
@@ -514,9 +522,10 @@ static_assert(offsetof(Queue, completion_record) == 32);
 static_assert(offsetof(Queue, depth) == 40);
 static_assert(offsetof(Queue, completion_depth) == 44);
 static_assert(offsetof(Queue, number) == 48);
-static_assert(offsetof(Queue, gap) == 52);
-static_assert(offsetof(Queue, local) == 56);
-static_assert(offsetof(Queue, remote) == 88);
+static_assert(offsetof(Queue, peer) == 52);
+static_assert(offsetof(Queue, remote_base) == 56);
+static_assert(offsetof(Queue, rkey) == 64);
+static_assert(offsetof(Queue, gap) == 68);
 static_assert(offsetof(Queue, reserved) == 104);
 static_assert(offsetof(Queue, written) == 108);
 static_assert(offsetof(Queue, completed) == 112);
@@ -528,29 +537,29 @@ struct alignas(8) Network {
   uint64_t queues;
   uint64_t tallies;
   uint64_t bounce_busy;
-  uint64_t regions[2];
-  uint64_t region_bytes[2];
+  uint64_t piece_numbers;
+  uint64_t piece_keys;
   uint64_t bounce_offset;
   uint32_t host_flushes;
   uint32_t n_pes;
   uint32_t my_pe;
   uint32_t lanes;
   uint32_t has_errand_lane;
-  uint32_t padding;
+  uint32_t region_count;
 };
-static_assert(sizeof(Network) == 88);
+static_assert(sizeof(Network) == 72);
 static_assert(offsetof(Network, queues) == 0);
 static_assert(offsetof(Network, tallies) == 8);
 static_assert(offsetof(Network, bounce_busy) == 16);
-static_assert(offsetof(Network, regions) == 24);
-static_assert(offsetof(Network, region_bytes) == 40);
-static_assert(offsetof(Network, bounce_offset) == 56);
-static_assert(offsetof(Network, host_flushes) == 64);
-static_assert(offsetof(Network, n_pes) == 68);
-static_assert(offsetof(Network, my_pe) == 72);
-static_assert(offsetof(Network, lanes) == 76);
-static_assert(offsetof(Network, has_errand_lane) == 80);
-static_assert(offsetof(Network, padding) == 84);
+static_assert(offsetof(Network, piece_numbers) == 24);
+static_assert(offsetof(Network, piece_keys) == 32);
+static_assert(offsetof(Network, bounce_offset) == 40);
+static_assert(offsetof(Network, host_flushes) == 48);
+static_assert(offsetof(Network, n_pes) == 52);
+static_assert(offsetof(Network, my_pe) == 56);
+static_assert(offsetof(Network, lanes) == 60);
+static_assert(offsetof(Network, has_errand_lane) == 64);
+static_assert(offsetof(Network, region_count) == 68);
 inline constexpr uint32_t POLLED_ACCESSES = 4;
 inline constexpr uint32_t POLLED_LOAD = 128;
 inline constexpr uint32_t POLLER_STOPPED = 0;

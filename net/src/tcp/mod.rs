@@ -13,6 +13,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
 use std::time::Duration;
 
 use mio::net::{TcpListener, TcpStream};
@@ -25,7 +26,7 @@ use self::connection::Connection;
 use self::greeting::Greeting;
 use self::mover::Mover;
 use self::pipe::{Dock, Pipe, STAGING_BYTES};
-use crate::{Engine, Error, Request, Result, Setup};
+use crate::{Engine, Error, Regions, Request, Result, Setup};
 
 /// A connection that this PE dialled has its peer's number as its token. The others count up from
 /// the number of PEs.
@@ -287,6 +288,10 @@ impl Engine for Tcp {
 
     fn nic_atomics(&self) -> bool {
         false
+    }
+
+    fn set_regions(&mut self, regions: Arc<Regions>) {
+        self.dock.mover.regions = regions;
     }
 
     fn post(&mut self, pe: usize, request: &Request) -> Result<bool> {

@@ -4,18 +4,15 @@ use std::sync::Arc;
 use std::sync::atomic::{Ordering, fence};
 
 use parking_lot::MutexGuard;
-use rocshmem_abi::REGIONS;
 use rocshmem_device::Store;
 use rocshmem_device::access::{Copier, copy_shared};
 
-use crate::extents::Extents;
-use crate::{Location, RegionInfo, Result, Setup, Target};
+use crate::{Error, Location, Regions, Result, Setup, Target};
 
 /// A copy is done only after [`settle`](Self::settle).
 pub(super) struct Mover {
-    pub extents: Extents,
+    pub regions: Arc<Regions>,
     pub target: Arc<dyn Target>,
-    regions: [RegionInfo; REGIONS as usize],
     /// Small writes to a device heap since the last fence.
     small: Vec<Store>,
 }
@@ -23,9 +20,8 @@ pub(super) struct Mover {
 impl Mover {
     pub fn new(setup: &Setup) -> Self {
         Self {
-            extents: Extents::of(&setup.regions),
+            regions: Arc::default(),
             target: setup.target.clone(),
-            regions: setup.regions,
             small: Vec::new(),
         }
     }
@@ -33,7 +29,7 @@ impl Mover {
     /// # Safety
     /// `payload` stays as it is until this has settled.
     pub unsafe fn deliver(&mut self, to: Location, payload: &[u8]) -> Result<()> {
-        let (address, on_device) = self.locate(to, payload.len());
+        let (address, on_device) = self.locate(to, payload.len())?;
         let width = payload.len().min(8);
         let is_words = payload.len().is_power_of_two() && address.is_multiple_of(width as u64);
         if on_device && is_words && payload.len() <= 16 {
@@ -57,7 +53,7 @@ impl Mover {
     /// # Safety
     /// `to` has room for `bytes`, and nobody touches them until this has settled.
     pub unsafe fn collect(&mut self, to: *mut u8, from: Location, bytes: usize) -> Result<()> {
-        let (address, on_device) = self.locate(from, bytes);
+        let (address, on_device) = self.locate(from, bytes)?;
         // SAFETY: the source is in a region, and the caller vouches for the destination.
         unsafe { self.copy(to as u64, address, bytes, on_device) }
     }
@@ -65,7 +61,7 @@ impl Mover {
     /// Earlier copies take effect before a later copy or atomic at `next`.
     pub fn fence(&mut self, next: Location) -> Result<()> {
         // The copier orders its own work, and not the host's.
-        if self.regions[next.region as usize].on_device {
+        if self.locate(next, 1)?.1 {
             self.issue_small_writes()
         } else {
             self.settle()
@@ -84,7 +80,9 @@ impl Mover {
 
     fn copier(&self) -> MutexGuard<'_, Copier> {
         let copier = self.target.copier();
-        copier.expect("a device heap has one").lock()
+        copier
+            .expect("a PE with regions on the device has one")
+            .lock()
     }
 
     fn issue_small_writes(&mut self) -> Result<()> {
@@ -96,10 +94,11 @@ impl Mover {
         Ok(())
     }
 
-    fn locate(&self, start: Location, bytes: usize) -> (u64, bool) {
-        assert!(self.extents.holds(start, bytes));
-        let region = self.regions[start.region as usize];
-        (region.address + start.offset, region.on_device)
+    /// A range was checked when its request came, but its piece may have been removed since.
+    fn locate(&self, start: Location, bytes: usize) -> Result<(u64, bool)> {
+        let found = self.regions.local(start, bytes);
+        let (memory, _) = found.ok_or_else(|| Error::unregistered(start, bytes))?;
+        Ok((memory.address, memory.on_device))
     }
 
     /// # Safety

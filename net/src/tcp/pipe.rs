@@ -181,7 +181,7 @@ impl Pipe {
         let mut input = &buffer[..kept + count];
         let mut handle_all = || {
             while let Some((frame, flags)) =
-                wire::take(&mut input, &dock.mover.extents).map_err(|cause| self.broken(cause))?
+                wire::take(&mut input, &dock.mover.regions).map_err(|cause| self.broken(cause))?
             {
                 handle(self, &mut dock.mover, frame, flags)?;
             }

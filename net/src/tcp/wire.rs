@@ -4,8 +4,7 @@
 use bytemuck::{Pod, Zeroable};
 use rocshmem_abi::{AtomicOp, LARGEST_TRANSFER};
 
-use crate::extents::Extents;
-use crate::{Atomic, Location};
+use crate::{Atomic, Location, Regions};
 
 /// Larger transfers are cut up, so that a frame can be held until it is whole.
 pub(super) const LARGEST_PAYLOAD: usize = 128 << 10;
@@ -56,7 +55,7 @@ pub(super) fn frame_bytes(payload: usize) -> usize {
 /// Takes the first frame and its flags off `input`, if all of it is there. Its range is symmetric.
 pub(super) fn take<'a>(
     input: &mut &'a [u8],
-    extents: &Extents,
+    regions: &Regions,
 ) -> Result<Option<(Frame<'a>, u8)>, String> {
     let Some(header) = input.get(..HEADER) else {
         return Ok(None);
@@ -73,12 +72,12 @@ pub(super) fn take<'a>(
         }
         NOP | DONE => (0, true),
         DATA => (bytes, true),
-        WRITE => (bytes, extents.shares(place, bytes)),
+        WRITE => (bytes, regions.shares(place, bytes)),
         READ => (
             0,
-            header.bytes <= LARGEST_TRANSFER && extents.shares(place, bytes),
+            header.bytes <= LARGEST_TRANSFER && regions.shares(place, bytes),
         ),
-        ATOMIC => (2 * size_of::<u64>(), extents.shares_word(place, bytes)),
+        ATOMIC => (2 * size_of::<u64>(), regions.shares_word(place, bytes)),
         kind => return Err(format!("it sent a frame of the unknown kind {kind}")),
     };
     if !fits {
@@ -124,7 +123,6 @@ mod tests {
     use super::*;
 
     const HEAP: u64 = 256;
-    const EXTENTS: Extents = Extents([HEAP as usize, 4096]);
 
     fn frame() -> impl Strategy<Value = Vec<u8>> {
         let bytes = prop_oneof![4 => Just(8), 4 => 0..40_u32, 1 => any::<u32>()];
@@ -153,7 +151,8 @@ mod tests {
     }
 
     fn frames(mut input: &[u8]) -> Vec<Frame<'_>> {
-        std::iter::from_fn(|| Some(take(&mut input, &EXTENTS).ok()??.0)).collect()
+        let regions = Regions::of_sizes(std::slice::from_ref(&(0..HEAP as usize)), 4096);
+        std::iter::from_fn(|| Some(take(&mut input, &regions).ok()??.0)).collect()
     }
 
     proptest! {

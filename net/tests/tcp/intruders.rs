@@ -68,6 +68,13 @@ fn assert_turned_away(mut socket: TcpStream, greeting: &[u8]) {
     assert!(answer.len() <= 32, "it got more than a nonce");
 }
 
+/// Why `pe` fails after a member has written to the start of `region`.
+pub fn failure_after_write(pe: &Pe, region: u8) -> String {
+    let (mut socket, _) = join(pe);
+    socket.write_all(&frame(WRITE, region, 8, 0, 8)).unwrap();
+    eventually(|| pe.memory.failure())
+}
+
 #[test]
 fn the_frames_of_these_tests_work_for_a_member() {
     let [_, second] = &job();

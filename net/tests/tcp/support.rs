@@ -1,17 +1,27 @@
 //! A PE that consists of a heap, a proxy and one queue to the other PE.
 
 use std::net::SocketAddr;
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use rocshmem_abi::{Queue, REGION_HEAP};
 use rocshmem_bootstrap::{SharedKey, sockets::LOOPBACK};
+use rocshmem_device::access::Copier;
 use rocshmem_device::{Backend, Choice, Heaps, HostHeaps};
 use rocshmem_net::*;
 use rocshmem_settings::Settings;
 
+/// The first piece.
 pub const HEAP_BYTES: usize = 16 << 20;
+/// What later pieces can take.
+const MAPPED_BYTES: usize = HEAP_BYTES + (8 << 20);
+/// Room for the most pieces. No request goes beyond the mapping.
+const RESERVED_BYTES: usize = 3 << 30;
+/// As the kernels' table has it.
+pub const HEAP_LKEY: u32 = 0x1000;
 pub const SECRET: &[u8] = b"the job's secret";
 const TIME_LIMIT: Duration = Duration::from_secs(30);
 
@@ -40,6 +50,7 @@ pub fn eventually<T>(mut probe: impl FnMut() -> Option<T>) -> T {
 
 pub struct Memory {
     heap: HostHeaps,
+    copier: Mutex<Copier>,
     pub abort: AtomicU64,
     failure: OnceLock<Error>,
 }
@@ -47,7 +58,7 @@ pub struct Memory {
 impl Memory {
     pub fn words(&self) -> &[AtomicU64] {
         // SAFETY: the heap is that large and aligned, and lives as long as `self`.
-        unsafe { std::slice::from_raw_parts(self.heap.address(0) as *const _, HEAP_BYTES / 8) }
+        unsafe { std::slice::from_raw_parts(self.heap.address(0) as *const _, MAPPED_BYTES / 8) }
     }
 
     pub fn is_blank(&self) -> bool {
@@ -70,6 +81,10 @@ impl Target for Memory {
         ))
     }
 
+    fn copier(&self) -> Option<&Mutex<Copier>> {
+        Some(&self.copier)
+    }
+
     fn has_failed(&self) -> bool {
         self.abort.load(Ordering::Acquire) != 0
     }
@@ -84,6 +99,7 @@ pub struct Pe {
     pub memory: Arc<Memory>,
     pub address: SocketAddr,
     pub queue: Queue,
+    pub bounce: Arc<Bounce>,
 }
 
 pub fn job() -> [Pe; 2] {
@@ -98,32 +114,34 @@ pub fn job_with(secrets: [&[u8]; 2]) -> [Pe; 2] {
         .unwrap();
     let opened = [0, 1].map(|my_pe| {
         let memory = Arc::new(Memory {
-            heap: HostHeaps::new(HEAP_BYTES, 1, 0).unwrap(),
+            heap: HostHeaps::new(MAPPED_BYTES, RESERVED_BYTES / MAPPED_BYTES, 0).unwrap(),
+            copier: Mutex::new(Copier::new(&*device).unwrap()),
             abort: 0.into(),
             failure: OnceLock::new(),
         });
         let bounce = Arc::new(Bounce::new(&*device, 0).unwrap());
         let heap = RegionInfo {
             address: memory.heap.address(0),
-            bytes: HEAP_BYTES,
+            bytes: RESERVED_BYTES,
             on_device: false,
         };
-        let regions = [heap, bounce.info()];
         let setup = Setup {
             my_pe,
             n_pes: 2,
             settings: &Settings::default(),
             device: &device,
-            regions,
+            heap,
+            bounce: bounce.info(),
             target: memory.clone(),
             lanes: 1,
             depth: 8,
         };
         let engine = tcp::open(&setup, SharedKey::of(secrets[my_pe]), LOOPBACK).unwrap();
-        (my_pe, engine, memory, bounce, regions)
+        let registry = Registry::new(&setup, &*engine).unwrap();
+        (my_pe, engine, memory, bounce, registry)
     });
     let cards = opened.each_ref().map(|(_, engine, ..)| engine.card());
-    opened.map(|(my_pe, mut engine, memory, bounce, regions)| {
+    let pes = opened.map(|(my_pe, mut engine, memory, bounce, registry)| {
         engine.connect(&cards).unwrap();
         let rings = Arc::new(Rings::new(&*device, vec![1 - my_pe], 8, false).unwrap());
         let failing = memory.clone();
@@ -134,19 +152,33 @@ pub fn job_with(secrets: [&[u8]; 2]) -> [Pe; 2] {
                 Duties {
                     engine,
                     rings,
-                    regions,
                     target: memory.clone(),
                     n_pes: 2,
                     jitter: None,
                     flush: None,
                     fail: Box::new(move |error| drop(failing.failure.set(error.clone()))),
                 },
-                bounce,
+                registry,
+                bounce.clone(),
             )
             .unwrap(),
             memory,
+            bounce,
         }
-    })
+    });
+    add_piece(&pes, 0..HEAP_BYTES);
+    pes
+}
+
+pub fn add_piece(pes: &[Pe; 2], range: Range<usize>) {
+    // SAFETY: tests name ranges of the mapping, which outlives the proxy.
+    let register = |it: &mut Registry| unsafe { it.register_piece(range.clone()) }.unwrap();
+    let rkeys = pes.each_ref().map(|pe| pe.proxy.change_regions(register));
+    for pe in pes {
+        pe.proxy
+            .change_regions(|it| it.connect_piece(range.clone(), &rkeys))
+            .unwrap();
+    }
 }
 
 /// Checks that PE 0 can write to PE 1.

@@ -44,7 +44,7 @@ fn each_thread_sees_its_own_calls_complete() {
 
 /// Posts entry `index` as a kernel would. It reads PE 1's word at `offset` into PE 0's.
 fn post_read(queue: &Queue, index: u32, offset: u32) {
-    let (remote, local) = (queue.remote[0].key, queue.local[0].key);
+    let (remote, local) = (queue.rkey, HEAP_LKEY);
     let mut segments = [0; 12];
     segments[..8].copy_from_slice(&[0, offset, remote, 0, 8, local, 0, offset].map(u32::to_be));
     let entry = WorkEntry {

@@ -75,7 +75,7 @@ fn nothing_leaves_a_pe_that_has_failed() {
 }
 
 /// Posts the queue's first entry as a kernel would, and gives its completion's opcode and syndrome.
-fn post_write(queue: &Queue, key: u32, offset: u32) -> (u32, u32) {
+pub fn post_write(queue: &Queue, key: u32, offset: u32) -> (u32, u32) {
     let mut segments = [0; 12];
     segments[..6].copy_from_slice(&[0, offset, key, 0, INLINE_FLAG | 4, 1].map(u32::to_be));
     let entry = WorkEntry {
@@ -102,7 +102,7 @@ fn post_write(queue: &Queue, key: u32, offset: u32) -> (u32, u32) {
 fn an_entry_completes_after_its_data_have_landed() {
     let [first, second] = &job();
     assert_eq!(
-        post_write(&first.queue, first.queue.remote[0].key, 16),
+        post_write(&first.queue, first.queue.rkey, 16),
         (COMPLETION_OK, 0)
     );
     assert_eq!(second.memory.words()[2].load(Ordering::Relaxed), 1 << 24);
@@ -111,10 +111,7 @@ fn an_entry_completes_after_its_data_have_landed() {
 #[test]
 fn an_entry_with_the_local_key_for_the_remote_one_is_refused() {
     let [first, second] = &job();
-    assert_eq!(
-        post_write(&first.queue, first.queue.local[0].key, 16).0,
-        COMPLETION_ERROR
-    );
+    assert_eq!(post_write(&first.queue, HEAP_LKEY, 16).0, COMPLETION_ERROR);
     assert!(
         first
             .memory
@@ -134,7 +131,7 @@ fn a_broken_link_fails_its_entries_with_the_peer_and_the_cause() {
         }
         let [first, second] = &pes;
         second.proxy.stop();
-        let outcome = post_write(&first.queue, first.queue.remote[0].key, 16);
+        let outcome = post_write(&first.queue, first.queue.rkey, 16);
         assert_eq!(outcome, (COMPLETION_ERROR, SYNDROME_RETRIES_EXCEEDED));
         let failure = first.memory.failure().unwrap();
         assert!(

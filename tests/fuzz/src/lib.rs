@@ -18,7 +18,8 @@ mod key {
     pub type Proof = [u8; 32];
 }
 #[allow(dead_code, reason = "the TCP decoder needs only some of it")]
-mod extents;
+mod regions;
+use regions::Regions;
 
 static TARGET: LazyLock<fn(&[u8])> =
     LazyLock::new(|| match std::env::var("FUZZ_TARGET").as_deref() {

@@ -3,21 +3,22 @@
 #[allow(dead_code, reason = "only the decoder is wanted")]
 mod wire;
 
-use rocshmem_abi::REGION_HEAP;
+use std::ops::Range;
+
+use rocshmem_abi::{PIECE_ALIGNMENT, REGION_HEAP};
 
 use self::wire::{Frame, HEADER, LARGEST_PAYLOAD, frame_bytes, take};
-use crate::extents::Extents;
+use crate::Regions;
 
-/// Small enough for an input to cross its end.
-const HEAP_BYTES: usize = 1000;
+const GRANULE: usize = PIECE_ALIGNMENT as usize;
+/// One that is small enough for an input to cross its end, a gap, and two that touch.
+const PIECES: [Range<usize>; 3] = [0..1000, 2 * GRANULE..3 * GRANULE, 3 * GRANULE..5 * GRANULE];
 
 pub fn decode(mut stream: &[u8]) {
-    let mut extents = Extents(Default::default());
-    extents.0[REGION_HEAP as usize] = HEAP_BYTES;
-    extents.0[rocshmem_abi::REGION_BOUNCE as usize] = 1 << 20;
+    let regions = Regions::of_sizes(&PIECES, 1 << 20);
     loop {
         let before = stream;
-        let frame = match take(&mut stream, &extents) {
+        let frame = match take(&mut stream, &regions) {
             Ok(Some((frame, _))) => frame,
             // A connection keeps the rest, so that must be less than a frame.
             Ok(None) => return assert!(before.len() < frame_bytes(LARGEST_PAYLOAD)),
@@ -25,7 +26,7 @@ pub fn decode(mut stream: &[u8]) {
         };
         let taken = before.len() - stream.len();
         assert!(taken >= HEADER && taken.is_multiple_of(8));
-        assert_eq!(take(&mut &before[..taken - 1], &extents), Ok(None));
+        assert_eq!(take(&mut &before[..taken - 1], &regions), Ok(None));
         let (place, bytes) = match frame {
             Frame::Write(place, payload) => (place, payload.len()),
             Frame::Read(place, bytes) => (place, bytes),
@@ -37,6 +38,11 @@ pub fn decode(mut stream: &[u8]) {
             _ => continue,
         };
         assert_eq!(place.region, REGION_HEAP);
-        assert!(u128::from(place.offset) + bytes as u128 <= HEAP_BYTES as u128);
+        let start = place.offset as usize;
+        assert!(
+            PIECES
+                .iter()
+                .any(|piece| piece.contains(&start) && bytes <= piece.end - start)
+        );
     }
 }

@@ -17,9 +17,12 @@ type Block = WorkEntry;
 
 /// The words that are declared to loom only lend their addresses.
 #[derive(Zeroable)]
+#[repr(C)]
 pub struct Layout {
     pub state: State,
     pub network: Network,
+    /// These must follow the network.
+    pub regions: [LocalRegion; 2],
     pub queue: Queue,
     /// All that the library writes in place.
     pub entries: [UnsafeCell<WorkEntry>; MOST_ENTRIES],
@@ -59,6 +62,8 @@ impl Pe {
             completion_record: at(&own.completion_record),
             depth,
             completion_depth: depth,
+            // No model changes the pieces, so a direct queue too takes one key for the heap.
+            rkey: 1,
             reserved: first,
             ..Queue::zeroed()
         };
@@ -72,9 +77,12 @@ impl Pe {
         };
         let heap = (REGION_HEAP, at(&own.heap), BLOCKS as u64);
         for (region, address, blocks) in [heap, (REGION_BOUNCE, at(&own.bounce), 1)] {
-            own.network.regions[region as usize] = address;
-            own.network.region_bytes[region as usize] = blocks * BLOCK_BYTES;
-            own.queue.local[region as usize].base = address;
+            own.regions[region as usize] = LocalRegion {
+                address,
+                bytes: blocks * BLOCK_BYTES,
+                base: address,
+                ..LocalRegion::zeroed()
+            };
         }
         own.state.network = at(&own.network);
         (own.state.pool, own.state.pool_size) = (at(&own.contexts), CONTEXTS as u32);

@@ -146,7 +146,8 @@ __global__ void set_and_fetch(TEST_PARAMETERS, uint64_t* signal, uint32_t rounds
 // Nothing here reads a completion.
 __global__ void put_with_a_wrong_key_and_wait(TEST_PARAMETERS, uint64_t* word, int pe) {
   const net::Route route = detail::route_to(ctx, pe);
-  net::queue_at(route.state, route.queue)->remote[abi::REGION_HEAP].key ^= 0xff;
+  // On a direct queue, whose own is 0, this takes the place of the piece's.
+  net::queue_at(route.state, route.queue)->rkey ^= 0xff;
   p(ctx, word, 1, pe);
   CHECK(!wait_until(ctx, word, Cmp::Ne, 0));
 }

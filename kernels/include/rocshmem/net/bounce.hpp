@@ -28,8 +28,8 @@ ROCSHMEM_INLINE char* bounce_at(const abi::State* state, uint32_t slot) {
   const uint32_t offset =
       small * abi::SMALL_BOUNCE_BYTES + (slot - small) * abi::LARGE_BOUNCE_BYTES;
   const abi::Network* network = network_of(state);
-  return reinterpret_cast<char*>(network->regions[abi::REGION_BOUNCE] + network->bounce_offset +
-                                 offset);
+  return reinterpret_cast<char*>(region_at(network, abi::REGION_BOUNCE).address +
+                                 network->bounce_offset + offset);
 }
 
 // Lends a buffer of at least `bytes` to `use`, which may wait for the network, but for no other

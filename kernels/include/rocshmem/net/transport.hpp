@@ -64,8 +64,8 @@ template <bool is_put>
 ROCSHMEM_OUT_OF_LINE void bounce(Route route, uint64_t remote, char* local, uint32_t bytes) {
   with_bounce(route.state, bytes, [&](char* buffer) {
     if constexpr (is_put) copy_bounced<detail::Outbound>(buffer, local, bytes);
-    const Work work{code_of(is_put ? Verb::Write : Verb::Read), bytes, remote, address_of(buffer),
-                    0};
+    const Work work{code_of(is_put ? Verb::Write : Verb::Read, false, 0, abi::REGION_BOUNCE), bytes,
+                    remote, address_of(buffer), 0};
     await(route.state, route.queue, post(route.state, route.queue, work));
     if constexpr (!is_put) copy_bounced<detail::Inbound>(local, buffer, bytes);
   });
@@ -78,15 +78,17 @@ ROCSHMEM_OUT_OF_LINE void move(Route route, const void* remote, char* local, siz
                                uint32_t rank, uint32_t size) {
   constexpr Verb VERB = is_put ? Verb::Write : Verb::Read;
   const Verb verb = is_put && is_inline(bytes) ? Verb::WriteInline : VERB;
-  if (verb == Verb::WriteInline ||
-      is_registered(network_of(route.state), address_of(local), bytes)) {
+  const uint32_t region =
+      verb == Verb::WriteInline ? 0 : region_of(network_of(route.state), address_of(local), bytes);
+  if (region != NO_REGION) {
     if (rank != 0) return;
     ROCSHMEM_NO_UNROLL
     for (size_t at = 0; at < bytes; at += abi::LARGEST_TRANSFER) {
       const auto part =
           static_cast<uint32_t>(detail::smaller<size_t>(bytes - at, abi::LARGEST_TRANSFER));
       post(route.state, route.queue,
-           {code_of(verb), part, address_of(remote) + at, address_of(local) + at, 0});
+           {code_of(verb, false, 0, region), part, address_of(remote) + at, address_of(local) + at,
+            0});
     }
     return;
   }
@@ -117,8 +119,9 @@ ROCSHMEM_OUT_OF_LINE bool try_put_signal(abi::State* state, uint32_t context, in
     work.first = uint64_t{payload_word(work, 1)} << 32 | payload_word(work, 0);
     work.code = code_of(Verb::WriteValue, false, work.op());
   } else if (!is_inline(work.size)) {
-    if (!is_registered(network_of(state), work.first, work.size)) return false;
-    work.code = code_of(Verb::Write, false, work.op());
+    const uint32_t region = region_of(network_of(state), work.first, work.size);
+    if (region == NO_REGION) return false;
+    work.code = code_of(Verb::Write, false, work.op(), region);
   }
   if (posts) post(state, queue, work);
   return true;
@@ -137,8 +140,8 @@ ROCSHMEM_OUT_OF_LINE uint64_t fetch(Route route, Work work) {
     if (work.verb() == Verb::Read) {
       work.first = address_of(buffer);
     } else {
-      work.size =
-          mlx5::low(address_of(buffer) - network_of(route.state)->regions[abi::REGION_BOUNCE]);
+      work.size = mlx5::low(address_of(buffer) -
+                            region_at(network_of(route.state), abi::REGION_BOUNCE).address);
     }
     await(route.state, route.queue, post(route.state, route.queue, work));
     result = vendor::load(reinterpret_cast<uint64_t*>(buffer));
@@ -148,7 +151,8 @@ ROCSHMEM_OUT_OF_LINE uint64_t fetch(Route route, Work work) {
 
 // Reads an aligned word into the low `bytes` of the result.
 ROCSHMEM_INLINE uint64_t get_value(Route route, const void* remote, uint32_t bytes) {
-  return distant(&fetch)(route, {code_of(Verb::Read), bytes, address_of(remote), 0, 0});
+  const uint32_t code = code_of(Verb::Read, false, 0, abi::REGION_BOUNCE);
+  return distant(&fetch)(route, {code, bytes, address_of(remote), 0, 0});
 }
 
 // An atomic's needs. It lands after all earlier work on the route.
@@ -218,7 +222,7 @@ ROCSHMEM_OUT_OF_LINE void order(abi::State* state, uint32_t first, uint32_t coun
   for_busy_queues(state, first, count, [&](uint32_t index, uint32_t /*ticket*/) {
     if (peer_of(state, index) == spared_pe) return;
     const uint32_t code = wait == Wait::No ? code_of(Verb::WriteValue, true) : code_of(Verb::Nop);
-    post(state, index, {code, 0, network_of(state)->regions[abi::REGION_HEAP], 0, 0});
+    post(state, index, {code, 0, region_at(network_of(state), abi::REGION_HEAP).address, 0, 0});
   });
   if (wait == Wait::No) return;
   for_busy_queues(state, first, count, [&](uint32_t index, uint32_t ticket) {

@@ -1,8 +1,8 @@
 // One piece of work for a NIC, and how it becomes an mlx5 entry.
 #pragma once
 
-#include "../detail/health.hpp"
 #include "mlx5.hpp"
+#include "regions.hpp"
 
 namespace rocshmem::net {
 
@@ -25,7 +25,7 @@ enum class Verb : uint32_t {
 
 // Small enough to travel in registers.
 struct Work {
-  // The verb, the entry's flags, and an errand's or a signal's operation and width, a byte each.
+  // As `code_of` packs it.
   uint32_t code;
   uint32_t size;
   // This PE's copy of the symmetric address.
@@ -35,31 +35,18 @@ struct Work {
   // Unless 0, this PE's copy of a signal that a second entry updates with `second`, after a write.
   uint64_t signal = 0;
 
-  ROCSHMEM_INLINE Verb verb() const { return static_cast<Verb>(code & 0xff); }
+  ROCSHMEM_INLINE Verb verb() const { return static_cast<Verb>(code & 0xf); }
   ROCSHMEM_INLINE uint32_t flags() const { return code >> 8 & 0xff; }
-  ROCSHMEM_INLINE uint32_t op() const { return code >> 16 & 0xff; }
-  ROCSHMEM_INLINE uint32_t width() const { return code >> 24; }
+  ROCSHMEM_INLINE uint32_t op() const { return code >> 4 & 0xf; }
+  ROCSHMEM_INLINE uint32_t width() const { return code >> 16; }
+  ROCSHMEM_INLINE uint32_t region() const { return code >> 16; }
 };
 
+// `op` is that of an atomic or a signal. An atomic has a width, and a Write or Read a local region.
 ROCSHMEM_INLINE uint32_t code_of(Verb verb, bool fenced = false, uint32_t op = 0,
-                                 uint32_t width = 0) {
-  return static_cast<uint32_t>(verb) | (fenced ? abi::ENTRY_FENCED << 8 : 0) | op << 16 |
-         width << 24;
-}
-
-ROCSHMEM_INLINE const abi::Network* network_of(const abi::State* state) {
-  return reinterpret_cast<const abi::Network*>(state->network);
-}
-
-// Whether a NIC can reach a range of this PE's.
-ROCSHMEM_INLINE bool is_registered(const abi::Network* network, uint64_t address, uint64_t bytes) {
-  ROCSHMEM_NO_UNROLL
-  for (uint32_t region = 0; region < abi::REGIONS; ++region) {
-    const uint64_t offset = address - network->regions[region];
-    const uint64_t size = network->region_bytes[region];
-    if (offset < size && bytes <= size - offset) return true;
-  }
-  return false;
+                                 uint32_t width_or_region = 0) {
+  return static_cast<uint32_t>(verb) | op << 4 | (fenced ? abi::ENTRY_FENCED << 8 : 0) |
+         width_or_region << 16;
 }
 
 struct __attribute__((may_alias)) FourBytes {
@@ -103,8 +90,8 @@ class Scribe {
         network_(network),
         queue_(queue),
         entries_(reinterpret_cast<abi::WorkEntry*>(queue->entries)),
-        heap_(network->regions[abi::REGION_HEAP]),
-        remote_(queue->remote[abi::REGION_HEAP]),
+        to_remote_(queue->remote_base - region_at(network, abi::REGION_HEAP).address),
+        rkey_(queue->rkey),
         number_(queue->number) {}
 
   ROCSHMEM_INLINE mlx5::Segment* entry_at(uint32_t index) const {
@@ -129,36 +116,39 @@ class Scribe {
   const uint32_t depth;
 
  private:
+  ROCSHMEM_INLINE bool is_direct() const { return rkey_ == 0; }
+
   // Writes the segments after the control segment, and gives their number.
   ROCSHMEM_INLINE uint32_t write_body(mlx5::Segment* body, const Work& work) const {
     using mlx5::high;
     using mlx5::low;
     const Verb verb = work.verb();
     if (verb == Verb::Nop) return 0;
-    const uint64_t offset = work.remote - heap_;
+    const uint64_t remote = work.remote + to_remote_;
     if (verb == Verb::Errand) {
+      // Only proxied queues take these, and their addresses are offsets.
       vendor::store_remote(body, {{mlx5::inline_header(sizeof(abi::Errand)), work.op(),
                                    work.width(), abi::REGION_HEAP}});
-      vendor::store_remote(body + 1, {{work.size, low(offset), high(offset), low(work.first)}});
+      vendor::store_remote(body + 1, {{work.size, low(remote), high(remote), low(work.first)}});
       vendor::store_remote(body + 2, {{high(work.first), low(work.second), high(work.second), 0}});
       return 3;
     }
 
-    vendor::store_remote(body, mlx5::remote_address(remote_.base + offset, remote_.key));
+    const uint32_t rkey = is_direct() ? piece_key(network_, work.remote, queue_->peer) : rkey_;
+    vendor::store_remote(body, mlx5::remote_address(remote, rkey));
     if (verb == Verb::FetchAdd || verb == Verb::CompareSwap) {
-      const abi::RegionKey& bounce = queue_->local[abi::REGION_BOUNCE];
+      const abi::LocalRegion& bounce = region_at(network_, abi::REGION_BOUNCE);
       vendor::store_remote(body + 1, mlx5::atomic(work.first, work.second));
-      vendor::store_remote(body + 2, mlx5::data(8, bounce.key, bounce.base + work.size));
+      vendor::store_remote(body + 2, mlx5::data(8, bounce.lkey, bounce.base + work.size));
       return 3;
     }
     if (verb == Verb::Write || verb == Verb::Read) {
-      static_assert(abi::REGIONS == 2, "what is registered is in one of these");
-      const uint32_t own = work.first - heap_ < network_->region_bytes[abi::REGION_HEAP]
-                               ? abi::REGION_HEAP
-                               : abi::REGION_BOUNCE;
-      const abi::RegionKey& local = queue_->local[own];
-      const uint64_t address = local.base + (work.first - network_->regions[own]);
-      vendor::store_remote(body + 1, mlx5::data(work.size, local.key, address));
+      const abi::LocalRegion& local = region_at(network_, work.region());
+      const uint32_t lkey = is_direct() && work.region() == abi::REGION_HEAP
+                                ? piece_key(network_, work.first, network_->n_pes)
+                                : local.lkey;
+      const uint64_t address = local.base + (work.first - local.address);
+      vendor::store_remote(body + 1, mlx5::data(work.size, lkey, address));
       return 2;
     }
     const uint32_t segments = mlx5::inline_segments(work.size);
@@ -175,8 +165,9 @@ class Scribe {
   const abi::Network* network_;
   const abi::Queue* queue_;
   abi::WorkEntry* entries_;
-  uint64_t heap_;
-  abi::RegionKey remote_;
+  // Turns this PE's copy of a symmetric address into the peer's, as an entry names it.
+  uint64_t to_remote_;
+  uint32_t rkey_;
   uint32_t number_;
 };
 

@@ -1,1 +1,0 @@
-../../../net/src/extents.rs

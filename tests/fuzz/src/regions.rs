@@ -1,0 +1,1 @@
+../../../net/src/regions.rs
