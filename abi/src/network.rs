@@ -1,11 +1,12 @@
 //! The queues through which kernels reach a network. Their format is that of an mlx5 NIC, whether
 //! such a NIC reads them or the proxy thread does.
 //!
-//! Fields of [`WorkEntry`] and [`Completion`] are big-endian. Everything else is little-endian.
+//! A queue takes work queue entries (WQEs) and gives completion queue entries (CQEs).
+//! Fields of [`Wqe`] and [`Cqe`] are big-endian. Everything else is little-endian.
 //!
-//! # The entries that kernels write
+//! # The WQEs that kernels write
 //!
-//! Each fills at most one [`WorkEntry`]. After the control segment come:
+//! Each fills at most one [`Wqe`]. After the control segment come:
 //!
 //! | Opcode | Segments |
 //! |---|---|
@@ -13,7 +14,7 @@
 //! | [`OPCODE_WRITE`] | remote address; then data, up to [`INLINE_BYTES`] inline, or nothing |
 //! | [`OPCODE_READ`] | remote address, data |
 //! | [`OPCODE_FETCH_ADD`], [`OPCODE_COMPARE_SWAP`] | remote address, atomic, data (8 bytes) |
-//! | [`OPCODE_SEND`] | an inline [`Errand`], on proxied queues only |
+//! | [`OPCODE_SEND`] | an inline [`ProxyCommand`], on proxied queues only |
 
 use crate::header::{shared_constants, shared_structs};
 
@@ -46,17 +47,17 @@ shared_constants! {
     OPCODE_COMPARE_SWAP = 0x11;
     /// A 64-bit fetch-and-add.
     OPCODE_FETCH_ADD = 0x12;
-    /// In [`WorkEntry::flags`]: report a completion.
-    ENTRY_SIGNALLED = 0x08;
-    /// In [`WorkEntry::flags`]: this entry, and so every later one, takes effect after all earlier
+    /// In [`Wqe::flags`]: report a completion.
+    WQE_SIGNALLED = 0x08;
+    /// In [`Wqe::flags`]: this WQE, and so every later one, takes effect after all earlier
     /// ones. It is mlx5's strong order. What mlx5 calls a fence waits only for reads and atomics,
     /// and under adaptive routing a write can pass an earlier write.
-    ENTRY_FENCED = 0x60;
+    WQE_FENCED = 0x60;
     /// In a data segment's byte count: the bytes follow.
     INLINE_FLAG = 0x8000_0000;
     /// The most that a write carries inline.
     INLINE_BYTES = 28;
-    /// The most that one entry moves.
+    /// The most that one WQE moves.
     LARGEST_TRANSFER = 1 << 30;
 
     /// A completion's opcode after success.
@@ -65,9 +66,9 @@ shared_constants! {
     COMPLETION_ERROR = 13;
     /// The opcode of a completion that has never been written.
     COMPLETION_INVALID = 15;
-    /// The syndrome of an entry that was dropped because of an earlier failure.
+    /// The syndrome of a WQE that was dropped because of an earlier failure.
     SYNDROME_FLUSHED = 0x05;
-    /// The syndrome of an entry whose peer does not answer.
+    /// The syndrome of a WQE whose peer does not answer.
     SYNDROME_RETRIES_EXCEEDED = 0x15;
 
     /// Bytes in a small bounce buffer.
@@ -78,21 +79,22 @@ shared_constants! {
     LARGE_BOUNCE_BYTES = 4096;
     /// The large bounce buffers of a [`Network`], which follow the small ones.
     LARGE_BOUNCES = 512;
-    /// This many neighbouring queues share a count of their unfinished entries.
-    QUEUES_PER_TALLY = 32;
-    /// An [`Errand::op`] that asks the caller's own host to flush the NIC's writes to the heap.
-    ERRAND_FLUSH = 0xf;
+    /// This many neighbouring queues share a count of their unfinished WQEs.
+    QUEUES_PER_PENDING_COUNT = 32;
+    /// A [`ProxyCommand::op`] that asks the caller's own host to flush the NIC's writes to the
+    /// heap.
+    COMMAND_FLUSH = 0xf;
 }
 
 shared_structs! {
     /// A work queue entry: a control segment and three others of 16 bytes.
     #[repr(align(64))]
-    struct WorkEntry {
+    struct Wqe {
         /// The low 16 bits of its index, shifted left by 8, and the opcode.
         index_opcode: u32,
         /// The queue's number, shifted left by 8, and the number of segments.
         queue_segments: u32,
-        /// [`ENTRY_SIGNALLED`] and [`ENTRY_FENCED`].
+        /// [`WQE_SIGNALLED`] and [`WQE_FENCED`].
         flags: u32,
         /// Zero.
         immediate: u32,
@@ -100,23 +102,23 @@ shared_structs! {
         segments: [u32; 12],
     }
 
-    /// A completion queue entry. It also completes all earlier entries of its queue.
+    /// A completion queue entry. It also completes all earlier WQEs of its queue.
     #[repr(align(64))]
-    struct Completion {
+    struct Cqe {
         /// Not read.
         unused: [u32; 13],
         /// After an error, the syndrome in the low byte.
         syndrome: u32,
         /// The queue's number in the low 24 bits.
         queue: u32,
-        /// The low 16 bits of the entry's index, shifted left by 16; the opcode, shifted left by 4;
+        /// The low 16 bits of the WQE's index, shifted left by 16; the opcode, shifted left by 4;
         /// and in the lowest bit the parity of the lap. Written last.
         index_opcode_owner: u32,
     }
 
-    /// Work for a host thread that no NIC can do.
-    struct Errand {
-        /// An [`AtomicOp`](crate::AtomicOp), or [`ERRAND_FLUSH`].
+    /// Work that no NIC can do, which a kernel sends inline to its own PE's proxy.
+    struct ProxyCommand {
+        /// An [`AtomicOp`](crate::AtomicOp), or [`COMMAND_FLUSH`].
         op: u32,
         /// The word's size in bytes.
         width: u32,
@@ -138,7 +140,7 @@ shared_structs! {
         address: u64,
         /// Its size.
         bytes: u64,
-        /// The address by which an entry names its first byte.
+        /// The address by which a WQE names its first byte.
         base: u64,
         /// Its lkey. On direct queues the heap has one for each piece instead.
         lkey: u32,
@@ -150,14 +152,14 @@ shared_structs! {
 
     /// A send queue to one peer, with a completion queue of its own.
     #[repr(align(64))]
-    struct Queue {
-        /// `depth` [`WorkEntry`]s.
+    struct SendQueue {
+        /// `depth` [`Wqe`]s.
         entries: u64,
-        /// The big-endian `u32` that takes the low 16 bits of the number of entries posted.
+        /// The big-endian `u32` that takes the low 16 bits of the number of WQEs posted.
         doorbell_record: u64,
-        /// The register that takes the first 8 bytes of the last entry; 0 on a proxied queue.
+        /// The register that takes the first 8 bytes of the last WQE; 0 on a proxied queue.
         doorbell: u64,
-        /// `completion_depth` [`Completion`]s, which start with [`COMPLETION_INVALID`].
+        /// `completion_depth` [`Cqe`]s, which start with [`COMPLETION_INVALID`].
         completions: u64,
         /// The big-endian `u32` that takes the low 24 bits of `consumed`.
         completion_record: u64,
@@ -169,18 +171,18 @@ shared_structs! {
         number: u32,
         /// The PE at its other end.
         peer: u32,
-        /// The address by which an entry names the first byte of the peer's heap.
+        /// The address by which a WQE names the first byte of the peer's heap.
         remote_base: u64,
         /// The rkey of all that heap. 0 on a direct queue, which takes [`Network::piece_keys`].
         rkey: u32,
         /// Padding.
         gap: [u32; 9],
-        /// Entries that threads have claimed. This and the next three wrap; on a new queue pair they
-        /// start at 0.
+        /// WQEs that threads have claimed. The four counters wrap, and on a new queue pair they
+        /// start at 0. `net/queue.hpp` has their protocol.
         reserved: u32,
-        /// Entries that are written, with none missing before them.
+        /// WQEs that are written, with none missing before them.
         written: u32,
-        /// Entries that are known to be complete.
+        /// WQEs that are known to be complete.
         completed: u32,
         /// Completions that have been read.
         consumed: u32,
@@ -193,11 +195,11 @@ shared_structs! {
     /// What the network code of one PE's kernels reads, in the memory nearest to them. It is
     /// followed by [`REGIONS`] [`LocalRegion`]s.
     struct Network {
-        /// `(lanes + has_errand_lane) * n_pes` [`Queue`]s: that of a lane and a PE is at
-        /// `lane * n_pes + pe`.
+        /// `(queue_sets + is_direct) * n_pes` [`SendQueue`]s: that of a set and a PE is at
+        /// `set * n_pes + pe`.
         queues: u64,
-        /// A `u32` for each [`QUEUES_PER_TALLY`] queues: their entries that are not complete.
-        tallies: u64,
+        /// A `u32` for each [`QUEUES_PER_PENDING_COUNT`] queues: their WQEs that are not complete.
+        pending_counts: u64,
         /// A `u32` for each bounce buffer: non-zero while a thread uses it.
         bounce_busy: u64,
         /// For direct queues, a `u16` for each [`PIECE_ALIGNMENT`] bytes of the heap: the number of
@@ -208,16 +210,17 @@ shared_structs! {
         piece_keys: u64,
         /// The offset of the bounce buffers in their region.
         bounce_offset: u64,
-        /// 1 if kernels see what a NIC has written to the heap only after an [`ERRAND_FLUSH`].
+        /// 1 if kernels see what a NIC has written to the heap only after a [`COMMAND_FLUSH`].
         host_flushes: u32,
         /// The number of PEs.
         n_pes: u32,
         /// The caller's number.
         my_pe: u32,
-        /// Queues to each peer, over which contexts are spread.
-        lanes: u32,
-        /// 1 if those are direct, and one more lane, a proxied one, takes the [`Errand`]s.
-        has_errand_lane: u32,
+        /// The sets of queues, one to each PE, over which contexts are spread.
+        queue_sets: u32,
+        /// 1 if a NIC reads those sets. One more set, a proxied one, then takes the
+        /// [`ProxyCommand`]s.
+        is_direct: u32,
         /// No region from this number on is in use. It changes while kernels run.
         region_count: u32,
     }

@@ -19,7 +19,7 @@ const HOP_LIMIT: u8 = 64;
 
 /// What a peer needs to know of a port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Address {
+pub(crate) struct PortAddress {
     pub kind: GidType,
     pub gid: Ipv6Addr,
     /// Zero on Ethernet, as is `pkey`.
@@ -32,8 +32,8 @@ pub(crate) struct Address {
 
 /// A port's address, and where the port keeps its parts.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Source {
-    pub address: Address,
+pub(crate) struct LocalPort {
+    pub address: PortAddress,
     pub port: u8,
     pub pkey_index: u16,
     gid_index: u8,
@@ -41,7 +41,7 @@ pub(crate) struct Source {
     service_level: u8,
 }
 
-impl Source {
+impl LocalPort {
     pub fn find(
         context: &DeviceContext,
         port: u8,
@@ -61,7 +61,7 @@ impl Source {
             }
         };
         Ok(Self {
-            address: Address {
+            address: PortAddress {
                 kind,
                 gid,
                 lid,
@@ -78,7 +78,7 @@ impl Source {
     }
 
     /// The path to `peer`.
-    pub fn route(&self, peer: &Address) -> Result<ibv_ah_attr> {
+    pub fn route(&self, peer: &PortAddress) -> Result<ibv_ah_attr> {
         let own = &self.address;
         let mismatch = |what, setting| {
             Err(Error(format!(
@@ -116,13 +116,13 @@ impl Source {
     }
 }
 
-impl Address {
+impl PortAddress {
     pub fn is_infiniband(&self) -> bool {
         self.kind == GidType::InfiniBand
     }
 }
 
-impl fmt::Display for Address {
+impl fmt::Display for PortAddress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { gid, lid, pkey, .. } = self;
         match self.kind {

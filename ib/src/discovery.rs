@@ -8,7 +8,7 @@ use rocshmem_settings::{Settings, names};
 use sideway::ibverbs::device::{Device, DeviceInfo, DeviceList, TransportType};
 use sideway::ibverbs::device_context::{AtomicCapability, DeviceAttr, DeviceContext, PortState};
 
-use crate::addressing::Source;
+use crate::addressing::LocalPort;
 use crate::topology::{self, Distance};
 use crate::{Error, Result};
 
@@ -16,7 +16,7 @@ use crate::{Error, Result};
 #[derive(Clone)]
 pub(crate) struct Port {
     pub context: Arc<DeviceContext>,
-    pub source: Source,
+    pub source: LocalPort,
     pub limits: Limits,
 }
 
@@ -133,7 +133,7 @@ impl Port {
         let reads = device.max_qp_rd_atom().min(device.max_qp_init_rd_atom());
         Ok(Self {
             context: context.clone(),
-            source: Source::find(context, number, &port, settings)?,
+            source: LocalPort::find(context, number, &port, settings)?,
             limits: Limits {
                 message_bytes: port.attr.max_msg_sz,
                 queue_pairs: device.max_qp() as usize,
@@ -170,7 +170,7 @@ impl Port {
 
 impl fmt::Display for Port {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Source { port, address, .. } = self.source;
+        let LocalPort { port, address, .. } = self.source;
         write!(f, "{}:{port} ({address})", self.context.name())
     }
 }

@@ -32,7 +32,7 @@ impl Timer {
     }
 }
 
-pub(crate) enum Event {
+pub(crate) enum NicEvent {
     /// A port that goes down is one of these. It may be back before the retries end, and if not,
     /// the requests that it has held up fail.
     Harmless,
@@ -44,7 +44,7 @@ pub(crate) enum Event {
 }
 
 /// Takes the context's oldest event, if there is one. No other thread may take its events.
-pub(crate) fn next(context: &DeviceContext) -> Result<Option<Event>> {
+pub(crate) fn next(context: &DeviceContext) -> Result<Option<NicEvent>> {
     // SAFETY: the context is open, and owns the descriptor.
     let (context, descriptor) = unsafe {
         let context = context.context().as_ptr();
@@ -63,7 +63,7 @@ pub(crate) fn next(context: &DeviceContext) -> Result<Option<Event>> {
             return Err(Error::last("reading the NIC's events"));
         }
         let kind = (&raw const (*event).event_type).cast::<u32>().read();
-        let pair = |cause| Event::BrokenPair {
+        let pair = |cause| NicEvent::BrokenPair {
             number: (*(*event).element.qp).qp_num,
             cause,
         };
@@ -72,12 +72,12 @@ pub(crate) fn next(context: &DeviceContext) -> Result<Option<Event>> {
             _ if kind == IBV_EVENT_QP_REQ_ERR as u32 => pair("it received an invalid request"),
             _ if kind == IBV_EVENT_QP_ACCESS_ERR as u32 => pair("it refused an access"),
             _ if kind == IBV_EVENT_CQ_ERR as u32 => {
-                Event::BrokenNic("a completion queue is broken")
+                NicEvent::BrokenNic("a completion queue is broken")
             }
             _ if kind == IBV_EVENT_DEVICE_FATAL as u32 => {
-                Event::BrokenNic("the NIC had a fatal error")
+                NicEvent::BrokenNic("the NIC had a fatal error")
             }
-            _ => Event::Harmless,
+            _ => NicEvent::Harmless,
         };
         ibv_ack_async_event(event);
         Ok(Some(meaning))

@@ -5,8 +5,8 @@
 //! program that has this crate also starts on a host without it.
 
 mod addressing;
-mod card;
 mod discovery;
+mod endpoint;
 mod error;
 mod events;
 mod mlx5;

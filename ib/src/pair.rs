@@ -7,8 +7,8 @@ use rdma_mummy_sys::ibv_qp_attr_mask as Mask;
 use rdma_mummy_sys::ibv_qp_state::{self, IBV_QPS_ERR, IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS};
 use rdma_mummy_sys::{ibv_modify_qp, ibv_qp, ibv_qp_attr};
 
-use crate::addressing::Source;
-use crate::card::Card;
+use crate::addressing::LocalPort;
+use crate::endpoint::Endpoint;
 use crate::registration::symmetric_access;
 use crate::{Error, Result};
 
@@ -32,7 +32,7 @@ pub(crate) unsafe trait Pair {
     }
 
     /// Binds a new queue pair to its port. It then accepts receives.
-    fn bind(&mut self, source: &Source) -> Result<()> {
+    fn bind(&mut self, source: &LocalPort) -> Result<()> {
         let mask = Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | Mask::IBV_QP_ACCESS_FLAGS;
         modify(self, IBV_QPS_INIT, mask, |attributes| {
             attributes.pkey_index = source.pkey_index;
@@ -43,7 +43,13 @@ pub(crate) unsafe trait Pair {
     }
 
     /// Connects it to the queue pair `number` of `peer`.
-    fn connect(&mut self, source: &Source, own: &Card, peer: &Card, number: u32) -> Result<()> {
+    fn connect(
+        &mut self,
+        source: &LocalPort,
+        own: &Endpoint,
+        peer: &Endpoint,
+        number: u32,
+    ) -> Result<()> {
         let route = source.route(&peer.address)?;
         let reads = own.reads.min(peer.reads);
         let mask = Mask::IBV_QP_AV

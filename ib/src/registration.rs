@@ -4,7 +4,7 @@ use std::os::fd::AsRawFd;
 use std::sync::Arc;
 
 use rocshmem_device::{Device, NicAccess};
-use rocshmem_net::{RegionInfo, Registrar, Registration};
+use rocshmem_net::{NicRegistration, RegionInfo, Registrar};
 use rocshmem_settings::names;
 use serde::{Deserialize, Serialize};
 use sideway::ibverbs::AccessFlags;
@@ -106,19 +106,20 @@ impl Registrar for Nic {
         &self,
         memory: RegionInfo,
         is_symmetric: bool,
-    ) -> rocshmem_net::Result<Registration> {
+    ) -> rocshmem_net::Result<NicRegistration> {
         let access = match is_symmetric {
             true => symmetric_access(),
             false => AccessFlags::LocalWrite,
         };
-        // SAFETY: the caller keeps the memory mapped while the result lives, and free of references.
+        // SAFETY: the caller keeps the memory mapped while the result lives, and free of
+        // references.
         let region = unsafe {
             match self.device.nic_access().filter(|_| memory.on_device) {
                 Some(gpu) => self.register_gpu(gpu, memory, access),
                 None => self.register_host(memory.address, memory.bytes, access),
             }
         }?;
-        Ok(Registration {
+        Ok(NicRegistration {
             lkey: region.lkey(),
             rkey: region.rkey(),
             handle: Some(Box::new(region)),

@@ -15,8 +15,8 @@ namespace net = rocshmem::net;
 namespace shared = rocshmem::abi;
 using net::Verb;
 
-static_assert(sizeof(shared::WorkEntry) == MLX5_SEND_WQE_BB);
-static_assert(sizeof(shared::Completion) == sizeof(mlx5_cqe64));
+static_assert(sizeof(shared::Wqe) == MLX5_SEND_WQE_BB);
+static_assert(sizeof(shared::Cqe) == sizeof(mlx5_cqe64));
 static_assert(shared::COMPLETION_OK == MLX5_CQE_REQ);
 static_assert(shared::COMPLETION_ERROR == MLX5_CQE_REQ_ERR);
 static_assert(shared::COMPLETION_INVALID == MLX5_CQE_INVALID);
@@ -104,9 +104,9 @@ class Expected {
 // must find the heap's keys in the pieces at OFFSET, which is remote, and at twice that.
 void compare_on(bool is_direct, const char* what, Verb verb, net::Work work,
                 const Expected& expected) {
-  std::array<shared::WorkEntry, DEPTH> ring{};
+  std::array<shared::Wqe, DEPTH> ring{};
   Table table{};
-  shared::Queue queue{};
+  shared::SendQueue queue{};
   queue.entries = reinterpret_cast<uint64_t>(ring.data());
   queue.depth = DEPTH;
   queue.number = NUMBER;
@@ -128,8 +128,8 @@ void compare_on(bool is_direct, const char* what, Verb verb, net::Work work,
       for (const bool signalled : {false, true}) {
         std::memset(static_cast<void*>(ring.data()), 0xee, sizeof ring);
         work.code =
-            net::code_of(verb, fenced, 0, region) | (signalled ? shared::ENTRY_SIGNALLED << 8 : 0);
-        net::Scribe(&table.network, &queue).write(index, work);
+            net::code_of(verb, fenced, 0, region) | (signalled ? shared::WQE_SIGNALLED << 8 : 0);
+        net::WqeWriter(&table.network, &queue).write(index, work);
         const int flags = (fenced ? STRONG_ORDER : 0) | (signalled ? MLX5_WQE_CTRL_CQ_UPDATE : 0);
         check(expected.matches(&ring[index % DEPTH], index, flags), what);
       }
@@ -202,16 +202,16 @@ void read_completion(uint8_t opcode, uint8_t owner, uint16_t index) {
   written.syndrome = MLX5_CQE_SYNDROME_REMOTE_ACCESS_ERR;
   written.wqe_counter = htobe16(index);
   written.op_own = opcode << 4 | owner;
-  shared::Completion completion{};
+  shared::Cqe completion{};
   std::memcpy(&completion, &written, sizeof completion);
 
-  const net::mlx5::Outcome outcome{completion.index_opcode_owner};
-  check(outcome.opcode() == opcode, "a completion's opcode");
+  const net::mlx5::CqeStatus status{completion.index_opcode_owner};
+  check(status.opcode() == opcode, "a completion's opcode");
   check((net::mlx5::swapped(completion.syndrome) & 0xff) == written.syndrome, "a syndrome");
-  check(outcome.entries_after(0x30000U + index - 4) == 5, "the entries that are complete");
+  check(status.entries_after(0x30000U + index - 4) == 5, "the entries that are complete");
   for (uint32_t consumed = 0; consumed < 4 * DEPTH; ++consumed) {
     const bool is_new = opcode != MLX5_CQE_INVALID && owner == consumed / DEPTH % 2;
-    check(outcome.is_new(consumed, DEPTH) == is_new, "a completion's owner");
+    check(status.is_new(consumed, DEPTH) == is_new, "a completion's owner");
   }
 }
 

@@ -1,5 +1,5 @@
 //! The region that stands in for unregistered memory: a word for unwanted results, pools of buffers
-//! for kernels, and stages for host calls.
+//! for kernels, and staging slots for host calls.
 
 use rocshmem_abi::{LARGE_BOUNCE_BYTES, LARGE_BOUNCES, SMALL_BOUNCE_BYTES, SMALL_BOUNCES};
 use rocshmem_device::Device;
@@ -7,8 +7,8 @@ use rocshmem_device::access::Pinned;
 
 use crate::{RegionInfo, Result};
 
-pub(crate) const STAGE_BYTES: usize = 512 << 10;
-const STAGES: usize = 4;
+pub(crate) const STAGING_SLOT_BYTES: usize = 512 << 10;
+const STAGING_SLOTS: usize = 4;
 const SINK_BYTES: usize = 4096;
 const POOL_BYTES: usize =
     (SMALL_BOUNCES * SMALL_BOUNCE_BYTES + LARGE_BOUNCES * LARGE_BOUNCE_BYTES) as usize;
@@ -30,7 +30,7 @@ impl Bounce {
 
     /// Where a pool starts.
     pub fn pool_offset(pool: usize) -> u64 {
-        (SINK_BYTES + STAGES * STAGE_BYTES + pool * POOL_BYTES) as u64
+        (SINK_BYTES + STAGING_SLOTS * STAGING_SLOT_BYTES + pool * POOL_BYTES) as u64
     }
 
     /// The pages.
@@ -47,7 +47,7 @@ impl Bounce {
         }
     }
 
-    pub(crate) fn stage_offsets() -> impl Iterator<Item = u64> {
-        (0..STAGES).map(|stage| (SINK_BYTES + stage * STAGE_BYTES) as u64)
+    pub(crate) fn staging_offsets() -> impl Iterator<Item = u64> {
+        (0..STAGING_SLOTS).map(|slot| (SINK_BYTES + slot * STAGING_SLOT_BYTES) as u64)
     }
 }

@@ -3,11 +3,11 @@
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
-use rocshmem_abi::Queue;
+use rocshmem_abi::SendQueue;
 use rocshmem_device::Device;
 use rocshmem_settings::Settings;
 
-use crate::{RegionInfo, Regions, Registrar, Request, Result, Target};
+use crate::{RegionInfo, Regions, Registrar, Request, Result, TargetPe};
 
 /// What an engine is opened with. All memory named here outlives the engine.
 pub struct Setup<'a> {
@@ -24,23 +24,23 @@ pub struct Setup<'a> {
     /// The bounce region.
     pub bounce: RegionInfo,
     /// This PE's memory and health.
-    pub target: Arc<dyn Target>,
-    /// The kernels' queues to each peer.
-    pub lanes: usize,
-    /// The entries in each of those.
+    pub target: Arc<dyn TargetPe>,
+    /// The number of kernels' queues to each peer.
+    pub queue_sets: usize,
+    /// The WQEs in each of those.
     pub depth: usize,
 }
 
-/// Queues that a NIC reads directly: `lanes * n_pes` of them, that of a lane and a PE at
-/// `lane * n_pes + pe`. Addresses are as kernels see them, and the counters are 0.
-pub type DirectQueues = Vec<Queue>;
+/// Queues that a NIC reads directly: `queue_sets * n_pes` of them, that of a set and a PE at
+/// `set * n_pes + pe`. Addresses are as kernels see them, and the counters are 0.
+pub type DirectQueues = Vec<SendQueue>;
 
 /// A network, driven by the proxy thread alone.
 ///
 /// # Start
 /// Each PE opens its engine from a [`Setup`] without talking to any other. The runtime gathers the
-/// [`card`](Self::card)s, calls [`connect`](Self::connect), and lets all PEs agree on the outcome
-/// before the first request. If any step fails anywhere, `auto` goes on to the next engine.
+/// [`endpoint`](Self::endpoint)s, calls [`connect`](Self::connect), and lets all PEs agree on the
+/// outcome before the first request. If any step fails anywhere, `auto` goes on to the next engine.
 ///
 /// # Order and completion
 /// The requests to one peer, which may be this PE itself, are one sequence. They complete in that
@@ -50,12 +50,12 @@ pub type DirectQueues = Vec<Queue>;
 ///
 /// # Atomics
 /// An engine accepts every operation at both widths, and keeps those on one word in order. Without
-/// [`nic_atomics`](Self::nic_atomics), the owner's engine passes each to [`Target::atomic`]. With
+/// [`nic_atomics`](Self::nic_atomics), the owner's engine passes each to [`TargetPe::atomic`]. With
 /// it, every caller's atomics come here, also those for mapped peers and for this PE, and:
 ///
 /// - the NIC does those of 64 bits: an add or a compare-and-swap directly, and any other as a loop
 ///   of compare-and-swaps that the engine runs;
-/// - those of 32 bits travel as a message to the owner's engine, which calls [`Target::atomic`]
+/// - those of 32 bits travel as a message to the owner's engine, which calls [`TargetPe::atomic`]
 ///   from [`progress`](Self::progress) and sends the result back.
 ///
 /// # Direct queues
@@ -67,8 +67,8 @@ pub type DirectQueues = Vec<Queue>;
 ///
 /// # Failure
 /// A PE that drains after a failure holds garbage, which no healthy PE may take for data. So a
-/// write is sent, and a read or an atomic succeeds, only if [`Target::has_failed`] was false on the
-/// PE that supplied the data, after it did. Once it is true here, the proxy calls nothing but
+/// write is sent, and a read or an atomic succeeds, only if [`TargetPe::has_failed`] was false on
+/// the PE that supplied the data, after it did. Once it is true here, the proxy calls nothing but
 /// [`seal`](Self::seal). Kernels' reads through direct queues make no such check, so the host
 /// follows them with [`Proxy::check_direct_peers`](crate::Proxy::check_direct_peers).
 pub trait Engine: Send {
@@ -76,10 +76,10 @@ pub trait Engine: Send {
     fn name(&self) -> &'static str;
 
     /// What peers need in order to connect. It travels in clear.
-    fn card(&self) -> Vec<u8>;
+    fn endpoint(&self) -> Vec<u8>;
 
-    /// Takes every PE's card, this one's included.
-    fn connect(&mut self, cards: &[Vec<u8>]) -> Result<()>;
+    /// Takes every PE's endpoint, this one's included.
+    fn connect(&mut self, endpoints: &[Vec<u8>]) -> Result<()>;
 
     /// Whether peers reach this PE's memory through a NIC, which then does the 64-bit atomics.
     fn nic_atomics(&self) -> bool;

@@ -1,4 +1,9 @@
 //! The host's handle on the proxy: its start and stop, and the calls of host threads.
+//!
+//! A call goes to the proxy through a channel, with a guard that the proxy drops on completion.
+//! Unregistered memory passes through a staging slot of the bounce region, which the guard holds.
+//! The guard also holds the current epoch, and each epoch holds the next. So a quiet starts a new
+//! epoch and waits until it alone holds the old one: then all earlier calls are complete.
 
 use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicBool, Ordering, fence};
@@ -13,37 +18,38 @@ use rocshmem_abi::{LARGEST_TRANSFER, REGION_BOUNCE, REGION_HEAP};
 use rocshmem_device::cpu::back_off;
 use rustix::event::{EventfdFlags, eventfd};
 
-use crate::bounce::STAGE_BYTES;
+use crate::bounce::STAGING_SLOT_BYTES;
 use crate::proxy::Worker;
 use crate::{
-    Bounce, Duties, Engine, Error, Inline, Location, Op, Regions, Registry, Request, Result, Rings,
-    Way,
+    Bounce, Engine, Error, Inline, Location, Op, ProxyConfig, RegionRegistry, Regions, Request,
+    Result, Rings, Way,
 };
 
 const QUEUED_CALLS: usize = 1024;
 /// How often a blocked call asks whether to go on.
-const GLANCE: Duration = Duration::from_millis(10);
+const WAIT_INTERVAL: Duration = Duration::from_millis(10);
 
 /// Called now and then while a host call waits, with the PE that it waits for, if that is known.
 /// False ends the call with [`Error::Stopped`].
-pub type Patience<'a> = &'a mut dyn FnMut(Option<usize>) -> bool;
+pub type KeepWaiting<'a> = &'a mut dyn FnMut(Option<usize>) -> bool;
 
-/// Wakes the proxy from a nap.
-pub(crate) struct Alarm {
-    pub bell: OwnedFd,
-    pub is_set: AtomicBool,
+/// How host threads wake the proxy, stop it, and hand it new regions.
+pub(crate) struct Control {
+    /// An eventfd, on which the proxy sleeps.
+    pub wakeup: OwnedFd,
+    pub is_asleep: AtomicBool,
     stopping: AtomicBool,
     /// The newest snapshot, and whether the proxy has yet to adopt it.
     pub regions: RwLock<Arc<Regions>>,
     pub has_new_regions: AtomicBool,
 }
 
-impl Alarm {
-    fn ring(&self) {
+impl Control {
+    fn wake(&self) {
         fence(Ordering::SeqCst); // Pairs with the fence in `Worker::nap`.
-        if self.is_set.swap(false, Ordering::Relaxed) {
+        if self.is_asleep.swap(false, Ordering::Relaxed) {
             // The counter cannot fill up, and a nap ends by itself anyway.
-            let _ = rustix::io::write(&self.bell, &1_u64.to_ne_bytes());
+            let _ = rustix::io::write(&self.wakeup, &1_u64.to_ne_bytes());
         }
     }
 
@@ -59,12 +65,12 @@ struct Epoch {
 }
 
 /// A part of the bounce region, on loan.
-struct Stage {
+struct StagingSlot {
     offset: u64,
     home: Sender<u64>,
 }
 
-impl Stage {
+impl StagingSlot {
     fn location(&self) -> Location {
         Location {
             region: REGION_BOUNCE,
@@ -73,47 +79,47 @@ impl Stage {
     }
 }
 
-impl Drop for Stage {
+impl Drop for StagingSlot {
     fn drop(&mut self) {
         let _ = self.home.send(self.offset);
     }
 }
 
 /// What a call holds until it is complete.
-pub(crate) struct Receipt {
-    stage: Option<Stage>,
-    /// Takes the stage to a caller that waits for what is in it.
-    reader: Option<Sender<Stage>>,
+pub(crate) struct CallGuard {
+    slot: Option<StagingSlot>,
+    /// Takes the staging slot to a caller that waits for what is in it.
+    reader: Option<Sender<StagingSlot>>,
     _epoch: Arc<Epoch>,
 }
 
-impl Receipt {
-    pub fn sign(self) {
-        if let (Some(reader), Some(stage)) = (self.reader, self.stage) {
-            let _ = reader.send(stage);
+impl CallGuard {
+    pub fn complete(self) {
+        if let (Some(reader), Some(slot)) = (self.reader, self.slot) {
+            let _ = reader.send(slot);
         }
     }
 }
 
-pub(crate) struct Call {
+pub(crate) struct HostCall {
     /// `None` stands for each of [`Engine::take_direct_peers`].
     pub pe: Option<usize>,
     pub request: Request,
-    pub receipt: Receipt,
+    pub guard: CallGuard,
 }
 
-impl Call {
-    /// A call without a stage, made again for `pe`. The same quiet waits for it.
+impl HostCall {
+    /// A call without a staging slot, made again for `pe`. The same quiet waits for it.
     pub fn repeat_for(&self, pe: usize) -> Self {
-        let receipt = Receipt {
-            stage: None,
+        let guard = CallGuard {
+            slot: None,
             reader: None,
-            _epoch: self.receipt._epoch.clone(),
+            _epoch: self.guard._epoch.clone(),
         };
         Self {
             pe: Some(pe),
             request: self.request,
-            receipt,
+            guard,
         }
     }
 }
@@ -121,46 +127,50 @@ impl Call {
 /// The proxy thread. Any number of threads may make calls.
 ///
 /// # Errors
-/// A call returns [`Error::Stopped`] if the proxy or its [`Patience`] has ended. After a failure it
-/// may also succeed without effect, so callers ask the job's health afterwards.
+/// A call returns [`Error::Stopped`] if the proxy or its [`KeepWaiting`] has ended. After a failure
+/// it may also succeed without effect, so callers ask the job's health afterwards.
 /// A range that is not within one piece or buffer is an [`Error::Local`], and nothing is sent.
 pub struct Proxy {
     thread: Mutex<Option<JoinHandle<Box<dyn Engine>>>>,
-    alarm: Arc<Alarm>,
-    calls: Sender<Call>,
-    stages: (Sender<u64>, Receiver<u64>),
+    control: Arc<Control>,
+    calls: Sender<HostCall>,
+    slots: (Sender<u64>, Receiver<u64>),
     epoch: Mutex<Arc<Epoch>>,
-    registry: Mutex<Registry>,
+    registry: Mutex<RegionRegistry>,
     rings: Arc<Rings>,
     bounce: Arc<Bounce>,
 }
 
 impl Proxy {
     /// Starts the thread. `bounce` is the region that the engine was opened with.
-    pub fn start(duties: Duties, registry: Registry, bounce: Arc<Bounce>) -> Result<Self> {
+    pub fn start(
+        config: ProxyConfig,
+        registry: RegionRegistry,
+        bounce: Arc<Bounce>,
+    ) -> Result<Self> {
         let refused =
             |error: io::Error| Error::Local(format!("starting the proxy thread: {error}"));
-        let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
-        let alarm = Arc::new(Alarm {
-            bell: bell.map_err(|error| refused(error.into()))?,
-            is_set: AtomicBool::new(false),
+        let wakeup = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
+        let control = Arc::new(Control {
+            wakeup: wakeup.map_err(|error| refused(error.into()))?,
+            is_asleep: AtomicBool::new(false),
             stopping: AtomicBool::new(false),
             regions: RwLock::new(Arc::new(registry.regions().clone())),
             has_new_regions: AtomicBool::new(false),
         });
-        let stages = bounded(Bounce::stage_offsets().count());
-        for offset in Bounce::stage_offsets() {
-            stages.0.send(offset).expect("there is room");
+        let slots = bounded(Bounce::staging_offsets().count());
+        for offset in Bounce::staging_offsets() {
+            slots.0.send(offset).expect("there is room");
         }
         let (calls, taken) = bounded(QUEUED_CALLS);
-        let rings = duties.rings.clone();
-        let worker = Worker::new(duties, taken, alarm.clone());
+        let rings = config.rings.clone();
+        let worker = Worker::new(config, taken, control.clone());
         let thread = thread::Builder::new().name("rocshmem-proxy".into());
         Ok(Self {
             thread: Mutex::new(Some(thread.spawn(|| worker.run()).map_err(refused)?)),
-            alarm,
+            control,
             calls,
-            stages,
+            slots,
             epoch: Mutex::default(),
             registry: Mutex::new(registry),
             rings,
@@ -170,8 +180,8 @@ impl Proxy {
 
     /// Ends the thread, closes the engine and deregisters all memory.
     pub fn stop(&self) {
-        self.alarm.stopping.store(true, Ordering::Relaxed);
-        self.alarm.ring();
+        self.control.stopping.store(true, Ordering::Relaxed);
+        self.control.wake();
         if let Some(thread) = self.thread.lock().take() {
             drop(thread.join());
         }
@@ -180,13 +190,13 @@ impl Proxy {
 
     /// Adds or removes pieces or buffers. On return the proxy serves those that were added, and
     /// neither it nor the NIC touches those that were removed.
-    pub fn change_regions<T>(&self, change: impl FnOnce(&mut Registry) -> T) -> T {
+    pub fn change_regions<T>(&self, change: impl FnOnce(&mut RegionRegistry) -> T) -> T {
         let mut registry = self.registry.lock();
         let outcome = change(&mut registry);
         registry.publish(|regions| {
-            *self.alarm.regions.write() = regions;
-            self.alarm.has_new_regions.store(true, Ordering::Release);
-            let is_adopted = || !self.alarm.has_new_regions.load(Ordering::Acquire);
+            *self.control.regions.write() = regions;
+            self.control.has_new_regions.store(true, Ordering::Release);
+            let is_adopted = || !self.control.has_new_regions.load(Ordering::Acquire);
             let is_running = &mut |_| {
                 self.thread
                     .lock()
@@ -201,12 +211,12 @@ impl Proxy {
 
     /// Where a range lies in a registered buffer, by its host address or else its GPU's.
     pub fn find_buffer(&self, address: u64, bytes: usize) -> Option<Location> {
-        self.alarm.regions.read().find_buffer(address, bytes)
+        self.control.regions.read().find_buffer(address, bytes)
     }
 
     /// Ends a nap, because requests are likely soon.
     pub fn wake(&self) {
-        self.alarm.ring();
+        self.control.wake();
     }
 
     /// Starts to write `bytes`, which are free again on return.
@@ -215,10 +225,13 @@ impl Proxy {
         pe: usize,
         remote: Location,
         bytes: &[u8],
-        patience: Patience,
+        keep_waiting: KeepWaiting,
     ) -> Result<()> {
         self.check(remote, None, bytes.len())?;
-        for (part, at) in bytes.chunks(STAGE_BYTES).zip((0..).step_by(STAGE_BYTES)) {
+        for (part, at) in bytes
+            .chunks(STAGING_SLOT_BYTES)
+            .zip((0..).step_by(STAGING_SLOT_BYTES))
+        {
             let remote = remote.plus(at);
             if let Some(payload) = Inline::new(part) {
                 self.submit(
@@ -226,15 +239,15 @@ impl Proxy {
                     Op::WriteInline { remote, payload },
                     None,
                     None,
-                    patience,
+                    keep_waiting,
                 )?;
                 continue;
             }
-            let stage = self.borrow_stage(patience)?;
-            // SAFETY: the stage is this thread's, and has room for a part.
-            unsafe { ptr::copy_nonoverlapping(part.as_ptr(), self.address(&stage), part.len()) };
-            let write = Way::Put.op(remote, stage.location(), part.len());
-            self.submit(pe, write, Some(stage), None, patience)?;
+            let slot = self.borrow_slot(keep_waiting)?;
+            // SAFETY: the staging slot is this thread's, and has room for a part.
+            unsafe { ptr::copy_nonoverlapping(part.as_ptr(), self.address(&slot), part.len()) };
+            let write = Way::Put.op(remote, slot.location(), part.len());
+            self.submit(pe, write, Some(slot), None, keep_waiting)?;
         }
         Ok(())
     }
@@ -245,21 +258,21 @@ impl Proxy {
         pe: usize,
         remote: Location,
         bytes: &mut [u8],
-        patience: Patience,
+        keep_waiting: KeepWaiting,
     ) -> Result<()> {
         self.check(remote, None, bytes.len())?;
         for (part, at) in bytes
-            .chunks_mut(STAGE_BYTES)
-            .zip((0..).step_by(STAGE_BYTES))
+            .chunks_mut(STAGING_SLOT_BYTES)
+            .zip((0..).step_by(STAGING_SLOT_BYTES))
         {
             let remote = remote.plus(at);
-            let stage = self.borrow_stage(patience)?;
+            let slot = self.borrow_slot(keep_waiting)?;
             let (bytes, (reader, filled)) = (part.len(), bounded(1));
-            let read = Way::Get.op(remote, stage.location(), bytes);
-            self.submit(pe, read, Some(stage), Some(reader), patience)?;
-            let stage = receive(&filled, Some(pe), patience)?;
-            // SAFETY: the stage is this thread's again, and holds a part.
-            unsafe { ptr::copy_nonoverlapping(self.address(&stage), part.as_mut_ptr(), bytes) };
+            let read = Way::Get.op(remote, slot.location(), bytes);
+            self.submit(pe, read, Some(slot), Some(reader), keep_waiting)?;
+            let slot = receive(&filled, Some(pe), keep_waiting)?;
+            // SAFETY: the staging slot is this thread's again, and holds a part.
+            unsafe { ptr::copy_nonoverlapping(self.address(&slot), part.as_mut_ptr(), bytes) };
         }
         Ok(())
     }
@@ -271,13 +284,13 @@ impl Proxy {
         pe: usize,
         [remote, local]: [Location; 2],
         bytes: usize,
-        patience: Patience,
+        keep_waiting: KeepWaiting,
     ) -> Result<()> {
         self.check(remote, Some(local), bytes)?;
         for at in (0..bytes).step_by(LARGEST_TRANSFER as usize) {
             let bytes = (bytes - at).min(LARGEST_TRANSFER as usize);
             let [remote, local] = [remote, local].map(|start| start.plus(at));
-            self.submit(pe, way.op(remote, local, bytes), None, None, patience)?;
+            self.submit(pe, way.op(remote, local, bytes), None, None, keep_waiting)?;
         }
         Ok(())
     }
@@ -285,31 +298,31 @@ impl Proxy {
     /// Starts a read from each peer that kernels have reached through direct queues. Such a read
     /// completes only if the peer has not failed, so a quiet after it shows that what the kernels
     /// have read was not garbage.
-    pub fn check_direct_peers(&self, patience: Patience) -> Result<()> {
+    pub fn check_direct_peers(&self, keep_waiting: KeepWaiting) -> Result<()> {
         let [heap, sink] =
             [REGION_HEAP, REGION_BOUNCE].map(|region| Location { region, offset: 0 });
-        self.submit(None, Way::Get.op(heap, sink, 1), None, None, patience)
+        self.submit(None, Way::Get.op(heap, sink, 1), None, None, keep_waiting)
     }
 
     /// Completes all earlier calls, and all that kernels have posted to the proxy's queues.
-    pub fn quiet(&self, patience: Patience) -> Result<()> {
+    pub fn quiet(&self, keep_waiting: KeepWaiting) -> Result<()> {
         for ring in 0..self.rings.len() {
-            // A peer answers at once only what is awaited.
+            // A peer puts off its answers until a request is awaited, as this no-op is.
             if self.rings.posted_after(ring, self.rings.completed(ring)) > 0 {
-                self.submit(self.rings.peer(ring), Op::Nop, None, None, patience)?;
+                self.submit(self.rings.peer(ring), Op::Nop, None, None, keep_waiting)?;
             }
         }
         let next = Arc::<Epoch>::default();
         let ended = mem::replace(&mut *self.epoch.lock(), next.clone());
         let _ = ended.next.set(next);
-        self.wait_until(None, patience, || Arc::strong_count(&ended) == 1)?;
-        fence(Ordering::Acquire); // Pairs with the release in each receipt's drop.
+        self.wait_until(None, keep_waiting, || Arc::strong_count(&ended) == 1)?;
+        fence(Ordering::Acquire); // Pairs with the release in each guard's drop.
         drop(ended);
         for ring in 0..self.rings.len() {
             let start = self.rings.completed(ring);
             let count = self.rings.posted_after(ring, start);
             let is_done = || self.rings.completed(ring).wrapping_sub(start) >= count;
-            self.wait_until(Some(self.rings.peer(ring)), patience, is_done)?;
+            self.wait_until(Some(self.rings.peer(ring)), keep_waiting, is_done)?;
         }
         Ok(())
     }
@@ -317,15 +330,15 @@ impl Proxy {
     fn wait_until(
         &self,
         pe: Option<usize>,
-        patience: Patience,
+        keep_waiting: KeepWaiting,
         is_done: impl Fn() -> bool,
     ) -> Result<()> {
         let mut polls = 0;
         while !is_done() {
             if polls == 0 {
-                self.alarm.ring();
+                self.control.wake();
             }
-            if !patience(pe) {
+            if !keep_waiting(pe) {
                 return Err(Error::Stopped);
             }
             back_off(polls);
@@ -335,7 +348,7 @@ impl Proxy {
     }
 
     fn check(&self, remote: Location, local: Option<Location>, bytes: usize) -> Result<()> {
-        let regions = self.alarm.regions.read();
+        let regions = self.control.regions.read();
         let stray = Some(remote).filter(|&remote| !regions.shares(remote, bytes));
         match stray.or(local.filter(|&local| regions.local(local, bytes).is_none())) {
             Some(start) if bytes > 0 => Err(Error::unregistered(start, bytes)),
@@ -343,47 +356,47 @@ impl Proxy {
         }
     }
 
-    fn borrow_stage(&self, patience: Patience) -> Result<Stage> {
-        Ok(Stage {
-            offset: receive(&self.stages.1, None, patience)?,
-            home: self.stages.0.clone(),
+    fn borrow_slot(&self, keep_waiting: KeepWaiting) -> Result<StagingSlot> {
+        Ok(StagingSlot {
+            offset: receive(&self.slots.1, None, keep_waiting)?,
+            home: self.slots.0.clone(),
         })
     }
 
-    fn address(&self, stage: &Stage) -> *mut u8 {
-        (self.bounce.memory().host() + stage.offset) as *mut u8
+    fn address(&self, slot: &StagingSlot) -> *mut u8 {
+        (self.bounce.memory().host() + slot.offset) as *mut u8
     }
 
     fn submit(
         &self,
         pe: impl Into<Option<usize>>,
         op: Op,
-        stage: Option<Stage>,
-        reader: Option<Sender<Stage>>,
-        patience: Patience,
+        slot: Option<StagingSlot>,
+        reader: Option<Sender<StagingSlot>>,
+        keep_waiting: KeepWaiting,
     ) -> Result<()> {
         let pe = pe.into();
-        let mut call = Call {
+        let mut call = HostCall {
             pe,
             request: Request {
                 op,
                 fenced: false,
                 awaited: true,
             },
-            receipt: Receipt {
-                stage,
+            guard: CallGuard {
+                slot,
                 reader,
                 _epoch: self.epoch.lock().clone(),
             },
         };
         loop {
-            match self.calls.send_timeout(call, GLANCE) {
+            match self.calls.send_timeout(call, WAIT_INTERVAL) {
                 Ok(()) => break,
-                Err(SendTimeoutError::Timeout(again)) if patience(pe) => call = again,
+                Err(SendTimeoutError::Timeout(again)) if keep_waiting(pe) => call = again,
                 Err(_) => return Err(Error::Stopped),
             }
         }
-        self.alarm.ring();
+        self.control.wake();
         Ok(())
     }
 }
@@ -394,11 +407,11 @@ impl Drop for Proxy {
     }
 }
 
-fn receive<T>(from: &Receiver<T>, pe: Option<usize>, patience: Patience) -> Result<T> {
+fn receive<T>(from: &Receiver<T>, pe: Option<usize>, keep_waiting: KeepWaiting) -> Result<T> {
     loop {
-        match from.recv_timeout(GLANCE) {
+        match from.recv_timeout(WAIT_INTERVAL) {
             Ok(value) => return Ok(value),
-            Err(RecvTimeoutError::Timeout) if patience(pe) => {}
+            Err(RecvTimeoutError::Timeout) if keep_waiting(pe) => {}
             Err(_) => return Err(Error::Stopped),
         }
     }

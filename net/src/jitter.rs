@@ -12,8 +12,8 @@ pub(crate) struct Hold {
 }
 
 impl Hold {
-    /// Whether the requests that are waiting may go on. The first call starts a random time of up to
-    /// `jitter`.
+    /// Whether the requests that are waiting may go on. The first call starts a random time of up
+    /// to `jitter`.
     pub fn is_over(&mut self, jitter: Option<Duration>) -> bool {
         let Some(jitter) = jitter else {
             return true;

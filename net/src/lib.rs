@@ -1,9 +1,16 @@
-//! The network of rocshmem-rs. Kernels write mlx5 work queue entries; a proxy thread reads them and
-//! hands [`Request`]s to an [`Engine`], unless the engine lets a NIC read them directly.
+//! The network of rocshmem-rs. Kernels write mlx5 work queue entries (WQEs); a proxy thread reads
+//! them and hands [`Request`]s to an [`Engine`], unless the engine lets a NIC read them directly.
+//!
+//! | Part | Job |
+//! |---|---|
+//! | [`Rings`] | the send and completion queues that the proxy serves in a NIC's place |
+//! | [`Proxy`] | starts and stops the proxy thread, and takes host threads' calls |
+//! | [`RegionRegistry`] | adds and removes heap pieces and buffers, for the NIC, the proxy and kernels |
+//! | [`Regions`] | what every request is checked against |
+//! | [`Engine`] | carries requests to peers: TCP here, verbs and mlx5 in `rocshmem-ib` |
 
 mod bounce;
 mod engine;
-mod entry;
 mod host;
 mod jitter;
 mod proxy;
@@ -15,17 +22,18 @@ mod table;
 mod target;
 #[cfg(feature = "tcp")]
 pub mod tcp;
+mod wqe;
 
 pub use bounce::Bounce;
 pub use engine::{DirectQueues, Engine, Setup};
-pub use host::{Patience, Proxy};
-pub use proxy::Duties;
+pub use host::{KeepWaiting, Proxy};
+pub use proxy::ProxyConfig;
 pub use regions::Regions;
-pub use registry::{Registrar, Registration, Registry};
+pub use registry::{NicRegistration, RegionRegistry, Registrar};
 pub use request::{Atomic, Inline, Location, Op, Request, Way};
 pub use rings::Rings;
-pub use table::{OnHost, TableMemory, View};
-pub use target::{RegionInfo, Target};
+pub use table::{OnHost, TableMemory, TableView};
+pub use target::{RegionInfo, TargetPe};
 
 /// Why an engine cannot start or go on.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

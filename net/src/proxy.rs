@@ -1,4 +1,9 @@
 //! The proxy thread. It plays the NIC for kernels' queues, takes host calls, and drives the engine.
+//!
+//! In each turn it adopts new [`Regions`], posts host calls, decodes and posts the WQEs up to each
+//! doorbell record, and lets the engine make progress. An engine completes a peer's requests in the
+//! order of posting, so a FIFO for each peer tells what each completion means: a CQE to write, or a
+//! host call to release. Once the job has failed, nothing more is posted.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -11,10 +16,10 @@ use rocshmem_abi::{COMPLETION_ERROR, COMPLETION_OK, SYNDROME_FLUSHED, SYNDROME_R
 use rocshmem_device::cpu::{catch_panic, give_way};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use crate::entry::{Decoded, decode};
-use crate::host::{Alarm, Call, Receipt};
+use crate::host::{CallGuard, Control, HostCall};
 use crate::jitter::{Hold, shuffle_writes};
-use crate::{Engine, Error, Regions, Request, Result, Rings, Target};
+use crate::wqe::{Decoded, decode};
+use crate::{Engine, Error, Regions, Request, Result, Rings, TargetPe};
 
 /// The proxy polls this long after its last work. Then it naps, for an eighth of the time that it
 /// has been idle, so that a kernel's next request is never late by much in proportion.
@@ -22,14 +27,14 @@ const ALERT_TIME: Duration = Duration::from_millis(1);
 const SHORTEST_NAP: Duration = Duration::from_micros(10);
 const LONGEST_NAP: Duration = Duration::from_millis(5);
 
-/// What the proxy works with.
-pub struct Duties {
-    /// Connected.
+/// What the proxy thread is started with.
+pub struct ProxyConfig {
+    /// An engine that is connected.
     pub engine: Box<dyn Engine>,
     /// The queues that it reads.
     pub rings: Arc<Rings>,
     /// As in the engine's [`Setup`](crate::Setup).
-    pub target: Arc<dyn Target>,
+    pub target: Arc<dyn TargetPe>,
     /// The number of PEs.
     pub n_pes: usize,
     /// For testing: holds requests back for up to this long, and reorders what it may.
@@ -42,57 +47,57 @@ pub struct Duties {
 
 /// The proxy's side of a queue.
 struct Reader {
-    /// Entries that have been read.
+    /// WQEs that have been read.
     fetched: u32,
     /// Completions that have been written.
     reported: u32,
-    /// The end of the entries that the next completion will cover.
+    /// The end of the WQEs that the next completion will cover.
     finished: Option<u32>,
-    /// Not yet taken by the engine; each with the end of the entries that complete with it.
+    /// Not yet taken by the engine; each with the end of the WQEs that complete with it.
     waiting: VecDeque<(Request, Option<u32>)>,
     hold: Hold,
 }
 
 /// What to do when a request is complete.
-enum Sequel {
+enum OnCompletion {
     Nothing,
     Report { ring: usize, end: u32 },
-    Host(Receipt),
+    Host(CallGuard),
 }
 
 pub(crate) struct Worker {
-    duties: Duties,
+    config: ProxyConfig,
     regions: Arc<Regions>,
     readers: Vec<Reader>,
     /// By peer, in the order of posting.
-    in_flight: Vec<VecDeque<Sequel>>,
-    calls: Receiver<Call>,
+    in_flight: Vec<VecDeque<OnCompletion>>,
+    calls: Receiver<HostCall>,
     /// Host calls that the engine has not yet taken.
-    waiting_calls: VecDeque<Call>,
+    waiting_calls: VecDeque<HostCall>,
     call_hold: Hold,
-    alarm: Arc<Alarm>,
+    control: Arc<Control>,
 }
 
 impl Worker {
-    pub fn new(mut duties: Duties, calls: Receiver<Call>, alarm: Arc<Alarm>) -> Self {
-        let regions = alarm.regions.read().clone();
-        duties.engine.set_regions(regions.clone());
+    pub fn new(mut config: ProxyConfig, calls: Receiver<HostCall>, control: Arc<Control>) -> Self {
+        let regions = control.regions.read().clone();
+        config.engine.set_regions(regions.clone());
         let reader = |_| Reader {
-            fetched: duties.rings.first(),
-            reported: duties.rings.first(),
+            fetched: config.rings.first(),
+            reported: config.rings.first(),
             finished: None,
             waiting: VecDeque::new(),
             hold: Hold::default(),
         };
         Self {
             regions,
-            readers: (0..duties.rings.len()).map(reader).collect(),
-            in_flight: (0..duties.n_pes).map(|_| VecDeque::new()).collect(),
+            readers: (0..config.rings.len()).map(reader).collect(),
+            in_flight: (0..config.n_pes).map(|_| VecDeque::new()).collect(),
             calls,
             waiting_calls: VecDeque::new(),
             call_hold: Hold::default(),
-            alarm,
-            duties,
+            control,
+            config,
         }
     }
 
@@ -101,19 +106,19 @@ impl Worker {
     pub fn run(mut self) -> Box<dyn Engine> {
         let outcome = catch_panic("proxy", || self.serve());
         let outcome = outcome.unwrap_or_else(|panic| Err(Error::Local(panic.0)));
-        if outcome.is_err() || self.duties.target.has_failed() {
-            self.duties.engine.seal();
+        if outcome.is_err() || self.config.target.has_failed() {
+            self.config.engine.seal();
         }
         if let Err(error) = outcome {
-            (self.duties.fail)(&error);
+            (self.config.fail)(&error);
             self.report_error(&error);
         }
-        self.duties.engine
+        self.config.engine
     }
 
     fn serve(&mut self) -> Result<()> {
         let mut last_work = Instant::now();
-        while !self.alarm.is_stopping() && !self.duties.target.has_failed() {
+        while !self.control.is_stopping() && !self.config.target.has_failed() {
             if self.turn()? {
                 last_work = Instant::now();
                 continue;
@@ -130,22 +135,22 @@ impl Worker {
         Ok(())
     }
 
-    /// Whether there was work.
+    /// Does one round of all its work, and says whether there was any.
     fn turn(&mut self) -> Result<bool> {
         // Acquire: pairs with the release in `Proxy::change_regions`.
-        if self.alarm.has_new_regions.load(Ordering::Acquire) {
-            self.regions = self.alarm.regions.read().clone();
-            self.duties.engine.set_regions(self.regions.clone());
+        if self.control.has_new_regions.load(Ordering::Acquire) {
+            self.regions = self.control.regions.read().clone();
+            self.config.engine.set_regions(self.regions.clone());
             // Release: earlier turns' accesses come before the caller unmaps what it has removed.
-            self.alarm.has_new_regions.store(false, Ordering::Release);
+            self.control.has_new_regions.store(false, Ordering::Release);
         }
         let mut worked = self.post_calls()?;
         for ring in 0..self.readers.len() {
             worked |= self.fetch(ring)?;
             self.post_entries(ring)?;
         }
-        // The entries may be a draining kernel's garbage.
-        if self.duties.target.has_failed() {
+        // After a failure, kernels run on with garbage, which the WQEs just read may carry.
+        if self.config.target.has_failed() {
             return Ok(true);
         }
         worked |= self.complete()?;
@@ -155,11 +160,11 @@ impl Worker {
     }
 
     fn flush(&self) -> Result<()> {
-        self.duties.flush.as_ref().map_or(Ok(()), |flush| flush())
+        self.config.flush.as_ref().map_or(Ok(()), |flush| flush())
     }
 
     fn post_calls(&mut self) -> Result<bool> {
-        let (count, jitter) = (self.calls.len(), self.duties.jitter);
+        let (count, jitter) = (self.calls.len(), self.config.jitter);
         if count > 0 && self.waiting_calls.is_empty() && self.call_hold.is_over(jitter) {
             self.waiting_calls.extend(self.calls.try_iter().take(count));
             if jitter.is_some() {
@@ -169,26 +174,26 @@ impl Worker {
         let mut worked = false;
         while let Some(call) = self.waiting_calls.pop_front() {
             let Some(pe) = call.pe else {
-                let peers = self.duties.engine.take_direct_peers().into_iter();
+                let peers = self.config.engine.take_direct_peers().into_iter();
                 self.waiting_calls
                     .extend(peers.map(|pe| call.repeat_for(pe)));
                 continue;
             };
-            if !self.duties.engine.post(pe, &call.request)? {
+            if !self.config.engine.post(pe, &call.request)? {
                 self.waiting_calls.push_front(call);
                 break;
             }
-            self.in_flight[pe].push_back(Sequel::Host(call.receipt));
+            self.in_flight[pe].push_back(OnCompletion::Host(call.guard));
             worked = true;
         }
         Ok(worked)
     }
 
     fn fetch(&mut self, ring: usize) -> Result<bool> {
-        let rings = &self.duties.rings;
+        let rings = &self.config.rings;
         let reader = &mut self.readers[ring];
         let count = rings.posted_after(ring, reader.fetched);
-        if count == 0 || !reader.hold.is_over(self.duties.jitter) {
+        if count == 0 || !reader.hold.is_over(self.config.jitter) {
             return Ok(false);
         }
         let (pe, start) = (rings.peer(ring), reader.fetched);
@@ -199,6 +204,7 @@ impl Worker {
         if unfinished > rings.depth() {
             return Err(malformed("it overruns its queue"));
         }
+        // A kernel will soon need these slots, so the peer must not put off its answers.
         let is_filling = unfinished >= rings.depth() / 4;
         let (older, mut flushes) = (reader.waiting.len(), false);
         for index in (0..count).map(|step| start.wrapping_add(step)) {
@@ -215,7 +221,7 @@ impl Worker {
                 .waiting
                 .push_back((request, is_signalled.then_some(index.wrapping_add(1))));
         }
-        if self.duties.jitter.is_some() {
+        if self.config.jitter.is_some() {
             shuffle(&mut reader.waiting.make_contiguous()[older..]);
         }
         if flushes {
@@ -227,12 +233,15 @@ impl Worker {
     fn post_entries(&mut self, ring: usize) -> Result<()> {
         let waiting = &mut self.readers[ring].waiting;
         while let Some((request, end)) = waiting.front() {
-            let pe = self.duties.rings.peer(ring);
-            if self.duties.target.has_failed() || !self.duties.engine.post(pe, request)? {
+            let pe = self.config.rings.peer(ring);
+            if self.config.target.has_failed() || !self.config.engine.post(pe, request)? {
                 break;
             }
-            let sequel = end.map_or(Sequel::Nothing, |end| Sequel::Report { ring, end });
-            self.in_flight[pe].push_back(sequel);
+            let action = end.map_or(OnCompletion::Nothing, |end| OnCompletion::Report {
+                ring,
+                end,
+            });
+            self.in_flight[pe].push_back(action);
             waiting.pop_front();
         }
         Ok(())
@@ -240,12 +249,12 @@ impl Worker {
 
     fn complete(&mut self) -> Result<bool> {
         let mut rings = Vec::new();
-        let worked = self.duties.engine.progress(&mut |pe, count| {
-            for sequel in self.in_flight[pe].drain(..count) {
-                match sequel {
-                    Sequel::Nothing => {}
-                    Sequel::Host(receipt) => receipt.sign(),
-                    Sequel::Report { ring, end } => {
+        let worked = self.config.engine.progress(&mut |pe, count| {
+            for action in self.in_flight[pe].drain(..count) {
+                match action {
+                    OnCompletion::Nothing => {}
+                    OnCompletion::Host(guard) => guard.complete(),
+                    OnCompletion::Report { ring, end } => {
                         if self.readers[ring].finished.replace(end).is_none() {
                             rings.push(ring);
                         }
@@ -259,13 +268,13 @@ impl Worker {
             let end = reader.finished.take().expect("it was set above");
             let count = reader.reported;
             reader.reported = count.wrapping_add(1);
-            self.duties.rings.report(ring, count, end, COMPLETION_OK, 0);
+            self.config.rings.report(ring, count, end, COMPLETION_OK, 0);
         }
         Ok(worked)
     }
 
     fn report_error(&self, error: &Error) {
-        let rings = &self.duties.rings;
+        let rings = &self.config.rings;
         for (ring, reader) in self.readers.iter().enumerate() {
             let syndrome = match error {
                 Error::Link { pe, .. } if *pe == rings.peer(ring) => SYNDROME_RETRIES_EXCEEDED,
@@ -283,23 +292,24 @@ impl Worker {
         }
     }
 
-    /// Whether a host thread has ended it.
+    /// Sleeps for at most `time`, and says whether a host thread has woken it.
     fn nap(&mut self, time: Duration) -> bool {
-        self.alarm.is_set.store(true, Ordering::Relaxed);
-        // Pairs with the fence in `Alarm::ring`: a caller sees the alarm set, or this sees its call.
+        self.control.is_asleep.store(true, Ordering::Relaxed);
+        // Pairs with the fence in `Control::wake`: a caller sees `is_asleep`, or this sees its
+        // call.
         fence(Ordering::SeqCst);
         let has_new_calls = self.waiting_calls.is_empty() && !self.calls.is_empty();
-        if !has_new_calls && !self.alarm.has_new_regions.load(Ordering::Relaxed) {
-            let mut sources = vec![PollFd::new(&self.alarm.bell, PollFlags::IN)];
-            let network = self.duties.engine.wake_on();
+        if !has_new_calls && !self.control.has_new_regions.load(Ordering::Relaxed) {
+            let mut sources = vec![PollFd::new(&self.control.wakeup, PollFlags::IN)];
+            let network = self.config.engine.wake_on();
             sources.extend(network.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)));
             // An interrupted nap is only a short one.
             let _ = poll(&mut sources, Timespec::try_from(time).ok().as_ref());
             if !sources[0].revents().is_empty() {
-                let _ = rustix::io::read(&self.alarm.bell, &mut [0; 8]);
+                let _ = rustix::io::read(&self.control.wakeup, &mut [0; 8]);
             }
         }
-        !self.alarm.is_set.swap(false, Ordering::Relaxed)
+        !self.control.is_asleep.swap(false, Ordering::Relaxed)
     }
 }
 

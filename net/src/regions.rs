@@ -1,7 +1,7 @@
 //! The memory that requests may name, with its bounds and keys.
 //!
-//! A [`Regions`] is a snapshot. The `Registry` changes a copy of its own,
-//! which the proxy adopts between two turns, so no lookup takes a lock.
+//! A [`Regions`] is a snapshot. The `RegionRegistry` changes a copy of its own, which the proxy
+//! adopts between two turns, so no lookup takes a lock.
 
 use std::ops::Range;
 use std::sync::Arc;

@@ -2,7 +2,7 @@
 //!
 //! A change is made on the caller's thread, because a NIC can take a second to pin memory. It goes
 //! to the NIC, to the kernels' tables and to a private [`Regions`], which
-//! [`publish`](Registry::publish) then hands to the proxy. No request may name the memory in
+//! [`publish`](RegionRegistry::publish) then hands to the proxy. No request may name the memory in
 //! question until that is done, so the order of these steps does not matter to other traffic.
 
 use std::collections::HashMap;
@@ -12,12 +12,12 @@ use std::sync::Arc;
 use rocshmem_abi::*;
 
 use crate::regions::{Buffer, Piece};
-use crate::table::Table;
-use crate::{Engine, Error, RegionInfo, Regions, Result, Setup, TableMemory, View};
+use crate::table::KernelTable;
+use crate::{Engine, Error, RegionInfo, Regions, Result, Setup, TableMemory, TableView};
 
 /// Memory that a NIC can reach, at its own addresses, until this is dropped.
 #[derive(Default)]
-pub struct Registration {
+pub struct NicRegistration {
     /// For this PE's requests.
     pub lkey: u32,
     /// For its peers'.
@@ -32,24 +32,24 @@ pub trait Registrar: Send {
     ///
     /// # Safety
     /// The memory stays mapped while the result lives, and no Rust reference points into it.
-    unsafe fn register(&self, memory: RegionInfo, is_symmetric: bool) -> Result<Registration>;
+    unsafe fn register(&self, memory: RegionInfo, is_symmetric: bool) -> Result<NicRegistration>;
 }
 
 #[derive(PartialEq, Eq, Hash)]
-enum Owner {
+enum RegionId {
     Piece(usize),
     Buffer(usize),
 }
 
 /// Owns a PE's registrations. A method that fails changes nothing.
 #[derive(Default)]
-pub struct Registry {
+pub struct RegionRegistry {
     regions: Regions,
     registrar: Option<Box<dyn Registrar>>,
-    registrations: HashMap<Owner, Registration>,
+    registrations: HashMap<RegionId, NicRegistration>,
     /// Removed, but still in the proxy's snapshot.
-    retired: Vec<Registration>,
-    tables: Vec<Table>,
+    retired: Vec<NicRegistration>,
+    tables: Vec<KernelTable>,
 }
 
 /// The lowest index from `first` that `table` does not use.
@@ -63,7 +63,7 @@ fn overlap(first: &Range<u64>, second: &Range<u64>) -> bool {
     first.start < second.end && second.start < first.end
 }
 
-impl Registry {
+impl RegionRegistry {
     /// With the bounce region and no piece, for an engine that was opened with `setup`.
     pub fn new(setup: &Setup, engine: &dyn Engine) -> Result<Self> {
         let mut registry = Self {
@@ -78,8 +78,8 @@ impl Registry {
 
     /// Makes a table, keeps it up to date from now on, and gives its address. No piece or buffer
     /// has been added yet.
-    pub fn add_table(&mut self, memory: Box<dyn TableMemory>, view: View) -> Result<u64> {
-        let table = Table::new(memory, view, &self.regions)?;
+    pub fn add_table(&mut self, memory: Box<dyn TableMemory>, view: TableView) -> Result<u64> {
+        let table = KernelTable::new(memory, view, &self.regions)?;
         let address = table.address();
         self.tables.push(table);
         Ok(address)
@@ -105,11 +105,11 @@ impl Registry {
 
     /// # Safety
     /// As for [`Registrar::register`].
-    unsafe fn register(&self, memory: RegionInfo, is_symmetric: bool) -> Result<Registration> {
+    unsafe fn register(&self, memory: RegionInfo, is_symmetric: bool) -> Result<NicRegistration> {
         match &self.registrar {
             // SAFETY: the caller keeps the memory mapped, and free of references.
             Some(registrar) => unsafe { registrar.register(memory, is_symmetric) },
-            None => Ok(Registration::default()),
+            None => Ok(NicRegistration::default()),
         }
     }
 
@@ -139,7 +139,7 @@ impl Registry {
         }
         // SAFETY: the caller keeps the range mapped, and nothing holds a reference into the heap.
         let registration = unsafe { self.register(heap.part(range.start, range.len()), true) }?;
-        let Registration { lkey, rkey, .. } = registration;
+        let NicRegistration { lkey, rkey, .. } = registration;
         let piece = Piece {
             range: range.clone(),
             lkey,
@@ -147,7 +147,7 @@ impl Registry {
         };
         self.regions.set_piece(number, &range, Some(piece));
         self.registrations
-            .insert(Owner::Piece(number), registration);
+            .insert(RegionId::Piece(number), registration);
         Ok(rkey.to_le_bytes().into())
     }
 
@@ -194,7 +194,7 @@ impl Registry {
         }
         self.regions.set_piece(number, &range, None);
         self.retired
-            .extend(self.registrations.remove(&Owner::Piece(number)));
+            .extend(self.registrations.remove(&RegionId::Piece(number)));
     }
 
     /// Lets memory be the local side of transfers. Without a host address it is a GPU's.
@@ -275,7 +275,7 @@ impl Registry {
         };
         self.regions.set_buffer(region, Some(buffer));
         self.registrations
-            .insert(Owner::Buffer(region), registration);
+            .insert(RegionId::Buffer(region), registration);
         self.show_buffer(region)
             .inspect_err(|_| drop(self.remove_buffer(region)))
     }
@@ -296,7 +296,7 @@ impl Registry {
     fn remove_buffer(&mut self, region: usize) -> Result<()> {
         self.regions.set_buffer(region, None);
         self.retired
-            .extend(self.registrations.remove(&Owner::Buffer(region)));
+            .extend(self.registrations.remove(&RegionId::Buffer(region)));
         self.show_buffer(region)
     }
 

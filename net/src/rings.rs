@@ -1,33 +1,37 @@
 //! The memory of the queues that the proxy reads in a NIC's place.
+//!
+//! A kernel writes WQEs and then releases their count in the doorbell record. The proxy acquires
+//! that, reads the WQEs, and after their results releases the last word of a CQE, whose owner bit
+//! flips with each lap. The kernels' half is `net/queue.hpp`.
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use rocshmem_abi::{COMPLETION_INVALID, Completion, Queue, WorkEntry};
+use rocshmem_abi::{COMPLETION_INVALID, Cqe, SendQueue, Wqe};
 use rocshmem_device::Device;
 use rocshmem_device::access::Pinned;
 use rocshmem_device::cpu::read_released;
 
 use crate::Result;
-use crate::entry::HEAP_RKEY;
+use crate::wqe::HEAP_RKEY;
 
-const SLOT: usize = size_of::<WorkEntry>();
+const SLOT: usize = size_of::<Wqe>();
 
 /// Send and completion queues in host memory, named by their index.
 ///
 /// The memory holds all doorbell records, so that they are quick to scan; all completion records;
-/// and for each queue its entries and its completions.
+/// and for each queue its WQEs and its completions.
 pub struct Rings {
     memory: Pinned,
     peers: Vec<usize>,
     depth: u32,
     /// Where all counters start.
     first: u32,
-    /// For each queue, the entries that are complete. Only the proxy stores it.
+    /// For each queue, the WQEs that are complete. Only the proxy stores it.
     completed: Vec<AtomicU32>,
 }
 
 impl Rings {
-    /// One queue to each of `peers`, of `depth` entries, a power of two. With `wrap_soon` their
+    /// One queue to each of `peers`, of `depth` WQEs, a power of two. With `wrap_soon` their
     /// counters start just below the wrap.
     ///
     /// # Errors
@@ -73,9 +77,9 @@ impl Rings {
     }
 
     /// A queue, for kernels that find [`memory`](Self::memory) at `base`.
-    pub fn descriptor(&self, ring: usize, base: u64) -> Queue {
+    pub fn descriptor(&self, ring: usize, base: u64) -> SendQueue {
         let record = |index: usize| base + (index * size_of::<u32>()) as u64;
-        Queue {
+        SendQueue {
             entries: base + self.entry_offset(ring, 0),
             doorbell_record: record(ring),
             completions: base + self.completion_offset(ring, 0),
@@ -89,7 +93,7 @@ impl Rings {
             written: self.first,
             completed: self.first,
             consumed: self.first,
-            ..Queue::default()
+            ..SendQueue::default()
         }
     }
 
@@ -129,31 +133,31 @@ impl Rings {
     }
 
     fn last_word(&self, ring: usize, index: u32) -> &AtomicU32 {
-        let field = std::mem::offset_of!(Completion, index_opcode_owner) as u64;
+        let field = std::mem::offset_of!(Cqe, index_opcode_owner) as u64;
         self.word(self.completion_offset(ring, index) + field)
     }
 
-    /// How many entries have been posted after the first `known`.
+    /// How many WQEs have been posted after the first `known`.
     pub(crate) fn posted_after(&self, ring: usize, known: u32) -> u32 {
-        // Acquire: pairs with the poster's release, after its entries.
+        // Acquire: pairs with the poster's release, after its WQEs.
         u32::from_be(self.doorbell(ring).load(Ordering::Acquire)).wrapping_sub(known) & 0xffff
     }
 
-    /// An entry that is posted and not complete.
-    pub(crate) fn entry(&self, ring: usize, index: u32) -> WorkEntry {
+    /// A WQE that is posted and not complete.
+    pub(crate) fn entry(&self, ring: usize, index: u32) -> Wqe {
         let address = self.memory.host() + self.entry_offset(ring, index);
-        // SAFETY: the slot is in the memory, and any bytes are an entry.
-        unsafe { read_released(address as *const WorkEntry) }
+        // SAFETY: the slot is in the memory, and any bytes are a WQE.
+        unsafe { read_released(address as *const Wqe) }
     }
 
-    /// Writes completion number `count`, for the entries before `end`.
+    /// Writes completion number `count`, for the WQEs before `end`.
     pub(crate) fn report(&self, ring: usize, count: u32, end: u32, opcode: u32, syndrome: u32) {
-        let field = std::mem::offset_of!(Completion, syndrome) as u64;
+        let field = std::mem::offset_of!(Cqe, syndrome) as u64;
         self.word(self.completion_offset(ring, count) + field)
             .store(syndrome.to_be(), Ordering::Relaxed);
         let owner = u32::from(count & self.depth != 0);
         let word = end.wrapping_sub(1) << 16 | opcode << 4 | owner;
-        // Release, both: the reader sees the results of those entries.
+        // Release, both: the reader sees the results of those WQEs.
         self.last_word(ring, count)
             .store(word.to_be(), Ordering::Release);
         self.completed[ring].store(end, Ordering::Release);

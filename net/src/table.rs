@@ -1,8 +1,8 @@
 //! What the network code of kernels reads, and how the host changes it while they run.
 //!
 //! The host writes one allocation: a [`Network`], its [`LocalRegion`]s and, for direct queues only,
-//! the pieces' keys and numbers. Kernels write another: the [`Queue`]s, their tallies, and the
-//! bounce buffers' flags.
+//! the pieces' keys and numbers. Kernels write another: the [`SendQueue`]s, their pending counts,
+//! and the bounce buffers' flags.
 //!
 //! Kernels look up only pieces that are connected, so those entries never change under a reader.
 //! But a kernel that searches for its buffer reads past others: see [`LocalRegion::version`].
@@ -16,8 +16,8 @@ use rocshmem_abi::*;
 use rocshmem_device::access::copy_shared;
 use rocshmem_device::{HostMemory, Region};
 
-use crate::entry::local_key;
 use crate::regions::{Piece, granules};
+use crate::wqe::local_key;
 use crate::{Error, RegionInfo, Regions, Result};
 
 /// The memory that holds a [`Network`] and all that it points to.
@@ -49,11 +49,11 @@ impl TableMemory for OnHost {
 }
 
 /// How one kind of processor, the GPU or the host, sees the network.
-pub struct View {
+pub struct TableView {
     /// Its settings. The table fills in the addresses of its own parts.
     pub network: Network,
     /// As [`Network::queues`].
-    pub queues: Vec<Queue>,
+    pub queues: Vec<SendQueue>,
     /// Where it finds the heap.
     pub heap: u64,
     /// Where it finds the bounce region.
@@ -64,11 +64,11 @@ pub struct View {
     pub flushes_buffers: bool,
 }
 
-pub(crate) struct Table {
+pub(crate) struct KernelTable {
     storage: Box<dyn Region>,
     _queue_storage: Box<dyn Region>,
     memory: Box<dyn TableMemory>,
-    view: View,
+    view: TableView,
     last_version: u32,
 }
 
@@ -80,21 +80,22 @@ fn region_offset(region: usize) -> usize {
 fn lay_out(sizes: [usize; 3]) -> ([usize; 3], usize) {
     let mut end = 0_usize;
     let starts = sizes.map(|bytes| {
-        let start = end.next_multiple_of(align_of::<Queue>());
+        let start = end.next_multiple_of(align_of::<SendQueue>());
         end = start + bytes;
         start
     });
     (starts, end)
 }
 
-impl Table {
+impl KernelTable {
     /// With the heap and the bounce region of `regions`, which has nothing else yet.
-    pub fn new(memory: Box<dyn TableMemory>, mut view: View, regions: &Regions) -> Result<Self> {
+    pub fn new(
+        memory: Box<dyn TableMemory>,
+        mut view: TableView,
+        regions: &Regions,
+    ) -> Result<Self> {
         let queues = std::mem::take(&mut view.queues);
-        let (is_direct, n_pes) = (
-            view.network.has_errand_lane as usize,
-            view.network.n_pes as usize,
-        );
+        let (is_direct, n_pes) = (view.network.is_direct as usize, view.network.n_pes as usize);
         let (starts, bytes) = lay_out([
             region_offset(REGIONS as usize),
             is_direct * (MOST_PIECES as usize + 1) * (n_pes + 1) * size_of::<u32>(),
@@ -102,7 +103,7 @@ impl Table {
         ]);
         let (queue_starts, queue_bytes) = lay_out([
             size_of_val(&queues[..]),
-            queues.len().div_ceil(QUEUES_PER_TALLY as usize) * size_of::<u32>(),
+            queues.len().div_ceil(QUEUES_PER_PENDING_COUNT as usize) * size_of::<u32>(),
             (SMALL_BOUNCES + LARGE_BOUNCES) as usize * size_of::<u32>(),
         ]);
         let (storage, queue_storage) = (
@@ -112,7 +113,7 @@ impl Table {
         let network = &mut view.network;
         [_, network.piece_keys, network.piece_numbers] =
             starts.map(|start| storage.address() + start as u64);
-        [network.queues, network.tallies, network.bounce_busy] =
+        [network.queues, network.pending_counts, network.bounce_busy] =
             queue_starts.map(|start| queue_storage.address() + start as u64);
         network.region_count = FIRST_BUFFER_REGION;
         let table = Self {
@@ -153,7 +154,7 @@ impl Table {
     }
 
     fn is_direct(&self) -> bool {
-        self.view.network.has_errand_lane != 0
+        self.view.network.is_direct != 0
     }
 
     fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {

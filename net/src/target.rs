@@ -29,7 +29,7 @@ impl RegionInfo {
 }
 
 /// What an engine needs from the PE that it serves.
-pub trait Target: Send + Sync {
+pub trait TargetPe: Send + Sync {
     /// Does an atomic as the owner's service thread, and returns the earlier value. It is atomic
     /// against every other call of this method.
     ///

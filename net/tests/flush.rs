@@ -7,8 +7,8 @@ use std::time::Duration;
 use bytemuck::Zeroable;
 use rocshmem_abi::*;
 use rocshmem_device::{Backend, Choice};
-use rocshmem_net::{Atomic, Bounce, Duties, Engine, Error, Location, Op, Proxy, Request};
-use rocshmem_net::{Regions, Registry, Result, Rings, Target};
+use rocshmem_net::{Atomic, Bounce, Engine, Error, Location, Op, Proxy, ProxyConfig, Request};
+use rocshmem_net::{RegionRegistry, Regions, Result, Rings, TargetPe};
 
 const TIME_LIMIT: Duration = Duration::from_secs(30);
 
@@ -21,7 +21,7 @@ impl Engine for Prompt {
         "prompt"
     }
 
-    fn card(&self) -> Vec<u8> {
+    fn endpoint(&self) -> Vec<u8> {
         Vec::new()
     }
 
@@ -51,7 +51,7 @@ impl Engine for Prompt {
 
 struct Healthy;
 
-impl Target for Healthy {
+impl TargetPe for Healthy {
     fn atomic(&self, _: Location, _: Atomic) -> Result<u64> {
         unreachable!("there is no peer")
     }
@@ -70,28 +70,28 @@ fn word(address: u64) -> &'static AtomicU32 {
     unsafe { AtomicU32::from_ptr(address as *mut u32) }
 }
 
-fn ask_for_a_flush(queue: &Queue) {
-    let mut entry = WorkEntry {
+fn ask_for_a_flush(queue: &SendQueue) {
+    let mut entry = Wqe {
         index_opcode: OPCODE_SEND.to_be(),
         queue_segments: 4_u32.to_be(),
-        flags: ENTRY_SIGNALLED.to_be(),
-        ..WorkEntry::zeroed()
+        flags: WQE_SIGNALLED.to_be(),
+        ..Wqe::zeroed()
     };
-    entry.segments[0] = (INLINE_FLAG | size_of::<Errand>() as u32).to_be();
-    entry.segments[1] = ERRAND_FLUSH;
+    entry.segments[0] = (INLINE_FLAG | size_of::<ProxyCommand>() as u32).to_be();
+    entry.segments[1] = COMMAND_FLUSH;
     // SAFETY: the first slot is free.
-    unsafe { (queue.entries as *mut WorkEntry).write(entry) };
+    unsafe { (queue.entries as *mut Wqe).write(entry) };
     word(queue.doorbell_record).store(1_u32.to_be(), SeqCst);
 }
 
-fn outcome(queue: &Queue) -> u32 {
-    let last_word = queue.completions + std::mem::offset_of!(Completion, index_opcode_owner) as u64;
+fn outcome(queue: &SendQueue) -> u32 {
+    let last_word = queue.completions + std::mem::offset_of!(Cqe, index_opcode_owner) as u64;
     u32::from_be(word(last_word).load(SeqCst)) >> 4 & 0xf
 }
 
 /// `flush` gets the queue, and the number of flushes before it. Gives the proxy's failure too.
 fn start(
-    flush: impl Fn(&Queue, usize) -> Result<()> + Send + 'static,
+    flush: impl Fn(&SendQueue, usize) -> Result<()> + Send + 'static,
 ) -> (Proxy, mpsc::Receiver<Error>) {
     let driver = Backend::Cpu.driver().unwrap();
     let device = driver.open(Choice::ordinal(0), 64).unwrap();
@@ -101,7 +101,7 @@ fn start(
         AtomicUsize::new(0),
     );
     let (fail, failure) = mpsc::channel();
-    let duties = Duties {
+    let config = ProxyConfig {
         engine: Box::new(Prompt::default()),
         rings,
         target: Arc::new(Healthy),
@@ -112,7 +112,7 @@ fn start(
     };
     let bounce = Arc::new(Bounce::new(&*device, 0).unwrap());
     (
-        Proxy::start(duties, Registry::default(), bounce).unwrap(),
+        Proxy::start(config, RegionRegistry::default(), bounce).unwrap(),
         failure,
     )
 }

@@ -99,7 +99,7 @@ pub(super) unsafe extern "C" fn allocate(
     alignment: usize,
     _resource: u64,
 ) -> *mut c_void {
-    // SAFETY: the caller's promise.
+    // SAFETY: the provider passes the parent domain's context, a live arena that one thread uses.
     let arena = unsafe { &*arena.cast::<Arena>() };
     match arena.allocate(bytes, alignment) {
         Ok(address) => address as *mut _,

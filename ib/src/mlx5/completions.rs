@@ -7,7 +7,7 @@ use std::mem::offset_of;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use rdma_mummy_sys::{self as sys, ibv_wc_status::*};
-use rocshmem_abi::{COMPLETION_INVALID, COMPLETION_OK, Completion};
+use rocshmem_abi::{COMPLETION_INVALID, COMPLETION_OK, Cqe};
 
 use crate::verbs::explain;
 use crate::{Error, Result};
@@ -49,14 +49,14 @@ impl Completions {
     pub fn check(&self) -> Result<()> {
         let consumed = self.consumed();
         for count in consumed..consumed + self.depth {
-            let entry = self.ring + (count % self.depth) as usize * size_of::<Completion>();
-            let last_word = self.load(entry + offset_of!(Completion, index_opcode_owner));
+            let entry = self.ring + (count % self.depth) as usize * size_of::<Cqe>();
+            let last_word = self.load(entry + offset_of!(Cqe, index_opcode_owner));
             let opcode = last_word >> 4 & 0xf;
             if opcode == COMPLETION_INVALID || last_word & 1 != count / self.depth % 2 {
                 break;
             }
             if opcode != COMPLETION_OK {
-                let word = self.load(entry + offset_of!(Completion, syndrome));
+                let word = self.load(entry + offset_of!(Cqe, syndrome));
                 return Err(Error(explain(status_of(word & 0xff), word >> 8 & 0xff)));
             }
         }

@@ -15,14 +15,14 @@ use std::sync::Arc;
 
 use bytemuck::Zeroable;
 use rdma_mummy_sys::MLX5_SND_DBR;
-use rocshmem_abi::{Completion, LARGEST_TRANSFER, Queue, WorkEntry};
+use rocshmem_abi::{Cqe, LARGEST_TRANSFER, SendQueue, Wqe};
 use rocshmem_device::{Device, Region};
 use rocshmem_net::{DirectQueues, Engine, Regions, Registrar, Request, Setup};
 use rocshmem_settings::names;
 
 use self::completions::Completions;
 use self::library::Mlx5Library;
-use self::objects::{DirectPair, Domain, Layout};
+use self::objects::{DirectPair, Domain, PairLayout};
 use crate::discovery::Port;
 use crate::events::Timer;
 use crate::pair::Pair;
@@ -37,7 +37,7 @@ const DEPTHS: RangeInclusive<u32> = 4..=1 << 15;
 pub(crate) struct Mlx5 {
     /// The doorbells' pages in the GPU, by their host address.
     doorbells: HashMap<u64, Box<dyn Region>>,
-    /// That of a lane and a PE is at `lane * n_pes + pe`, here and in `pairs` and `queues`.
+    /// That of a queue set and a PE is at `set * n_pes + pe`, here and in `pairs` and `queues`.
     completions: Vec<Completions>,
     pairs: Vec<DirectPair>,
     domain: Domain,
@@ -85,7 +85,7 @@ impl Mlx5 {
             n_pes: setup.n_pes,
             error_timer: Timer::new(),
         };
-        let count = setup.lanes * setup.n_pes;
+        let count = setup.queue_sets * setup.n_pes;
         engine.add_queues(setup, count).map_err(|Error(cause)| {
             Error(format!(
                 "creating {count} queues ({}) of {} entries ({}): {cause}",
@@ -110,7 +110,7 @@ impl Mlx5 {
             pair.bind(&self.verbs.port.source)?;
             let number = pair.number();
             self.pairs.push(pair);
-            self.verbs.card.pairs.push(number);
+            self.verbs.endpoint.pairs.push(number);
             let queue = self.describe(&**setup.device, &layout, number)?;
             self.queues.push(queue);
             // SAFETY: `create_pair` has checked the entries' size, and `pairs` ends later.
@@ -121,8 +121,13 @@ impl Mlx5 {
     }
 
     /// The queue as kernels see it, but for its peer.
-    fn describe(&mut self, device: &dyn Device, layout: &Layout, number: u32) -> Result<Queue> {
-        let Layout { pair, completions } = layout;
+    fn describe(
+        &mut self,
+        device: &dyn Device,
+        layout: &PairLayout,
+        number: u32,
+    ) -> Result<SendQueue> {
+        let PairLayout { pair, completions } = layout;
         let (depth, completion_depth) = (pair.sq.wqe_cnt, completions.cqe_cnt);
         let are_rings = depth.is_power_of_two() && completion_depth.is_power_of_two();
         // Kernels may ask for a completion of each entry, and a ring of completions holds one less
@@ -134,10 +139,10 @@ impl Mlx5 {
         }
         let doorbell = self.map_doorbell(device, pair.bf.reg as u64)?;
         let arena = &self.domain.arena;
-        let entry_bytes = depth as usize * size_of::<WorkEntry>();
-        let completion_bytes = completion_depth as usize * size_of::<Completion>();
+        let entry_bytes = depth as usize * size_of::<Wqe>();
+        let completion_bytes = completion_depth as usize * size_of::<Cqe>();
         let send_record = pair.dbrec.wrapping_add(MLX5_SND_DBR as usize);
-        Ok(Queue {
+        Ok(SendQueue {
             entries: arena.for_kernels(pair.sq.buf, entry_bytes)?,
             doorbell_record: arena.for_kernels(send_record, size_of::<u32>())?,
             doorbell,
@@ -146,7 +151,7 @@ impl Mlx5 {
             depth,
             completion_depth,
             number,
-            ..Queue::zeroed()
+            ..SendQueue::zeroed()
         })
     }
 
@@ -168,14 +173,17 @@ impl Mlx5 {
         Ok(page.address() + offset)
     }
 
-    fn connect_to(&mut self, pe: usize, card: &[u8]) -> Result<()> {
-        let (peer, n_pes) = (self.verbs.connect_to(pe, card)?, self.n_pes);
+    fn connect_to(&mut self, pe: usize, endpoint: &[u8]) -> Result<()> {
+        let (peer, n_pes) = (self.verbs.connect_to(pe, endpoint)?, self.n_pes);
         let Verbs {
-            port, card, my_pe, ..
+            port,
+            endpoint,
+            my_pe,
+            ..
         } = &self.verbs;
         let numbers = peer.pairs.iter().skip(n_pes + my_pe).step_by(n_pes);
         for (index, &number) in (pe..).step_by(n_pes).zip(numbers) {
-            self.pairs[index].connect(&port.source, card, &peer, number)?;
+            self.pairs[index].connect(&port.source, endpoint, &peer, number)?;
             let queue = &mut self.queues[index];
             (queue.peer, queue.remote_base) = (pe as u32, peer.keys.heap);
         }
@@ -188,13 +196,13 @@ impl Engine for Mlx5 {
         "mlx5"
     }
 
-    fn card(&self) -> Vec<u8> {
-        self.verbs.card()
+    fn endpoint(&self) -> Vec<u8> {
+        self.verbs.endpoint()
     }
 
-    fn connect(&mut self, cards: &[Vec<u8>]) -> rocshmem_net::Result<()> {
-        for (pe, card) in cards.iter().enumerate() {
-            self.connect_to(pe, card).map_err(on_link(pe))?;
+    fn connect(&mut self, endpoints: &[Vec<u8>]) -> rocshmem_net::Result<()> {
+        for (pe, endpoint) in endpoints.iter().enumerate() {
+            self.connect_to(pe, endpoint).map_err(on_link(pe))?;
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use rdma_mummy_sys as sys;
-use rocshmem_abi::{Completion, INLINE_BYTES, WorkEntry};
+use rocshmem_abi::{Cqe, INLINE_BYTES, Wqe};
 use rocshmem_device::Device;
 use sideway::ibverbs::protection_domain::ProtectionDomain;
 use sideway::ibverbs::queue_pair::SendOperationFlags as Operation;
@@ -73,7 +73,7 @@ unsafe impl Pair for DirectPair {
 }
 
 /// Where the provider has put the parts of a [`DirectPair`].
-pub(super) struct Layout {
+pub(super) struct PairLayout {
     pub pair: sys::mlx5dv_qp,
     pub completions: sys::mlx5dv_cq,
 }
@@ -89,7 +89,7 @@ impl Domain {
     }
 
     /// A queue pair with a ring of `depth` entries, and room for a completion of each.
-    pub fn create_pair(&self, depth: u32) -> Result<(DirectPair, Layout)> {
+    pub fn create_pair(&self, depth: u32) -> Result<(DirectPair, PairLayout)> {
         let blame = |step, error| {
             let allocator = self.arena.take_failure();
             allocator.unwrap_or_else(|| Error::pinning(step)(error))
@@ -103,7 +103,7 @@ impl Domain {
         // SAFETY: zero is valid for every field, and asks for none of the optional ones. The call
         // reads two live objects, and writes the two descriptions.
         let (status, layout) = unsafe {
-            let (mut layout, mut objects): (Layout, sys::mlx5dv_obj) = (zeroed(), zeroed());
+            let (mut layout, mut objects): (PairLayout, sys::mlx5dv_obj) = (zeroed(), zeroed());
             (objects.qp.in_, objects.qp.out) = (pair.raw(), &raw mut layout.pair);
             (objects.cq.in_, objects.cq.out) = (completions.raw(), &raw mut layout.completions);
             let kinds = sys::MLX5DV_OBJ_QP | sys::MLX5DV_OBJ_CQ;
@@ -114,7 +114,7 @@ impl Domain {
             return Err(Error::at("mlx5dv_init_obj")(error));
         }
         let sizes = [layout.pair.sq.stride, layout.completions.cqe_size];
-        if sizes.map(|size| size as usize) != [size_of::<WorkEntry>(), size_of::<Completion>()] {
+        if sizes.map(|size| size as usize) != [size_of::<Wqe>(), size_of::<Cqe>()] {
             return Err(Error(format!(
                 "the NIC's work and completion entries have {sizes:?} bytes, and kernels need 64"
             )));
@@ -168,7 +168,7 @@ impl Domain {
             // The default size depends on the environment.
             let mut special = sys::mlx5dv_cq_init_attr {
                 comp_mask: Mask::MLX5DV_CQ_INIT_ATTR_MASK_CQE_SIZE.0.into(),
-                cqe_size: size_of::<Completion>() as u16,
+                cqe_size: size_of::<Cqe>() as u16,
                 ..zeroed()
             };
             let context = (*parent.domain.raw()).context;

@@ -14,17 +14,17 @@ use sideway::ibverbs::queue_pair::{
     WorkRequestFlags as Flags,
 };
 
-use super::message::{ERRAND_WINDOW, Message, Packed};
-use super::sequence::{Landing, Sequence, Work};
-use crate::addressing::Source;
-use crate::card::Keys;
+use super::message::{AtomicMessage, MESSAGE_WINDOW, Packed};
+use super::sequence::{ResultPlace, Sequence, WorkRequest};
+use crate::addressing::LocalPort;
+use crate::endpoint::Keys;
 use crate::pair::Pair;
 use crate::registration::Key;
 use crate::{Error, Result};
 
-/// Enough for the peer's errands and its answers to ours. A receive is posted again before its
-/// message is acted on, so the peer never finds none.
-pub(super) const RECEIVES: usize = 2 * ERRAND_WINDOW;
+/// Enough for the peer's atomic messages and its answers to ours. A receive is posted again before
+/// its message is acted on, so the peer never finds none.
+pub(super) const RECEIVES: usize = 2 * MESSAGE_WINDOW;
 
 const _: () = assert!(size_of::<Packed>() <= INLINE_BYTES as usize);
 
@@ -62,7 +62,7 @@ impl From<u64> for Tag {
     }
 }
 
-pub(super) struct Link {
+pub(super) struct VerbsLink {
     pub sequence: Sequence,
     pub peer: Keys,
     pe: usize,
@@ -73,20 +73,20 @@ pub(super) struct Link {
 }
 
 // SAFETY: the link owns its queue pair.
-unsafe impl Pair for Link {
+unsafe impl Pair for VerbsLink {
     fn raw(&self) -> NonNull<ibv_qp> {
-        // SAFETY: as above.
+        // SAFETY: the pointer is used only while the link, which owns the queue pair, lives.
         unsafe { self.pair.qp() }
     }
 }
 
-impl Link {
+impl VerbsLink {
     /// # Safety
     /// `scratch` is a zeroed, registered [`Scratch`] for this link alone, and outlives it.
     pub unsafe fn new(
         domain: &Arc<ProtectionDomain>,
         completions: &Arc<BasicCompletionQueue>,
-        source: &Source,
+        source: &LocalPort,
         depth: u32,
         pe: usize,
         scratch: Key,
@@ -115,7 +115,7 @@ impl Link {
 
     /// Posts a batch, and signals its last request. If one names memory outside `regions`, none is
     /// posted.
-    pub fn post(&mut self, batch: &[Work], regions: &Regions) -> Result<()> {
+    pub fn post(&mut self, batch: &[WorkRequest], regions: &Regions) -> Result<()> {
         let refuse =
             |start, bytes| Error(rocshmem_net::Error::unregistered(start, bytes).to_string());
         let here = |start: Location, bytes: u32| {
@@ -135,10 +135,10 @@ impl Link {
             })
         };
         let scratch = |offset: usize| self.scratch.plus(offset as u64);
-        let land = |landing| match landing {
-            Landing::Caller(place) => here(place, 8),
-            Landing::Nowhere => Ok(scratch(offset_of!(Scratch, unwanted_result))),
-            Landing::Loop => Ok(scratch(offset_of!(Scratch, loop_result))),
+        let land = |result_place| match result_place {
+            ResultPlace::Caller(place) => here(place, 8),
+            ResultPlace::Nowhere => Ok(scratch(offset_of!(Scratch, unwanted_result))),
+            ResultPlace::Loop => Ok(scratch(offset_of!(Scratch, loop_result))),
         };
         let tag = Tag {
             pe: self.pe,
@@ -153,47 +153,47 @@ impl Link {
             }
             let request = chain.construct_wr(tag.into(), flags);
             let (request, buffer, bytes) = match work {
-                Work::WriteInline(place, payload) => {
+                WorkRequest::WriteInline(place, payload) => {
                     let Key { key, address } = there(place, payload.bytes().len() as u32)?;
                     let write = request.setup_write(key, address);
                     write.setup_inline_data(payload.bytes());
                     continue;
                 }
-                Work::Send(message) => {
+                WorkRequest::Send(message) => {
                     let send = request.setup_send();
                     send.setup_inline_data(bytemuck::bytes_of(&message.pack()));
                     continue;
                 }
-                Work::Write(transfer) => {
+                WorkRequest::Write(transfer) => {
                     let Key { key, address } = there(transfer.remote, transfer.bytes)?;
                     let write = request.setup_write(key, address);
                     (write, here(transfer.local, transfer.bytes)?, transfer.bytes)
                 }
-                Work::Read(transfer) => {
+                WorkRequest::Read(transfer) => {
                     let Key { key, address } = there(transfer.remote, transfer.bytes)?;
                     let read = request.setup_read(key, address);
                     (read, here(transfer.local, transfer.bytes)?, transfer.bytes)
                 }
-                Work::FetchAdd {
+                WorkRequest::FetchAdd {
                     word,
                     operand,
-                    landing,
+                    result_place,
                 } => {
                     let Key { key, address } = there(word, 8)?;
                     let add = request.setup_atomic_fetch_add(key, address, operand);
-                    (add, land(landing)?, 8)
+                    (add, land(result_place)?, 8)
                 }
-                Work::CompareSwap {
+                WorkRequest::CompareSwap {
                     word,
                     compare,
                     swap,
-                    landing,
+                    result_place,
                 } => {
                     let Key { key, address } = there(word, 8)?;
                     let swap = request.setup_atomic_compare_swap(key, address, compare, swap);
-                    (swap, land(landing)?, 8)
+                    (swap, land(result_place)?, 8)
                 }
-                Work::Check => {
+                WorkRequest::Check => {
                     let Key { key, address } = self.peer.abort_flag;
                     let read = request.setup_read(key, address);
                     (read, scratch(offset_of!(Scratch, abort_flag)), 8)
@@ -206,7 +206,7 @@ impl Link {
     }
 
     /// The message of a receive that has just completed.
-    pub fn receive(&mut self) -> Result<Message> {
+    pub fn receive(&mut self) -> Result<AtomicMessage> {
         let slot = self.received % RECEIVES;
         self.received += 1;
         // SAFETY: the NIC has finished with the slot, until it is posted again.
@@ -216,13 +216,13 @@ impl Link {
         packed.unpack().ok_or_else(malformed)
     }
 
-    /// Whether a [`Work::Check`] has found the peer's job failed.
+    /// Whether a [`WorkRequest::Check`] has found the peer's job failed.
     pub fn peer_has_failed(&self) -> bool {
         // SAFETY: a later check may be writing the word, but never turns it back to zero.
         unsafe { (&raw const (*self.scratch()).abort_flag).read_volatile() != 0 }
     }
 
-    /// What lies in [`Landing::Loop`].
+    /// What lies in [`ResultPlace::Loop`].
     pub fn loop_result(&self) -> u64 {
         // SAFETY: the word is mapped. Its value counts only once its attempt has finished.
         unsafe { (&raw const (*self.scratch()).loop_result).read_volatile() }

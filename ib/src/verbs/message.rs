@@ -1,16 +1,19 @@
 //! The messages that carry 32-bit atomics, which no NIC does, to the word's owner and back.
+//!
+//! Each is an inline send. The owner's proxy answers requests in their order, so an answer needs no
+//! identifier.
 
 use bytemuck::{Pod, Zeroable};
 use rocshmem_abi::AtomicOp;
 use rocshmem_net::{Atomic, Location};
 
-/// The errands that a PE may have unanswered at one peer.
-pub(super) const ERRAND_WINDOW: usize = 16;
+/// The atomic messages that a PE may have unanswered at one peer.
+pub(super) const MESSAGE_WINDOW: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Message {
-    Errand(Location, Atomic),
-    /// What the oldest unanswered errand found in its word.
+pub(super) enum AtomicMessage {
+    Request(Location, Atomic),
+    /// What the oldest unanswered atomic message found in its word.
     Answer(u32),
 }
 
@@ -28,10 +31,10 @@ pub(super) struct Packed {
 
 const ANSWER: u32 = u32::MAX;
 
-impl Message {
+impl AtomicMessage {
     pub fn pack(self) -> Packed {
         match self {
-            Self::Errand(word, atomic) => Packed {
+            Self::Request(word, atomic) => Packed {
                 kind: atomic.op as u32,
                 region: word.region,
                 offset: word.offset,
@@ -48,9 +51,9 @@ impl Message {
 }
 
 impl Packed {
-    pub fn unpack(self) -> Option<Message> {
+    pub fn unpack(self) -> Option<AtomicMessage> {
         if self.kind == ANSWER {
-            return Some(Message::Answer(self.value));
+            return Some(AtomicMessage::Answer(self.value));
         }
         let word = Location {
             region: self.region,
@@ -62,6 +65,6 @@ impl Packed {
             operand: self.value.into(),
             compare: self.compare.into(),
         };
-        Some(Message::Errand(word, atomic))
+        Some(AtomicMessage::Request(word, atomic))
     }
 }

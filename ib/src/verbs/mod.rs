@@ -1,4 +1,9 @@
 //! The verbs engine: one reliable connection to each PE, this one included, driven by the proxy.
+//!
+//! `post` only queues a request in its link's `sequence`. `progress` polls the one completion
+//! queue, and then posts for each link a batch of the work requests that may go now. Only a batch's
+//! last one is signalled. That is a read of the peer's abort flag, so no failed PE's data pass for
+//! good.
 
 mod completions;
 mod link;
@@ -9,18 +14,18 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 use rocshmem_device::{HostMemory, Region};
-use rocshmem_net::{Engine, Regions, Registrar, Request, Setup, Target};
+use rocshmem_net::{Engine, Regions, Registrar, Request, Setup, TargetPe};
 use sideway::ibverbs::AccessFlags;
 use sideway::ibverbs::memory_region::MemoryRegion;
 
 use self::completions::Completions;
 pub(crate) use self::completions::explain;
-use self::link::{Link, RECEIVES, Scratch, Tag};
-use self::message::Message;
-use self::sequence::{Outcome, Sequence, Work};
-use crate::card::{Card, Keys};
+use self::link::{RECEIVES, Scratch, Tag, VerbsLink};
+use self::message::AtomicMessage;
+use self::sequence::{AtomicResult, Sequence, WorkRequest};
 use crate::discovery::Port;
-use crate::events::{self, Event, Timer};
+use crate::endpoint::{Endpoint, Keys};
+use crate::events::{self, NicEvent, Timer};
 use crate::pair::Pair;
 use crate::registration::{Key, Nic};
 use crate::{Error, Result};
@@ -33,25 +38,25 @@ const BLOCKS_PER_REQUEST: u32 = 4;
 /// Fields are in the order in which they must end.
 pub(crate) struct Verbs {
     /// By PE.
-    links: Vec<Link>,
+    links: Vec<VerbsLink>,
     completions: Completions,
     _registrations: [Arc<MemoryRegion>; 2],
     _scratch: HostMemory,
     pub nic: Nic,
     pub port: Port,
-    pub card: Card,
+    pub endpoint: Endpoint,
     regions: Arc<Regions>,
     /// The host address of the bounce region.
     bounce: u64,
     pub my_pe: usize,
     depth: u32,
-    target: Arc<dyn Target>,
+    target: Arc<dyn TargetPe>,
     /// Whether a copy from the GPU's heap could miss a write that the NIC has already made.
     needs_flush: bool,
     /// The PEs whose links have news since the last `progress`, some of them more than once.
     touched: Vec<usize>,
     succeeded: Vec<Tag>,
-    batch: Vec<Work>,
+    batch: Vec<WorkRequest>,
     event_timer: Timer,
 }
 
@@ -87,7 +92,7 @@ impl Verbs {
             };
             // SAFETY: each link has its own part of the new memory, and ends before it.
             unsafe {
-                Link::new(
+                VerbsLink::new(
                     &nic.domain,
                     &completions.queue,
                     &port.source,
@@ -101,7 +106,7 @@ impl Verbs {
 
         // A random start keeps an earlier job's stray packets from being taken for ours.
         let random = getrandom::u32().map_err(|error| Error(format!("getrandom: {error}")))?;
-        let card = Card {
+        let endpoint = Endpoint {
             address: port.source.address,
             first_packet: random & 0xff_ffff,
             reads: port.limits.reads,
@@ -122,7 +127,7 @@ impl Verbs {
             _scratch: scratch,
             nic,
             port,
-            card,
+            endpoint,
             regions: Arc::default(),
             bounce: setup.bounce.address,
             my_pe: setup.my_pe,
@@ -136,26 +141,26 @@ impl Verbs {
         })
     }
 
-    /// Connects the link to `pe`, and returns its card.
-    pub fn connect_to(&mut self, pe: usize, card: &[u8]) -> Result<Card> {
-        let (link, own) = (&mut self.links[pe], &self.card);
-        let peer = own.decode_like(card)?;
+    /// Connects the link to `pe`, and returns its endpoint.
+    pub fn connect_to(&mut self, pe: usize, endpoint: &[u8]) -> Result<Endpoint> {
+        let (link, own) = (&mut self.links[pe], &self.endpoint);
+        let peer = own.decode_like(endpoint)?;
         link.connect(&self.port.source, own, &peer, peer.pairs[self.my_pe])?;
         link.peer = peer.keys;
         link.sequence = Sequence::new(self.depth, own.message_bytes.min(peer.message_bytes));
         Ok(peer)
     }
 
-    /// Fails if the NIC, or any queue pair on the card, has broken.
+    /// Fails if the NIC, or any of this engine's queue pairs, has broken.
     fn check_events(&self) -> rocshmem_net::Result<()> {
         while let Some(event) = events::next(&self.port.context)? {
             match event {
-                Event::Harmless => {}
-                Event::BrokenNic(cause) => {
+                NicEvent::Harmless => {}
+                NicEvent::BrokenNic(cause) => {
                     return Err(Error(format!("{}: {cause}", self.port)).into());
                 }
-                Event::BrokenPair { number, cause } => {
-                    let index = self.card.pairs.iter().position(|&own| own == number);
+                NicEvent::BrokenPair { number, cause } => {
+                    let index = self.endpoint.pairs.iter().position(|&own| own == number);
                     let pe = index.expect("the context is this engine's alone") % self.links.len();
                     return Err(on_link(pe)(Error(format!(
                         "its queue pair is broken: {cause}"
@@ -170,11 +175,11 @@ impl Verbs {
         let link = &mut self.links[tag.pe];
         let outcome = if tag.is_receive {
             match link.receive()? {
-                Message::Answer(earlier) => {
+                AtomicMessage::Answer(earlier) => {
                     let outcome = link.sequence.take_answer(earlier);
                     Some(outcome.ok_or_else(|| Error("it sent an answer unasked".into()))?)
                 }
-                Message::Errand(word, atomic) => {
+                AtomicMessage::Request(word, atomic) => {
                     if !self.regions.shares_word(word, atomic.width) {
                         return Err(Error(format!(
                             "it asked for an atomic at {word:?}, which is misaligned or outside \
@@ -186,7 +191,7 @@ impl Verbs {
                     }
                     let earlier = self.target.atomic(word, atomic);
                     let earlier = earlier.map_err(Error::at("doing an atomic for it"))?;
-                    link.sequence.owe(earlier as u32);
+                    link.sequence.queue_answer(earlier as u32);
                     None
                 }
             }
@@ -201,7 +206,7 @@ impl Verbs {
         Ok(())
     }
 
-    fn store(&self, (result, value): Outcome) {
+    fn store(&self, (result, value): AtomicResult) {
         if let Some(result) = result {
             // SAFETY: the proxy has checked that these are eight aligned bytes of the bounce
             // region, which is host memory. Their owner reads them after the completion.
@@ -245,13 +250,13 @@ impl Engine for Verbs {
         "verbs"
     }
 
-    fn card(&self) -> Vec<u8> {
-        self.card.encode()
+    fn endpoint(&self) -> Vec<u8> {
+        self.endpoint.encode()
     }
 
-    fn connect(&mut self, cards: &[Vec<u8>]) -> rocshmem_net::Result<()> {
-        for (pe, card) in cards.iter().enumerate() {
-            self.connect_to(pe, card).map_err(on_link(pe))?;
+    fn connect(&mut self, endpoints: &[Vec<u8>]) -> rocshmem_net::Result<()> {
+        for (pe, endpoint) in endpoints.iter().enumerate() {
+            self.connect_to(pe, endpoint).map_err(on_link(pe))?;
         }
         Ok(())
     }

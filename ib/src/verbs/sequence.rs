@@ -3,7 +3,8 @@
 //!
 //! The peer's NIC does a read, an atomic or a send after all earlier writes. Nothing else is sure:
 //! a write, an atomic or a send may pass an earlier read or atomic, and under adaptive routing a
-//! write may pass an earlier write. Errands and compare-and-swap loops take effect later still.
+//! write may pass an earlier write. Atomic messages and compare-and-swap loops take effect later
+//! still.
 //!
 //! So what follows a fence waits here until the work that it could pass has finished.
 //! `IBV_SEND_FENCE` is no help. It does not wait for writes, and Soft-RoCE stalls on it after a
@@ -14,36 +15,36 @@ use std::collections::{HashMap, VecDeque};
 use rocshmem_abi::AtomicOp;
 use rocshmem_net::{Atomic, Inline, Location, Op, Request};
 
-use super::message::{ERRAND_WINDOW, Message};
+use super::message::{AtomicMessage, MESSAGE_WINDOW};
 
 /// The words for which a link keeps a guess.
 const MOST_GUESSES: usize = 256;
 
 /// One work request.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Work {
+pub(super) enum WorkRequest {
     WriteInline(Location, Inline),
-    Write(Transfer),
-    Read(Transfer),
+    Write(RdmaTransfer),
+    Read(RdmaTransfer),
     FetchAdd {
         word: Location,
         operand: u64,
-        landing: Landing,
+        result_place: ResultPlace,
     },
     CompareSwap {
         word: Location,
         compare: u64,
         swap: u64,
-        landing: Landing,
+        result_place: ResultPlace,
     },
-    Send(Message),
+    Send(AtomicMessage),
     /// Reads the peer's abort flag. No read passes earlier work, so this also shows that earlier
     /// writes have left the peer's NIC, and that what was read before was not garbage.
     Check,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Transfer {
+pub(super) struct RdmaTransfer {
     pub remote: Location,
     pub local: Location,
     pub bytes: u32,
@@ -51,7 +52,7 @@ pub(super) struct Transfer {
 
 /// Where the NIC leaves an atomic's result.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Landing {
+pub(super) enum ResultPlace {
     Caller(Location),
     Nowhere,
     Loop,
@@ -65,11 +66,11 @@ struct Fence {
 }
 
 /// A result for the host to store, if anybody wants it.
-pub(super) type Outcome = (Option<Location>, u64);
+pub(super) type AtomicResult = (Option<Location>, u64);
 
 /// A started request is complete when that count reaches the number.
 #[derive(Clone, Copy)]
-enum Flight {
+enum Pending {
     Finished(u64),
     Answered(u64),
     Looped(u64),
@@ -93,15 +94,15 @@ pub(super) struct Sequence {
     message_bytes: usize,
     /// Accepted, and not wholly posted.
     waiting: VecDeque<Request>,
-    flights: VecDeque<Flight>,
+    pending: VecDeque<Pending>,
     /// Work requests, which are numbered from 1.
     posted: u64,
     finished: u64,
     /// The last read or atomic among them.
     last_fetch: u64,
     fence: Fence,
-    /// Where the results of unanswered errands go.
-    errands: VecDeque<Option<Location>>,
+    /// Where the results of unanswered atomic messages go.
+    unanswered: VecDeque<Option<Location>>,
     answered: u64,
     /// Answers that the peer waits for.
     owed: VecDeque<u32>,
@@ -130,29 +131,32 @@ impl Sequence {
         has_room
     }
 
-    /// Queues the answer to the peer's next errand.
-    pub fn owe(&mut self, earlier: u32) {
+    /// Queues the answer to the peer's next atomic message.
+    pub fn queue_answer(&mut self, earlier: u32) {
         self.owed.push_back(earlier);
     }
 
     /// Fills the empty `batch` with what can be posted now.
-    pub fn next_batch(&mut self, batch: &mut Vec<Work>) {
+    pub fn next_batch(&mut self, batch: &mut Vec<WorkRequest>) {
         // Answers go first: the peer's requests must not wait for ours, which may wait for them.
         while self.has_credit()
             && let Some(earlier) = self.owed.pop_front()
         {
-            self.push(batch, Work::Send(Message::Answer(earlier)));
+            self.push(batch, WorkRequest::Send(AtomicMessage::Answer(earlier)));
         }
         self.attempt(batch);
         while self.has_credit() && self.start_next(batch) {}
-        if batch.iter().any(|work| !matches!(work, Work::Send(_))) {
-            self.push(batch, Work::Check);
+        if batch
+            .iter()
+            .any(|work| !matches!(work, WorkRequest::Send(_)))
+        {
+            self.push(batch, WorkRequest::Check);
         }
     }
 
     /// Takes the news that `count` more work requests have succeeded. `found` is what lies in
-    /// [`Landing::Loop`]. Returns the outcome of a loop that this ends.
-    pub fn finish(&mut self, count: u32, found: u64) -> Option<Outcome> {
+    /// [`ResultPlace::Loop`]. Returns the outcome of a loop that this ends.
+    pub fn finish(&mut self, count: u32, found: u64) -> Option<AtomicResult> {
         self.finished += u64::from(count);
         let looping = self.looping.as_mut()?;
         looping
@@ -172,44 +176,48 @@ impl Sequence {
         self.looping.take().map(|done| (done.result, found))
     }
 
-    /// Takes an answer. Returns nothing if no errand awaits one.
-    pub fn take_answer(&mut self, earlier: u32) -> Option<Outcome> {
-        let result = self.errands.pop_front()?;
+    /// Takes an answer. Returns nothing if no atomic message awaits one.
+    pub fn take_answer(&mut self, earlier: u32) -> Option<AtomicResult> {
+        let result = self.unanswered.pop_front()?;
         self.answered += 1;
         Some((result, earlier.into()))
     }
 
     /// The number of requests that have become complete, with all before them.
     pub fn take_complete(&mut self) -> usize {
-        let is_complete = |flight: &&Flight| match **flight {
-            Flight::Finished(number) => number <= self.finished,
-            Flight::Answered(number) => number <= self.answered,
-            Flight::Looped(number) => number <= self.looped,
+        let is_complete = |pending: &&Pending| match **pending {
+            Pending::Finished(number) => number <= self.finished,
+            Pending::Answered(number) => number <= self.answered,
+            Pending::Looped(number) => number <= self.looped,
         };
-        let count = self.flights.iter().take_while(is_complete).count();
-        self.flights.drain(..count);
+        let count = self.pending.iter().take_while(is_complete).count();
+        self.pending.drain(..count);
         count
     }
 
-    /// One slot is kept back for the batch's [`Work::Check`].
+    /// One slot is kept back for the batch's [`WorkRequest::Check`].
     fn has_credit(&self) -> bool {
         self.posted - self.finished + 1 < self.depth
     }
 
-    fn push(&mut self, batch: &mut Vec<Work>, work: Work) {
+    fn push(&mut self, batch: &mut Vec<WorkRequest>, work: WorkRequest) {
         batch.push(work);
         self.posted += 1;
-        if let Work::Read(_) | Work::FetchAdd { .. } | Work::CompareSwap { .. } = work {
+        if let WorkRequest::Read(_)
+        | WorkRequest::FetchAdd { .. }
+        | WorkRequest::CompareSwap { .. } = work
+        {
             self.last_fetch = self.posted;
         }
     }
 
-    /// Posts at most one work request for the oldest waiting request. Returns false if it must wait.
-    fn start_next(&mut self, batch: &mut Vec<Work>) -> bool {
+    /// Posts at most one work request for the oldest waiting request. Returns false if it must
+    /// wait.
+    fn start_next(&mut self, batch: &mut Vec<WorkRequest>) -> bool {
         let Some(request) = self.waiting.front_mut() else {
             return false;
         };
-        if request.fenced && (self.looping.is_some() || !self.errands.is_empty()) {
+        if request.fenced && (self.looping.is_some() || !self.unanswered.is_empty()) {
             return false;
         }
         if std::mem::take(&mut request.fenced) {
@@ -235,7 +243,7 @@ impl Sequence {
         let mut is_whole = true;
         let mut cut = |remote: &mut Location, local: &mut Location, left: &mut usize| {
             let bytes = self.message_bytes.min(*left);
-            let transfer = Transfer {
+            let transfer = RdmaTransfer {
                 remote: *remote,
                 local: *local,
                 bytes: bytes as u32,
@@ -246,17 +254,19 @@ impl Sequence {
         };
         let work = match &mut request.op {
             Op::Nop => None,
-            Op::WriteInline { remote, payload } => Some(Work::WriteInline(*remote, *payload)),
+            Op::WriteInline { remote, payload } => {
+                Some(WorkRequest::WriteInline(*remote, *payload))
+            }
             Op::Write {
                 remote,
                 local,
                 bytes,
-            } => Some(Work::Write(cut(remote, local, bytes))),
+            } => Some(WorkRequest::Write(cut(remote, local, bytes))),
             Op::Read {
                 remote,
                 local,
                 bytes,
-            } => Some(Work::Read(cut(remote, local, bytes))),
+            } => Some(WorkRequest::Read(cut(remote, local, bytes))),
             &mut Op::Atomic {
                 remote,
                 atomic,
@@ -270,14 +280,14 @@ impl Sequence {
             self.push(batch, work);
         }
         if is_whole {
-            self.launch(Flight::Finished(self.posted));
+            self.mark_posted(Pending::Finished(self.posted));
         }
         true
     }
 
     fn start_emulated(
         &mut self,
-        batch: &mut Vec<Work>,
+        batch: &mut Vec<WorkRequest>,
         word: Location,
         atomic: Atomic,
         result: Option<Location>,
@@ -285,12 +295,17 @@ impl Sequence {
         // A narrow word is never updated by the NIC's wide compare-and-swap, which could undo a
         // plain store to its neighbour.
         if atomic.width < size_of::<u64>() {
-            if self.errands.len() == ERRAND_WINDOW {
+            if self.unanswered.len() == MESSAGE_WINDOW {
                 return false;
             }
-            self.errands.push_back(result);
-            self.push(batch, Work::Send(Message::Errand(word, atomic)));
-            self.launch(Flight::Answered(self.answered + self.errands.len() as u64));
+            self.unanswered.push_back(result);
+            self.push(
+                batch,
+                WorkRequest::Send(AtomicMessage::Request(word, atomic)),
+            );
+            self.mark_posted(Pending::Answered(
+                self.answered + self.unanswered.len() as u64,
+            ));
             return true;
         }
         if self.looping.is_some() {
@@ -308,49 +323,49 @@ impl Sequence {
             attempt: None,
         });
         self.attempt(batch);
-        self.launch(Flight::Looped(self.looped + 1));
+        self.mark_posted(Pending::Looped(self.looped + 1));
         true
     }
 
     /// Posts the loop's next compare-and-swap, if one is due.
-    fn attempt(&mut self, batch: &mut Vec<Work>) {
+    fn attempt(&mut self, batch: &mut Vec<WorkRequest>) {
         if self.has_credit()
             && let Some(looping) = &mut self.looping
             && looping.attempt.is_none()
         {
             looping.attempt = Some(self.posted + 1);
-            let work = Work::CompareSwap {
+            let work = WorkRequest::CompareSwap {
                 word: looping.word,
                 compare: looping.guess,
                 swap: looping.atomic.applied_to(looping.guess),
-                landing: Landing::Loop,
+                result_place: ResultPlace::Loop,
             };
             self.push(batch, work);
         }
     }
 
-    fn launch(&mut self, flight: Flight) {
+    fn mark_posted(&mut self, pending: Pending) {
         self.waiting.pop_front();
-        self.flights.push_back(flight);
+        self.pending.push_back(pending);
     }
 }
 
 /// The one work request that does an atomic, if the NIC has it.
-fn native(word: Location, atomic: Atomic, result: Option<Location>) -> Option<Work> {
-    let landing = result.map_or(Landing::Nowhere, Landing::Caller);
-    let add = |operand| Work::FetchAdd {
+fn native(word: Location, atomic: Atomic, result: Option<Location>) -> Option<WorkRequest> {
+    let result_place = result.map_or(ResultPlace::Nowhere, ResultPlace::Caller);
+    let add = |operand| WorkRequest::FetchAdd {
         word,
         operand,
-        landing,
+        result_place,
     };
     match (atomic.width, atomic.op) {
         (8, AtomicOp::Fetch) => Some(add(0)),
         (8, AtomicOp::Add) => Some(add(atomic.operand)),
-        (8, AtomicOp::CompareSwap) => Some(Work::CompareSwap {
+        (8, AtomicOp::CompareSwap) => Some(WorkRequest::CompareSwap {
             word,
             compare: atomic.compare,
             swap: atomic.operand,
-            landing,
+            result_place,
         }),
         _ => None,
     }

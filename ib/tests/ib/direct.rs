@@ -6,19 +6,21 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 
 use rdma_mummy_sys::{MLX5_CQE_SYNDROME_LOCAL_PROT_ERR, MLX5_CQE_SYNDROME_REMOTE_ACCESS_ERR};
-use rocshmem_abi::{COMPLETION_INVALID, Completion, ENTRY_SIGNALLED, OPCODE_WRITE};
-use rocshmem_abi::{LocalRegion, Network, PIECE_ALIGNMENT, Queue, REGION_HEAP, SYNDROME_FLUSHED};
+use rocshmem_abi::{COMPLETION_INVALID, Cqe, OPCODE_WRITE, WQE_SIGNALLED};
+use rocshmem_abi::{
+    LocalRegion, Network, PIECE_ALIGNMENT, REGION_HEAP, SYNDROME_FLUSHED, SendQueue,
+};
 
 use crate::assert_says;
 use crate::double::{on_double, output_of};
 use crate::gpu::Gpu;
 use crate::job::{Job, Options, Pe, heap, put};
 
-pub fn direct(gpu: &Arc<Gpu>, lanes: usize, depth: usize) -> Options {
+pub fn direct(gpu: &Arc<Gpu>, queue_sets: usize, depth: usize) -> Options {
     Options {
         open: rocshmem_ib::open_mlx5,
         device: gpu.clone(),
-        lanes,
+        queue_sets,
         depth,
         ..Options::default()
     }
@@ -30,7 +32,7 @@ type Keyed = (u64, u32);
 /// Reads a PE's table as `regions.hpp` does.
 pub struct Kernel {
     table: *const Network,
-    pub queues: Vec<Queue>,
+    pub queues: Vec<SendQueue>,
 }
 
 impl Kernel {
@@ -41,11 +43,12 @@ impl Kernel {
         let queues = unsafe {
             let Network {
                 queues,
-                lanes,
+                queue_sets,
                 n_pes,
                 ..
             } = *table;
-            std::slice::from_raw_parts(queues as *const Queue, (lanes * n_pes) as usize).into()
+            std::slice::from_raw_parts(queues as *const SendQueue, (queue_sets * n_pes) as usize)
+                .into()
         };
         Self { table, queues }
     }
@@ -76,7 +79,7 @@ impl Kernel {
         }
     }
 
-    pub fn remote(&self, queue: &Queue, offset: u64) -> Keyed {
+    pub fn remote(&self, queue: &SendQueue, offset: u64) -> Keyed {
         (
             queue.remote_base + offset,
             self.piece_key(offset, Some(queue.peer)),
@@ -84,7 +87,7 @@ impl Kernel {
     }
 
     /// Copies the heap's first word to `offset` of the queue's peer.
-    fn copy_first_word(&self, queue: &Queue, offset: u64) -> u32 {
+    fn copy_first_word(&self, queue: &SendQueue, offset: u64) -> u32 {
         write_word(
             queue,
             self.local(REGION_HEAP, 0),
@@ -94,11 +97,11 @@ impl Kernel {
 }
 
 /// Posts a new queue's first entry, which copies a word. Returns the completion's syndrome.
-pub fn write_word(queue: &Queue, (from, lkey): Keyed, (to, rkey): Keyed) -> u32 {
+pub fn write_word(queue: &SendQueue, (from, lkey): Keyed, (to, rkey): Keyed) -> u32 {
     let halves = |address: u64| [(address >> 32) as u32, address as u32];
     let ([to_high, to_low], [from_high, from_low]) = (halves(to), halves(from));
     let entry = [
-        [OPCODE_WRITE, queue.number << 8 | 3, ENTRY_SIGNALLED, 0],
+        [OPCODE_WRITE, queue.number << 8 | 3, WQE_SIGNALLED, 0],
         [to_high, to_low, rkey, 0],
         [8, lkey, from_high, from_low],
     ];
@@ -110,7 +113,7 @@ pub fn write_word(queue: &Queue, (from, lkey): Keyed, (to, rkey): Keyed) -> u32 
         AtomicU32::from_ptr(queue.doorbell_record as *mut _).store(1_u32.to_be(), SeqCst);
         let head = (queue.entries as *const u64).read();
         AtomicU64::from_ptr(queue.doorbell as *mut _).store(head, SeqCst);
-        let completion = queue.completions as *mut Completion;
+        let completion = queue.completions as *mut Cqe;
         let last = AtomicU32::from_ptr(&raw mut (*completion).index_opcode_owner);
         let is_written = || u32::from_be(last.load(SeqCst)) >> 4 & 0xf != COMPLETION_INVALID;
         // The proxies stay out of it, since they would end the job at an error.
@@ -134,7 +137,7 @@ fn the_device_library_writes_what_the_vendors_header_does() {
 }
 
 #[test]
-fn each_lane_reaches_each_pe_through_memory_that_the_gpu_has_mapped() {
+fn each_queue_set_reaches_each_pe_through_memory_that_the_gpu_has_mapped() {
     const PES: usize = 3;
     on_double("mlx5_0,mlx5_1", || {
         let gpu = Arc::default();
@@ -265,7 +268,7 @@ fn what_cannot_be_set_up_is_named() {
             &["mapping the doorbell into the GPU: not supported"],
         );
 
-        let unlike = Job::of(&[1, 2].map(|lanes| direct(&Arc::default(), lanes, 4)));
+        let unlike = Job::of(&[1, 2].map(|queue_sets| direct(&Arc::default(), queue_sets, 4)));
         assert_says(
             unlike.err().unwrap(),
             &["PE 1", "6 queue pairs, and this PE has 4"],

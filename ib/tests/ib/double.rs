@@ -46,7 +46,7 @@ pub fn output_of(command: &mut Command) -> String {
 /// # Safety
 /// The double has a function of that name and type.
 unsafe fn function<F: Copy>(name: &str) -> F {
-    // SAFETY: the caller's promise. The double is loaded already, and stays so.
+    // SAFETY: the caller names the function's type. The double is loaded already, and stays so.
     unsafe { *Library::new("libibverbs.so.1").unwrap().get(name).unwrap() }
 }
 

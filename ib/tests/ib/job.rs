@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use rocshmem_abi::{AtomicOp, Network, REGION_BOUNCE, REGION_HEAP};
 use rocshmem_device::{Backend, Choice, Device, Heaps, HostHeaps};
 use rocshmem_net::{Atomic, Engine, Error, Inline, Location, Op, RegionInfo, Request, Result};
-use rocshmem_net::{OnHost, Registry, Setup, Target, View};
+use rocshmem_net::{OnHost, RegionRegistry, Setup, TableView, TargetPe};
 use rocshmem_settings::Settings;
 
 /// More than Soft-RoCE's largest message.
@@ -29,7 +29,7 @@ pub struct Options {
     pub heap_bytes: usize,
     pub reserved_bytes: usize,
     pub place_heap: Option<PlaceHeap>,
-    pub lanes: usize,
+    pub queue_sets: usize,
     pub depth: usize,
 }
 
@@ -43,7 +43,7 @@ impl Default for Options {
             heap_bytes: SMALL,
             reserved_bytes: 0,
             place_heap: None,
-            lanes: 1,
+            queue_sets: 1,
             depth: 64,
         }
     }
@@ -87,7 +87,7 @@ impl Memory {
     }
 }
 
-impl Target for Memory {
+impl TargetPe for Memory {
     fn atomic(&self, word: Location, atomic: Atomic) -> Result<u64> {
         assert_eq!(atomic.width, 4, "the NIC does the wider atomics");
         // SAFETY: as for `word`.
@@ -108,7 +108,7 @@ impl Target for Memory {
 /// The engine and the registry end before the memory.
 pub struct Pe {
     pub engine: Box<dyn Engine>,
-    registry: Registry,
+    registry: RegionRegistry,
     /// What this PE's peers need for its first piece.
     first_rkey: Vec<u8>,
     /// The address of the kernels' table, with direct queues.
@@ -142,11 +142,11 @@ impl Pe {
             heap,
             bounce,
             target: memory.clone(),
-            lanes: options.lanes,
+            queue_sets: options.queue_sets,
             depth: options.depth,
         };
         let engine = (options.open)(&setup)?;
-        let mut registry = Registry::new(&setup, &*engine)?;
+        let mut registry = RegionRegistry::new(&setup, &*engine)?;
         Ok(Self {
             // SAFETY: the memory outlives the registry.
             first_rkey: unsafe { registry.register_piece(0..options.heap_bytes) }?,
@@ -158,24 +158,29 @@ impl Pe {
         })
     }
 
-    pub fn change<T>(&mut self, change: impl FnOnce(&mut Registry) -> T) -> T {
+    pub fn change<T>(&mut self, change: impl FnOnce(&mut RegionRegistry) -> T) -> T {
         let outcome = change(&mut self.registry);
         self.registry
             .publish(|regions| self.engine.set_regions(regions));
         outcome
     }
 
-    fn connect(&mut self, cards: &[Vec<u8>], first: Range<usize>, rkeys: &[Vec<u8>]) -> Result<()> {
-        self.engine.connect(cards)?;
+    fn connect(
+        &mut self,
+        endpoints: &[Vec<u8>],
+        first: Range<usize>,
+        rkeys: &[Vec<u8>],
+    ) -> Result<()> {
+        self.engine.connect(endpoints)?;
         if let Some(queues) = self.engine.direct_queues() {
-            let n_pes = cards.len() as u32;
+            let n_pes = endpoints.len() as u32;
             let network = Network {
                 n_pes,
-                lanes: queues.len() as u32 / n_pes,
-                has_errand_lane: 1,
+                queue_sets: queues.len() as u32 / n_pes,
+                is_direct: 1,
                 ..Network::default()
             };
-            let view = View {
+            let view = TableView {
                 network,
                 queues,
                 heap: 0,
@@ -209,20 +214,20 @@ impl Job {
         let open = |(pe, own)| Pe::open(pe, options.len(), own);
         let pes = options.iter().enumerate().map(open);
         let mut pes = pes.collect::<Result<Vec<_>>>()?;
-        let cards = Vec::from_iter(pes.iter().map(|pe| pe.engine.card()));
+        let endpoints = Vec::from_iter(pes.iter().map(|pe| pe.engine.endpoint()));
         let rkeys = Vec::from_iter(pes.iter().map(|pe| pe.first_rkey.clone()));
         for (pe, own) in pes.iter_mut().zip(options) {
-            pe.connect(&cards, 0..own.heap_bytes, &rkeys)?;
+            pe.connect(&endpoints, 0..own.heap_bytes, &rkeys)?;
         }
         Ok(Self { pes })
     }
 
     pub fn add_piece(&mut self, range: Range<usize>) -> Result<()> {
         // SAFETY: all the reservation is mapped, and outlives the registry.
-        let register = |it: &mut Registry| unsafe { it.register_piece(range.clone()) };
+        let register = |it: &mut RegionRegistry| unsafe { it.register_piece(range.clone()) };
         let rkeys = self.pes.iter_mut().map(|pe| pe.change(register));
         let rkeys = rkeys.collect::<Result<Vec<_>>>()?;
-        let connect = |it: &mut Registry| it.connect_piece(range.clone(), &rkeys);
+        let connect = |it: &mut RegionRegistry| it.connect_piece(range.clone(), &rkeys);
         self.pes.iter_mut().try_for_each(|pe| pe.change(connect))
     }
 

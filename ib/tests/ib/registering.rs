@@ -46,7 +46,11 @@ fn a_gpus_heap_is_reached(#[case] has_dmabuf: bool, #[case] has_peer_memory: boo
         job.post_fenced_if(true, 0, 1, get(heap(8), heap(16)));
         job.quiet().unwrap();
         assert_eq!((job.load(0, bounce(0)), job.load(0, heap(16))), (7, 8));
-        assert_eq!(gpu.flushes.load(SeqCst), 1, "the errand must see the write");
+        assert_eq!(
+            gpu.flushes.load(SeqCst),
+            1,
+            "the atomic message must see the write"
+        );
     });
 }
 

@@ -44,7 +44,7 @@ on_each_nic! {
     nothing_completes_with_a_failed_pes_data,
     a_refused_request_names_the_peer_and_the_cause,
     a_sealed_pe_answers_nothing,
-    an_errand_wakes_its_owner,
+    an_atomic_message_wakes_its_owner,
 }
 
 fn with_depth(depth: usize) -> Options {
@@ -173,7 +173,7 @@ fn every_atomic_works_at_both_widths() {
     }
 }
 
-/// Every PE updates every PE's words at once, so errands and answers cross on each link.
+/// Every PE updates every PE's words at once, so atomic messages and answers cross on each link.
 fn contended_atomics_lose_nothing() {
     const PES: usize = 3;
     const ROUNDS: usize = 40;
@@ -340,7 +340,7 @@ fn a_sealed_pe_answers_nothing() {
     assert_eq!(sealed.memory.word(heap(0)).load(SeqCst), 0);
 }
 
-fn an_errand_wakes_its_owner() {
+fn an_atomic_message_wakes_its_owner() {
     let mut job = Job::new(2, Options::default());
     let mut owner = job.pes.pop().unwrap();
     let wakes_within = |owner: &mut Pe, tv_sec| {

@@ -7,7 +7,7 @@
 
 namespace rocshmem::abi {
 
-inline constexpr uint64_t HASH = 0xa4674fb1448b898cULL;
+inline constexpr uint64_t HASH = 0x0a77f643e28c1313ULL;
 inline constexpr uint32_t PROTOCOL_VERSION = 1;
 inline constexpr uint32_t HEAP_GRANULE = 128;
 inline constexpr uint32_t TICKS_PER_BEAT_LOG2 = 16;
@@ -418,8 +418,8 @@ inline constexpr uint32_t OPCODE_SEND = 10;
 inline constexpr uint32_t OPCODE_READ = 16;
 inline constexpr uint32_t OPCODE_COMPARE_SWAP = 17;
 inline constexpr uint32_t OPCODE_FETCH_ADD = 18;
-inline constexpr uint32_t ENTRY_SIGNALLED = 8;
-inline constexpr uint32_t ENTRY_FENCED = 96;
+inline constexpr uint32_t WQE_SIGNALLED = 8;
+inline constexpr uint32_t WQE_FENCED = 96;
 inline constexpr uint32_t INLINE_FLAG = 2147483648;
 inline constexpr uint32_t INLINE_BYTES = 28;
 inline constexpr uint32_t LARGEST_TRANSFER = 1073741824;
@@ -432,36 +432,36 @@ inline constexpr uint32_t SMALL_BOUNCE_BYTES = 64;
 inline constexpr uint32_t SMALL_BOUNCES = 2048;
 inline constexpr uint32_t LARGE_BOUNCE_BYTES = 4096;
 inline constexpr uint32_t LARGE_BOUNCES = 512;
-inline constexpr uint32_t QUEUES_PER_TALLY = 32;
-inline constexpr uint32_t ERRAND_FLUSH = 15;
+inline constexpr uint32_t QUEUES_PER_PENDING_COUNT = 32;
+inline constexpr uint32_t COMMAND_FLUSH = 15;
 
-struct alignas(64) WorkEntry {
+struct alignas(64) Wqe {
   uint32_t index_opcode;
   uint32_t queue_segments;
   uint32_t flags;
   uint32_t immediate;
   uint32_t segments[12];
 };
-static_assert(sizeof(WorkEntry) == 64);
-static_assert(offsetof(WorkEntry, index_opcode) == 0);
-static_assert(offsetof(WorkEntry, queue_segments) == 4);
-static_assert(offsetof(WorkEntry, flags) == 8);
-static_assert(offsetof(WorkEntry, immediate) == 12);
-static_assert(offsetof(WorkEntry, segments) == 16);
+static_assert(sizeof(Wqe) == 64);
+static_assert(offsetof(Wqe, index_opcode) == 0);
+static_assert(offsetof(Wqe, queue_segments) == 4);
+static_assert(offsetof(Wqe, flags) == 8);
+static_assert(offsetof(Wqe, immediate) == 12);
+static_assert(offsetof(Wqe, segments) == 16);
 
-struct alignas(64) Completion {
+struct alignas(64) Cqe {
   uint32_t unused[13];
   uint32_t syndrome;
   uint32_t queue;
   uint32_t index_opcode_owner;
 };
-static_assert(sizeof(Completion) == 64);
-static_assert(offsetof(Completion, unused) == 0);
-static_assert(offsetof(Completion, syndrome) == 52);
-static_assert(offsetof(Completion, queue) == 56);
-static_assert(offsetof(Completion, index_opcode_owner) == 60);
+static_assert(sizeof(Cqe) == 64);
+static_assert(offsetof(Cqe, unused) == 0);
+static_assert(offsetof(Cqe, syndrome) == 52);
+static_assert(offsetof(Cqe, queue) == 56);
+static_assert(offsetof(Cqe, index_opcode_owner) == 60);
 
-struct alignas(8) Errand {
+struct alignas(8) ProxyCommand {
   uint32_t op;
   uint32_t width;
   uint32_t region;
@@ -470,14 +470,14 @@ struct alignas(8) Errand {
   uint64_t operand;
   uint64_t compare;
 };
-static_assert(sizeof(Errand) == 40);
-static_assert(offsetof(Errand, op) == 0);
-static_assert(offsetof(Errand, width) == 4);
-static_assert(offsetof(Errand, region) == 8);
-static_assert(offsetof(Errand, result) == 12);
-static_assert(offsetof(Errand, offset) == 16);
-static_assert(offsetof(Errand, operand) == 24);
-static_assert(offsetof(Errand, compare) == 32);
+static_assert(sizeof(ProxyCommand) == 40);
+static_assert(offsetof(ProxyCommand, op) == 0);
+static_assert(offsetof(ProxyCommand, width) == 4);
+static_assert(offsetof(ProxyCommand, region) == 8);
+static_assert(offsetof(ProxyCommand, result) == 12);
+static_assert(offsetof(ProxyCommand, offset) == 16);
+static_assert(offsetof(ProxyCommand, operand) == 24);
+static_assert(offsetof(ProxyCommand, compare) == 32);
 
 struct alignas(8) LocalRegion {
   uint64_t address;
@@ -493,7 +493,7 @@ static_assert(offsetof(LocalRegion, base) == 16);
 static_assert(offsetof(LocalRegion, lkey) == 24);
 static_assert(offsetof(LocalRegion, version) == 28);
 
-struct alignas(64) Queue {
+struct alignas(64) SendQueue {
   uint64_t entries;
   uint64_t doorbell_record;
   uint64_t doorbell;
@@ -513,29 +513,29 @@ struct alignas(64) Queue {
   uint32_t polling;
   uint32_t padding;
 };
-static_assert(sizeof(Queue) == 128);
-static_assert(offsetof(Queue, entries) == 0);
-static_assert(offsetof(Queue, doorbell_record) == 8);
-static_assert(offsetof(Queue, doorbell) == 16);
-static_assert(offsetof(Queue, completions) == 24);
-static_assert(offsetof(Queue, completion_record) == 32);
-static_assert(offsetof(Queue, depth) == 40);
-static_assert(offsetof(Queue, completion_depth) == 44);
-static_assert(offsetof(Queue, number) == 48);
-static_assert(offsetof(Queue, peer) == 52);
-static_assert(offsetof(Queue, remote_base) == 56);
-static_assert(offsetof(Queue, rkey) == 64);
-static_assert(offsetof(Queue, gap) == 68);
-static_assert(offsetof(Queue, reserved) == 104);
-static_assert(offsetof(Queue, written) == 108);
-static_assert(offsetof(Queue, completed) == 112);
-static_assert(offsetof(Queue, consumed) == 116);
-static_assert(offsetof(Queue, polling) == 120);
-static_assert(offsetof(Queue, padding) == 124);
+static_assert(sizeof(SendQueue) == 128);
+static_assert(offsetof(SendQueue, entries) == 0);
+static_assert(offsetof(SendQueue, doorbell_record) == 8);
+static_assert(offsetof(SendQueue, doorbell) == 16);
+static_assert(offsetof(SendQueue, completions) == 24);
+static_assert(offsetof(SendQueue, completion_record) == 32);
+static_assert(offsetof(SendQueue, depth) == 40);
+static_assert(offsetof(SendQueue, completion_depth) == 44);
+static_assert(offsetof(SendQueue, number) == 48);
+static_assert(offsetof(SendQueue, peer) == 52);
+static_assert(offsetof(SendQueue, remote_base) == 56);
+static_assert(offsetof(SendQueue, rkey) == 64);
+static_assert(offsetof(SendQueue, gap) == 68);
+static_assert(offsetof(SendQueue, reserved) == 104);
+static_assert(offsetof(SendQueue, written) == 108);
+static_assert(offsetof(SendQueue, completed) == 112);
+static_assert(offsetof(SendQueue, consumed) == 116);
+static_assert(offsetof(SendQueue, polling) == 120);
+static_assert(offsetof(SendQueue, padding) == 124);
 
 struct alignas(8) Network {
   uint64_t queues;
-  uint64_t tallies;
+  uint64_t pending_counts;
   uint64_t bounce_busy;
   uint64_t piece_numbers;
   uint64_t piece_keys;
@@ -543,13 +543,13 @@ struct alignas(8) Network {
   uint32_t host_flushes;
   uint32_t n_pes;
   uint32_t my_pe;
-  uint32_t lanes;
-  uint32_t has_errand_lane;
+  uint32_t queue_sets;
+  uint32_t is_direct;
   uint32_t region_count;
 };
 static_assert(sizeof(Network) == 72);
 static_assert(offsetof(Network, queues) == 0);
-static_assert(offsetof(Network, tallies) == 8);
+static_assert(offsetof(Network, pending_counts) == 8);
 static_assert(offsetof(Network, bounce_busy) == 16);
 static_assert(offsetof(Network, piece_numbers) == 24);
 static_assert(offsetof(Network, piece_keys) == 32);
@@ -557,8 +557,8 @@ static_assert(offsetof(Network, bounce_offset) == 40);
 static_assert(offsetof(Network, host_flushes) == 48);
 static_assert(offsetof(Network, n_pes) == 52);
 static_assert(offsetof(Network, my_pe) == 56);
-static_assert(offsetof(Network, lanes) == 60);
-static_assert(offsetof(Network, has_errand_lane) == 64);
+static_assert(offsetof(Network, queue_sets) == 60);
+static_assert(offsetof(Network, is_direct) == 64);
 static_assert(offsetof(Network, region_count) == 68);
 inline constexpr uint32_t POLLED_ACCESSES = 4;
 inline constexpr uint32_t POLLED_LOAD = 128;

@@ -1,7 +1,7 @@
 //! A connection between two PEs, on which each may make requests. TCP's acknowledgements then ride
 //! on the traffic of the other direction, which takes a tenth off a round trip.
 
-use super::pipe::{Dock, Pipe};
+use super::pipe::{Pipe, Staging};
 use super::requester::Requester;
 use super::responder::Responder;
 use super::wire::Frame;
@@ -36,21 +36,21 @@ impl Connection {
     }
 
     /// Receives and sends once. Gives the number of this PE's requests that have completed.
-    pub fn turn(&mut self, dock: &mut Dock) -> Result<usize> {
+    pub fn turn(&mut self, staging: &mut Staging) -> Result<usize> {
         let before = self.requester.unfinished;
-        self.pipe.receive(dock, |pipe, mover, frame, flags| {
-            // SAFETY: `receive` keeps each payload until the mover has settled.
+        self.pipe.receive(staging, |pipe, memory, frame, flags| {
+            // SAFETY: `receive` keeps each payload until `memory` has settled.
             unsafe {
                 match frame {
                     Frame::Data(_) | Frame::Done(_) => {
-                        self.requester.take_answer(pipe, mover, frame)
+                        self.requester.take_answer(pipe, memory, frame)
                     }
-                    _ => self.responder.serve(pipe, mover, frame, flags),
+                    _ => self.responder.serve(pipe, memory, frame, flags),
                 }
             }
         })?;
         self.responder.answer(&mut self.pipe);
-        self.pipe.send(dock)?;
+        self.pipe.send(staging)?;
         // A peer that has finalized closes its end, which harms nobody. If requests of its own were
         // lost, it fails the job itself.
         match &self.pipe.end {

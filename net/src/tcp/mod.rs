@@ -1,9 +1,14 @@
 //! The TCP engine. A PE dials a peer when it first has a request for it, unless the peer has dialled
 //! first. The proxy thread does all the work, and never blocks.
+//!
+//! After a handshake that proves the job's secret, a connection carries frames (`wire`) both ways.
+//! The `requester` sends requests, and the peer's `responder` applies them in order. It returns the
+//! data of reads and fetching atomics in that order too, and counts of the requests that are done.
+//! Both go through the `pipe`, which stages bytes between the socket and `memory`.
 
 mod connection;
 mod greeting;
-mod mover;
+mod memory;
 mod pipe;
 mod requester;
 mod responder;
@@ -24,8 +29,8 @@ use rocshmem_device::access::Pinned;
 
 use self::connection::Connection;
 use self::greeting::Greeting;
-use self::mover::Mover;
-use self::pipe::{Dock, Pipe, STAGING_BYTES};
+use self::memory::LocalMemory;
+use self::pipe::{Pipe, STAGING_BYTES, Staging};
 use crate::{Engine, Error, Regions, Request, Result, Setup};
 
 /// A connection that this PE dialled has its peer's number as its token. The others count up from
@@ -63,7 +68,7 @@ struct Tcp {
     next_token: usize,
     /// Since events were last taken.
     direct_reads: u32,
-    dock: Dock,
+    staging: Staging,
 }
 
 /// Listens on `ip` for the holders of `key`.
@@ -93,9 +98,9 @@ pub fn open(setup: &Setup, key: SharedKey, ip: IpAddr) -> Result<Box<dyn Engine>
         ready: BTreeSet::new(),
         next_token: setup.n_pes,
         direct_reads: 0,
-        dock: Dock {
-            mover: Mover::new(setup),
-            staging: Pinned::new(&**setup.device, STAGING_BYTES)?,
+        staging: Staging {
+            memory: LocalMemory::new(setup),
+            buffer: Pinned::new(&**setup.device, STAGING_BYTES)?,
         },
     }))
 }
@@ -269,13 +274,13 @@ impl Engine for Tcp {
         "tcp"
     }
 
-    fn card(&self) -> Vec<u8> {
+    fn endpoint(&self) -> Vec<u8> {
         self.address.to_string().into()
     }
 
-    fn connect(&mut self, cards: &[Vec<u8>]) -> Result<()> {
-        let addresses = cards.iter().enumerate().map(|(pe, card)| {
-            String::from_utf8_lossy(card)
+    fn connect(&mut self, endpoints: &[Vec<u8>]) -> Result<()> {
+        let addresses = endpoints.iter().enumerate().map(|(pe, endpoint)| {
+            String::from_utf8_lossy(endpoint)
                 .parse()
                 .map_err(|_| Error::Link {
                     pe,
@@ -291,7 +296,7 @@ impl Engine for Tcp {
     }
 
     fn set_regions(&mut self, regions: Arc<Regions>) {
-        self.dock.mover.regions = regions;
+        self.staging.memory.regions = regions;
     }
 
     fn post(&mut self, pe: usize, request: &Request) -> Result<bool> {
@@ -313,7 +318,7 @@ impl Engine for Tcp {
         // What is posted leaves before anything else costs time.
         for token in &self.ready {
             if let Some(Link::Open(connection)) = self.links.get_mut(token) {
-                connection.pipe.send(&mut self.dock)?;
+                connection.pipe.send(&mut self.staging)?;
             }
         }
         self.look_for_work()?;
@@ -322,7 +327,7 @@ impl Engine for Tcp {
             let Some(Link::Open(connection)) = self.links.get_mut(&token) else {
                 continue;
             };
-            let (pe, count) = (connection.pipe.pe, connection.turn(&mut self.dock)?);
+            let (pe, count) = (connection.pipe.pe, connection.turn(&mut self.staging)?);
             if count > 0 {
                 completed(pe, count);
             }

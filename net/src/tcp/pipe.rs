@@ -9,21 +9,21 @@ use mio::net::TcpStream;
 
 use rocshmem_device::access::Pinned;
 
-use super::mover::Mover;
+use super::memory::LocalMemory;
 use super::wire::{self, CONTINUED, Frame, HEADER, Header, LARGEST_PAYLOAD, frame_bytes};
 use crate::{Error, Inline, Location, Result};
 
 pub(super) const STAGING_BYTES: usize = 1 << 20;
 
-/// What connections take turns with.
-pub(super) struct Dock {
-    pub mover: Mover,
-    pub staging: Pinned,
+/// The one staging buffer, and the memory behind it. Connections use them in turn.
+pub(super) struct Staging {
+    pub memory: LocalMemory,
+    pub buffer: Pinned,
 }
 
 /// What follows a header.
 #[derive(Clone, Copy)]
-pub(super) enum Cargo {
+pub(super) enum Payload {
     Nothing,
     Inline(Inline),
     /// `Header::bytes` from there, which may take many frames.
@@ -38,7 +38,7 @@ pub(super) struct Pipe {
     pub is_writable: bool,
     /// Why nothing more will come.
     pub end: Option<io::Error>,
-    unsent: VecDeque<(Header, Cargo)>,
+    unsent: VecDeque<(Header, Payload)>,
     backlog: VecDeque<u8>,
     cut_frame: Vec<u8>,
 }
@@ -64,8 +64,8 @@ impl Pipe {
         }
     }
 
-    pub fn queue(&mut self, header: Header, cargo: Cargo) {
-        self.unsent.push_back((header, cargo));
+    pub fn queue(&mut self, header: Header, source: Payload) {
+        self.unsent.push_back((header, source));
     }
 
     pub fn queued(&self) -> usize {
@@ -81,7 +81,7 @@ impl Pipe {
     }
 
     /// Sends up to one staging buffer, so that other connections get their turn.
-    pub fn send(&mut self, dock: &mut Dock) -> Result<()> {
+    pub fn send(&mut self, staging: &mut Staging) -> Result<()> {
         if self.end.is_some() || !self.can_send() {
             return Ok(());
         }
@@ -91,15 +91,16 @@ impl Pipe {
             self.backlog.drain(..sent);
             return Ok(());
         }
-        let staged = self.stage(dock);
-        dock.mover.settle()?;
+        let staged = self.stage(staging);
+        staging.memory.settle()?;
         // SAFETY: the staging memory is this thread's, and no copy to it is under way.
-        let bytes = unsafe { slice::from_raw_parts(dock.staging.host() as *const u8, staged?) };
-        // A kernel raises the flag before it writes garbage, so what was staged before is sound.
-        if !dock.mover.target.has_failed() {
+        let bytes = unsafe { slice::from_raw_parts(staging.buffer.host() as *const u8, staged?) };
+        // A kernel raises the abort flag before it writes garbage, so what was staged before is
+        // sound.
+        if !staging.memory.target.has_failed() {
             let outcome = self.socket.write(bytes);
             let sent = self.count_sent(outcome);
-            self.backlog.clear(); // Makes the rest one piece.
+            self.backlog.clear(); // Keeps the rest contiguous.
             self.backlog.extend(&bytes[sent..]);
         }
         Ok(())
@@ -117,36 +118,38 @@ impl Pipe {
     }
 
     /// Starts to fill the staging memory with frames, and gives their size.
-    fn stage(&mut self, dock: &mut Dock) -> Result<usize> {
+    fn stage(&mut self, staging: &mut Staging) -> Result<usize> {
         let mut filled = 0;
-        while let Some((rest, cargo)) = self.unsent.front_mut() {
+        while let Some((rest, source)) = self.unsent.front_mut() {
             let mut header = *rest;
-            let payload = match cargo {
-                Cargo::Nothing => 0,
-                Cargo::Inline(inline) => inline.bytes().len(),
+            let payload = match source {
+                Payload::Nothing => 0,
+                Payload::Inline(inline) => inline.bytes().len(),
                 // Frames end at word boundaries of the memory that a peer may be waiting on.
-                Cargo::Range(_) => {
+                Payload::Range(_) => {
                     (rest.bytes as usize).min(LARGEST_PAYLOAD - rest.offset as usize % 8)
                 }
             };
             if filled + frame_bytes(payload) > STAGING_BYTES {
                 break;
             }
-            let frame = (dock.staging.host() as usize + filled) as *mut u8;
+            let frame = (staging.buffer.host() as usize + filled) as *mut u8;
             filled += frame_bytes(payload);
             // SAFETY: the frame is aligned and fits the staging memory, which is this thread's.
             // The caller settles before it reads.
             unsafe {
-                match cargo {
-                    Cargo::Nothing => {}
-                    Cargo::Inline(inline) => frame
+                match source {
+                    Payload::Nothing => {}
+                    Payload::Inline(inline) => frame
                         .add(HEADER)
                         .copy_from(inline.bytes().as_ptr(), payload),
-                    Cargo::Range(from) => dock.mover.collect(frame.add(HEADER), *from, payload)?,
+                    Payload::Range(from) => {
+                        staging.memory.read(frame.add(HEADER), *from, payload)?
+                    }
                 }
             }
-            match cargo {
-                Cargo::Range(from) if payload < rest.bytes as usize => {
+            match source {
+                Payload::Range(from) if payload < rest.bytes as usize => {
                     (header.bytes, header.flags) = (payload as u32, header.flags | CONTINUED);
                     rest.bytes -= payload as u32;
                     rest.offset += payload as u64;
@@ -154,25 +157,26 @@ impl Pipe {
                 }
                 _ => drop(self.unsent.pop_front()),
             }
-            // SAFETY: as above.
+            // SAFETY: the frame is aligned and fits the staging memory, and no copy writes its
+            // header.
             unsafe { frame.cast::<Header>().write(header) };
         }
         Ok(filled)
     }
 
     /// Reads once, and hands each whole frame and its flags to `handle`. A payload stays in place
-    /// until the mover has settled, which it has on return.
+    /// until `memory` has settled, which it has on return.
     pub fn receive(
         &mut self,
-        dock: &mut Dock,
-        mut handle: impl FnMut(&mut Self, &mut Mover, Frame, u8) -> Result<()>,
+        staging: &mut Staging,
+        mut handle: impl FnMut(&mut Self, &mut LocalMemory, Frame, u8) -> Result<()>,
     ) -> Result<()> {
         if self.end.is_some() || !self.is_readable {
             return Ok(());
         }
         // SAFETY: the staging memory is this thread's, and no copy from or to it is under way.
         let buffer =
-            unsafe { slice::from_raw_parts_mut(dock.staging.host() as *mut u8, STAGING_BYTES) };
+            unsafe { slice::from_raw_parts_mut(staging.buffer.host() as *mut u8, STAGING_BYTES) };
         let kept = self.cut_frame.len();
         let Some(count) = self.read(&mut buffer[kept..])? else {
             return Ok(());
@@ -180,14 +184,14 @@ impl Pipe {
         buffer[..kept].copy_from_slice(&self.cut_frame);
         let mut input = &buffer[..kept + count];
         let mut handle_all = || {
-            while let Some((frame, flags)) =
-                wire::take(&mut input, &dock.mover.regions).map_err(|cause| self.broken(cause))?
+            while let Some((frame, flags)) = wire::take(&mut input, &staging.memory.regions)
+                .map_err(|cause| self.broken(cause))?
             {
-                handle(self, &mut dock.mover, frame, flags)?;
+                handle(self, &mut staging.memory, frame, flags)?;
             }
             Ok(())
         };
-        let outcome = handle_all().and(dock.mover.settle());
+        let outcome = handle_all().and(staging.memory.settle());
         self.cut_frame.clear();
         self.cut_frame.extend_from_slice(input);
         outcome

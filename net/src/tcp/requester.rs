@@ -2,8 +2,8 @@
 
 use std::collections::VecDeque;
 
-use super::mover::Mover;
-use super::pipe::{Cargo, Pipe};
+use super::memory::LocalMemory;
+use super::pipe::{Payload, Pipe};
 use super::wire::{ATOMIC, AWAITED, FENCED, FETCHES, Frame, Header, NOP, READ, WRITE};
 use crate::{Inline, Location, Op, Request, Result};
 
@@ -40,7 +40,7 @@ impl Requester {
             bytes: bytes as u32,
             offset: remote.offset,
         };
-        let (header, cargo) = match request.op {
+        let (header, source) = match request.op {
             Op::Nop => (
                 header(
                     NOP,
@@ -50,17 +50,17 @@ impl Requester {
                     },
                     0,
                 ),
-                Cargo::Nothing,
+                Payload::Nothing,
             ),
             Op::WriteInline { remote, payload } => (
                 header(WRITE, remote, payload.bytes().len()),
-                Cargo::Inline(payload),
+                Payload::Inline(payload),
             ),
             Op::Write {
                 remote,
                 local,
                 bytes,
-            } => (header(WRITE, remote, bytes), Cargo::Range(local)),
+            } => (header(WRITE, remote, bytes), Payload::Range(local)),
             Op::Read {
                 remote,
                 local,
@@ -68,7 +68,7 @@ impl Requester {
             } => {
                 self.expected.push_back((local, bytes, true));
                 self.reads += 1;
-                (header(READ, remote, bytes), Cargo::Nothing)
+                (header(READ, remote, bytes), Payload::Nothing)
             }
             Op::Atomic {
                 remote,
@@ -81,20 +81,20 @@ impl Requester {
                 header.op = atomic.op as u8;
                 header.flags |= flag(FETCHES, result.is_some());
                 let operands = Inline::new(bytemuck::bytes_of(&[atomic.operand, atomic.compare]));
-                (header, Cargo::Inline(operands.expect("two words fit")))
+                (header, Payload::Inline(operands.expect("two words fit")))
             }
         };
-        pipe.queue(header, cargo);
+        pipe.queue(header, source);
         self.unfinished += 1;
         true
     }
 
     /// # Safety
-    /// The frame's payload stays as it is until the mover has settled.
+    /// The frame's payload stays as it is until `memory` has settled.
     pub unsafe fn take_answer(
         &mut self,
         pipe: &Pipe,
-        mover: &mut Mover,
+        memory: &mut LocalMemory,
         frame: Frame,
     ) -> Result<()> {
         match (frame, self.expected.front_mut()) {
@@ -104,8 +104,8 @@ impl Requester {
             (Frame::Data(data), Some((to, missing, is_read)))
                 if (1..=*missing).contains(&data.len()) =>
             {
-                // SAFETY: the caller's promise.
-                unsafe { mover.deliver(*to, data) }?;
+                // SAFETY: the caller keeps the frame's payload until `memory` has settled.
+                unsafe { memory.write(*to, data) }?;
                 (*to, *missing) = (to.plus(data.len()), *missing - data.len());
                 if *missing == 0 {
                     self.reads -= usize::from(*is_read);

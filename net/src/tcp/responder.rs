@@ -3,8 +3,8 @@
 use std::mem;
 use std::time::{Duration, Instant};
 
-use super::mover::Mover;
-use super::pipe::{Cargo, Pipe};
+use super::memory::LocalMemory;
+use super::pipe::{Payload, Pipe};
 use super::requester::WINDOW;
 use super::wire::{AWAITED, CONTINUED, DATA, DONE, FENCED, FETCHES, Frame, Header};
 use crate::{Inline, Result};
@@ -24,7 +24,7 @@ pub(super) struct Responder {
 }
 
 impl Responder {
-    /// Reports what is done, if it is time to. The mover has settled.
+    /// Reports what is done, if it is time to. The local memory has settled.
     pub fn answer(&mut self, pipe: &mut Pipe) {
         if self.unanswered > 0
             && (self.is_awaited
@@ -35,21 +35,21 @@ impl Responder {
                 offset: mem::take(self).unanswered,
                 ..Header::default()
             };
-            pipe.queue(done, Cargo::Nothing);
+            pipe.queue(done, Payload::Nothing);
         }
     }
 
     /// # Safety
-    /// The frame's payload stays as it is until the mover has settled.
+    /// The frame's payload stays as it is until `memory` has settled.
     pub unsafe fn serve(
         &mut self,
         pipe: &mut Pipe,
-        mover: &mut Mover,
+        memory: &mut LocalMemory,
         frame: Frame,
         flags: u8,
     ) -> Result<()> {
-        // Each request in the peer's window leaves at most its data and its completion here, beside
-        // this PE's own window.
+        // An honest peer leaves at most two frames here for each request of its window, the data
+        // and the completion, and this PE's own requests add one more window.
         if pipe.queued() > 3 * WINDOW {
             return Err(pipe.broken("it makes requests and reads no answers"));
         }
@@ -64,18 +64,18 @@ impl Responder {
             Frame::Nop => {}
             Frame::Write(to, payload) => {
                 if mem::take(&mut self.owes_fence) {
-                    mover.fence(to)?;
+                    memory.fence(to)?;
                 }
-                // SAFETY: the caller's promise.
-                unsafe { mover.deliver(to, payload) }?;
+                // SAFETY: the caller keeps the frame's payload until `memory` has settled.
+                unsafe { memory.write(to, payload) }?;
             }
-            Frame::Read(from, bytes) => pipe.queue(data(from.offset, bytes), Cargo::Range(from)),
+            Frame::Read(from, bytes) => pipe.queue(data(from.offset, bytes), Payload::Range(from)),
             Frame::Atomic(word, atomic) => {
-                mover.fence(word)?;
-                let earlier = mover.target.atomic(word, atomic)?.to_le_bytes();
+                memory.fence(word)?;
+                let earlier = memory.target.atomic(word, atomic)?.to_le_bytes();
                 if flags & FETCHES != 0 {
                     let inline = Inline::new(&earlier).expect("a word fits");
-                    pipe.queue(data(0, earlier.len()), Cargo::Inline(inline));
+                    pipe.queue(data(0, earlier.len()), Payload::Inline(inline));
                 }
             }
             Frame::Data(_) | Frame::Done(_) => unreachable!("answers go to the requester"),

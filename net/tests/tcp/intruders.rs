@@ -114,7 +114,7 @@ fn a_pe_with_another_secret_is_told_so() {
     let [first, second] = &job_with([b"another secret", SECRET]);
     first
         .proxy
-        .write(1, heap(0), &[1], &mut patience())
+        .write(1, heap(0), &[1], &mut keep_waiting())
         .unwrap();
     let failure = eventually(|| first.memory.failure());
     assert!(

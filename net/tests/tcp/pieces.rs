@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::thread;
 
 use rocshmem_abi::*;
-use rocshmem_net::{Error, Result, Way};
+use rocshmem_net::{Error, RegionRegistry, Result, Way};
 
 use crate::support::*;
 use crate::traffic::post_write;
@@ -29,9 +29,10 @@ fn remove_piece(pes: &[Pe], range: Range<usize>) {
 
 fn round_trip(pe: &Pe, offset: u64, value: u8) -> Result<()> {
     let (sent, mut fetched) = ([value; 100], [0; 100]);
-    pe.proxy.write(1, heap(offset), &sent, &mut patience())?;
     pe.proxy
-        .read(1, heap(offset), &mut fetched, &mut patience())?;
+        .write(1, heap(offset), &sent, &mut keep_waiting())?;
+    pe.proxy
+        .read(1, heap(offset), &mut fetched, &mut keep_waiting())?;
     assert_eq!(fetched, sent);
     Ok(())
 }
@@ -83,7 +84,7 @@ fn a_host_call_outside_one_piece_is_an_error_and_sends_nothing() {
         assert_refused(
             pes[0]
                 .proxy
-                .transfer(Way::Get, 1, ends, 16, &mut patience()),
+                .transfer(Way::Get, 1, ends, 16, &mut keep_waiting()),
             "one committed piece",
         );
     }
@@ -112,7 +113,7 @@ fn a_peers_request_to_a_removed_piece_is_refused() {
     remove_piece(&pes[1..], steps(0, 1));
     pes[0]
         .proxy
-        .write(1, heap(step(0)), &[1], &mut patience())
+        .write(1, heap(step(0)), &[1], &mut keep_waiting())
         .unwrap();
     assert!(eventually(|| pes[1].memory.failure()).contains("outside symmetric memory"));
     assert!(pes[1].memory.is_blank());
@@ -123,11 +124,10 @@ fn a_peers_request_to_a_removed_piece_is_refused() {
 #[test]
 fn a_bad_piece_is_refused_and_the_job_goes_on() {
     let pes = &job();
-    // SAFETY: nothing is sent to the pieces that this adds.
     let add = |range| {
-        pes[0]
-            .proxy
-            .change_regions(|it| unsafe { it.register_piece(range) })
+        // SAFETY: nothing is sent to the pieces that this adds.
+        let register = |it: &mut RegionRegistry| unsafe { it.register_piece(range) };
+        pes[0].proxy.change_regions(register)
     };
     assert_refused(add(0..STEP as usize), "overlaps");
     assert_refused(add(HEAP_BYTES + 8..HEAP_BYTES + 16), "misaligned");
@@ -162,9 +162,9 @@ fn a_buffer_is_sent_and_filled_without_the_bounce_region() {
         for (way, at) in [(Way::Put, 0), (Way::Get, BYTES as u64)] {
             let local = proxy.find_buffer(address + at, BYTES).unwrap();
             proxy
-                .transfer(way, 1, [heap(5), local], BYTES, &mut patience())
+                .transfer(way, 1, [heap(5), local], BYTES, &mut keep_waiting())
                 .unwrap();
-            proxy.quiet(&mut patience()).unwrap();
+            proxy.quiet(&mut keep_waiting()).unwrap();
         }
         let bytes = Vec::from_iter(
             words

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use rocshmem_abi::{Queue, REGION_HEAP};
+use rocshmem_abi::{REGION_HEAP, SendQueue};
 use rocshmem_bootstrap::{SharedKey, sockets::LOOPBACK};
 use rocshmem_device::access::Copier;
 use rocshmem_device::{Backend, Choice, Heaps, HostHeaps};
@@ -32,18 +32,18 @@ pub fn heap(offset: u64) -> Location {
     }
 }
 
-pub fn patience() -> impl FnMut(Option<usize>) -> bool {
+pub fn keep_waiting() -> impl FnMut(Option<usize>) -> bool {
     let start = Instant::now();
     move |_| start.elapsed() < TIME_LIMIT
 }
 
 pub fn eventually<T>(mut probe: impl FnMut() -> Option<T>) -> T {
-    let mut patience = patience();
+    let mut keep_waiting = keep_waiting();
     loop {
         if let Some(value) = probe() {
             return value;
         }
-        assert!(patience(None), "it never happened");
+        assert!(keep_waiting(None), "it never happened");
         std::thread::sleep(Duration::from_millis(1));
     }
 }
@@ -72,7 +72,7 @@ impl Memory {
     }
 }
 
-impl Target for Memory {
+impl TargetPe for Memory {
     fn atomic(&self, word: Location, atomic: Atomic) -> Result<u64> {
         let word = &self.words()[word.offset as usize / 8];
         Ok(word.swap(
@@ -98,7 +98,7 @@ pub struct Pe {
     pub proxy: Proxy,
     pub memory: Arc<Memory>,
     pub address: SocketAddr,
-    pub queue: Queue,
+    pub queue: SendQueue,
     pub bounce: Arc<Bounce>,
 }
 
@@ -133,23 +133,23 @@ pub fn job_with(secrets: [&[u8]; 2]) -> [Pe; 2] {
             heap,
             bounce: bounce.info(),
             target: memory.clone(),
-            lanes: 1,
+            queue_sets: 1,
             depth: 8,
         };
         let engine = tcp::open(&setup, SharedKey::of(secrets[my_pe]), LOOPBACK).unwrap();
-        let registry = Registry::new(&setup, &*engine).unwrap();
+        let registry = RegionRegistry::new(&setup, &*engine).unwrap();
         (my_pe, engine, memory, bounce, registry)
     });
-    let cards = opened.each_ref().map(|(_, engine, ..)| engine.card());
+    let endpoints = opened.each_ref().map(|(_, engine, ..)| engine.endpoint());
     let pes = opened.map(|(my_pe, mut engine, memory, bounce, registry)| {
-        engine.connect(&cards).unwrap();
+        engine.connect(&endpoints).unwrap();
         let rings = Arc::new(Rings::new(&*device, vec![1 - my_pe], 8, false).unwrap());
         let failing = memory.clone();
         Pe {
-            address: String::from_utf8_lossy(&cards[my_pe]).parse().unwrap(),
+            address: String::from_utf8_lossy(&endpoints[my_pe]).parse().unwrap(),
             queue: rings.descriptor(0, rings.memory().host()),
             proxy: Proxy::start(
-                Duties {
+                ProxyConfig {
                     engine,
                     rings,
                     target: memory.clone(),
@@ -172,7 +172,7 @@ pub fn job_with(secrets: [&[u8]; 2]) -> [Pe; 2] {
 
 pub fn add_piece(pes: &[Pe; 2], range: Range<usize>) {
     // SAFETY: tests name ranges of the mapping, which outlives the proxy.
-    let register = |it: &mut Registry| unsafe { it.register_piece(range.clone()) }.unwrap();
+    let register = |it: &mut RegionRegistry| unsafe { it.register_piece(range.clone()) }.unwrap();
     let rkeys = pes.each_ref().map(|pe| pe.proxy.change_regions(register));
     for pe in pes {
         pe.proxy
@@ -185,9 +185,9 @@ pub fn add_piece(pes: &[Pe; 2], range: Range<usize>) {
 pub fn assert_works([first, second]: &[Pe; 2]) {
     first
         .proxy
-        .write(1, heap(8), &7_u64.to_le_bytes(), &mut patience())
+        .write(1, heap(8), &7_u64.to_le_bytes(), &mut keep_waiting())
         .unwrap();
-    first.proxy.quiet(&mut patience()).unwrap();
+    first.proxy.quiet(&mut keep_waiting()).unwrap();
     assert_eq!(second.memory.words()[1].load(Ordering::Relaxed), 7);
     assert_eq!(
         (first.memory.failure(), second.memory.failure()),

@@ -22,16 +22,18 @@ fn each_thread_sees_its_own_calls_complete() {
     const BYTES: usize = 256;
     let [first, _second] = &job();
     let calls = |thread: u64| {
-        let (proxy, patience) = (&first.proxy, &mut patience());
+        let (proxy, keep_waiting) = (&first.proxy, &mut keep_waiting());
         let place = thread * BYTES as u64;
         for round in 0..ROUNDS {
             let (sent, mut fetched) = ([(round * THREADS + thread) as u8; BYTES], [0; BYTES]);
-            proxy.write(1, heap(place), &sent, patience).unwrap();
-            proxy.read(1, heap(place), &mut fetched, patience).unwrap();
+            proxy.write(1, heap(place), &sent, keep_waiting).unwrap();
+            proxy
+                .read(1, heap(place), &mut fetched, keep_waiting)
+                .unwrap();
             assert_eq!(fetched, sent);
             let ends = [heap(place); 2];
-            proxy.transfer(Way::Get, 1, ends, 8, patience).unwrap();
-            proxy.quiet(patience).unwrap();
+            proxy.transfer(Way::Get, 1, ends, 8, keep_waiting).unwrap();
+            proxy.quiet(keep_waiting).unwrap();
             assert_eq!(peek(first, place), u64::from_ne_bytes([sent[0]; 8]));
         }
     };
@@ -42,32 +44,32 @@ fn each_thread_sees_its_own_calls_complete() {
     });
 }
 
-/// Posts entry `index` as a kernel would. It reads PE 1's word at `offset` into PE 0's.
-fn post_read(queue: &Queue, index: u32, offset: u32) {
+/// Posts WQE `index` as a kernel would. It reads PE 1's word at `offset` into PE 0's.
+fn post_read(queue: &SendQueue, index: u32, offset: u32) {
     let (remote, local) = (queue.rkey, HEAP_LKEY);
     let mut segments = [0; 12];
     segments[..8].copy_from_slice(&[0, offset, remote, 0, 8, local, 0, offset].map(u32::to_be));
-    let entry = WorkEntry {
+    let entry = Wqe {
         index_opcode: (index << 8 | OPCODE_READ).to_be(),
         queue_segments: (queue.number << 8 | 3).to_be(),
-        flags: ENTRY_SIGNALLED.to_be(),
+        flags: WQE_SIGNALLED.to_be(),
         immediate: 0,
         segments,
     };
-    // SAFETY: the queue lives as long as its PE, and the slot's last entry is complete.
+    // SAFETY: the queue lives as long as its PE, and the slot's last WQE is complete.
     unsafe {
-        let slot = (queue.entries as *mut WorkEntry).add((index % queue.depth) as usize);
+        let slot = (queue.entries as *mut Wqe).add((index % queue.depth) as usize);
         slot.write(entry);
         AtomicU32::from_ptr(queue.doorbell_record as *mut _)
             .store((index + 1).to_be(), Ordering::Release);
     }
 }
 
-/// Whether the completion of entry `index` has come, if each entry has had its own.
-fn is_complete(queue: &Queue, index: u32) -> bool {
+/// Whether the completion of WQE `index` has come, if each WQE has had its own.
+fn is_complete(queue: &SendQueue, index: u32) -> bool {
     // SAFETY: the queue lives as long as its PE, and the word is only accessed atomically.
     let word = unsafe {
-        let slot = (queue.completions as *mut Completion).add((index % queue.depth) as usize);
+        let slot = (queue.completions as *mut Cqe).add((index % queue.depth) as usize);
         AtomicU32::from_ptr(&raw mut (*slot).index_opcode_owner)
     };
     let word = u32::from_be(word.load(Ordering::Acquire));

@@ -16,11 +16,11 @@ fn bytes_come_back_as_they_were_written() {
         let mut fetched = vec![0; bytes];
         first
             .proxy
-            .write(1, heap(offset), &sent, &mut patience())
+            .write(1, heap(offset), &sent, &mut keep_waiting())
             .unwrap();
         first
             .proxy
-            .read(1, heap(offset), &mut fetched, &mut patience())
+            .read(1, heap(offset), &mut fetched, &mut keep_waiting())
             .unwrap();
         assert!(fetched == sent, "{bytes} bytes at {offset}");
     }
@@ -39,14 +39,14 @@ fn transfers_that_fill_the_sockets_both_ways_complete() {
     for (pe, own) in pes.iter().enumerate() {
         for (way, parts) in [(Way::Put, [1, 0]), (Way::Get, [0, 2])] {
             let ends = parts.map(|index| heap(index * PART as u64));
-            let patience = &mut patience();
+            let keep_waiting = &mut keep_waiting();
             own.proxy
-                .transfer(way, 1 - pe, ends, PART, patience)
+                .transfer(way, 1 - pe, ends, PART, keep_waiting)
                 .unwrap();
         }
     }
     for (pe, own) in pes.iter().enumerate() {
-        own.proxy.quiet(&mut patience()).unwrap();
+        own.proxy.quiet(&mut keep_waiting()).unwrap();
         for (copy, author) in [(part(1 - pe, 1), pe), (part(pe, 2), 1 - pe)] {
             let mut words = (0..).zip(copy);
             assert!(
@@ -74,23 +74,23 @@ fn nothing_leaves_a_pe_that_has_failed() {
     assert_eq!(reader.memory.failure(), None, "the link must stay open");
 }
 
-/// Posts the queue's first entry as a kernel would, and gives its completion's opcode and syndrome.
-pub fn post_write(queue: &Queue, key: u32, offset: u32) -> (u32, u32) {
+/// Posts the queue's first WQE as a kernel would, and gives its completion's opcode and syndrome.
+pub fn post_write(queue: &SendQueue, key: u32, offset: u32) -> (u32, u32) {
     let mut segments = [0; 12];
     segments[..6].copy_from_slice(&[0, offset, key, 0, INLINE_FLAG | 4, 1].map(u32::to_be));
-    let entry = WorkEntry {
+    let entry = Wqe {
         index_opcode: OPCODE_WRITE.to_be(),
         queue_segments: (queue.number << 8 | 3).to_be(),
-        flags: ENTRY_SIGNALLED.to_be(),
+        flags: WQE_SIGNALLED.to_be(),
         immediate: 0,
         segments,
     };
     // SAFETY: the queue's memory lives as long as its PE, and no kernel uses it.
     unsafe {
-        (queue.entries as *mut WorkEntry).write(entry);
+        (queue.entries as *mut Wqe).write(entry);
         AtomicU32::from_ptr(queue.doorbell_record as *mut _)
             .store(1_u32.to_be(), Ordering::Release);
-        let completion = queue.completions as *mut Completion;
+        let completion = queue.completions as *mut Cqe;
         let last = AtomicU32::from_ptr(&raw mut (*completion).index_opcode_owner);
         let opcode = || u32::from_be(last.load(Ordering::Acquire)) >> 4 & 0xf;
         let opcode = eventually(|| Some(opcode()).filter(|&opcode| opcode != COMPLETION_INVALID));

@@ -1,5 +1,5 @@
 //! The other end of a queue. It makes the accesses of the proxy's `Rings`, with the same orderings,
-//! or those of a NIC that reads the record only when it hears the bell.
+//! or those of a NIC that reads the record only when it sees the doorbell.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -11,13 +11,13 @@ use crate::pe::{Pe, at};
 /// Serves the queue until all other threads have ended. Gives the number of transfers.
 pub fn serve(pe: &Pe) -> usize {
     let layout = &pe.layout;
-    let Queue { depth, .. } = layout.queue;
+    let SendQueue { depth, .. } = layout.queue;
     let (mut fetched, mut reported) = (layout.queue.reserved, layout.queue.reserved);
-    let (mut last_bell, mut transfers) = (0, 0);
+    let (mut last_doorbell, mut transfers) = (0, 0);
     while pe.is_running() {
         if layout.queue.doorbell != 0 {
-            let bell = word(at(&layout.doorbell)).load(Acquire);
-            if bell == std::mem::replace(&mut last_bell, bell) {
+            let doorbell = word(at(&layout.doorbell)).load(Acquire);
+            if doorbell == std::mem::replace(&mut last_doorbell, doorbell) {
                 memory::relax();
                 continue;
             }

@@ -13,7 +13,7 @@ const BLOCKS: usize = 3;
 pub const CONTEXTS: usize = 2;
 
 /// Memory of [`BLOCK_BYTES`].
-type Block = WorkEntry;
+type Block = Wqe;
 
 /// The words that are declared to loom only lend their addresses.
 #[derive(Zeroable)]
@@ -23,14 +23,14 @@ pub struct Layout {
     pub network: Network,
     /// These must follow the network.
     pub regions: [LocalRegion; 2],
-    pub queue: Queue,
+    pub queue: SendQueue,
     /// All that the library writes in place.
-    pub entries: [UnsafeCell<WorkEntry>; MOST_ENTRIES],
-    pub completions: [Completion; MOST_ENTRIES],
+    pub entries: [UnsafeCell<Wqe>; MOST_ENTRIES],
+    pub completions: [Cqe; MOST_ENTRIES],
     pub doorbell_record: u32,
     pub doorbell: u64,
     pub completion_record: u32,
-    pub tally: u32,
+    pub pending_count: u32,
     pub heap: [Block; BLOCKS],
     pub bounce: Block,
     pub bounce_busy: u32,
@@ -54,7 +54,7 @@ impl Pe {
         let mut layout = Rc::new(Layout::zeroed());
         let own = Rc::get_mut(&mut layout).expect("it is new");
         let first = depth.wrapping_neg();
-        own.queue = Queue {
+        own.queue = SendQueue {
             entries: at(&own.entries),
             doorbell_record: at(&own.doorbell_record),
             doorbell: if is_direct { at(&own.doorbell) } else { 0 },
@@ -65,14 +65,14 @@ impl Pe {
             // No model changes the pieces, so a direct queue too takes one key for the heap.
             rkey: 1,
             reserved: first,
-            ..Queue::zeroed()
+            ..SendQueue::zeroed()
         };
         own.network = Network {
             queues: at(&own.queue),
-            tallies: at(&own.tally),
+            pending_counts: at(&own.pending_count),
             bounce_busy: at(&own.bounce_busy),
             n_pes: 1,
-            lanes: 1,
+            queue_sets: 1,
             ..Network::zeroed()
         };
         let heap = (REGION_HEAP, at(&own.heap), BLOCKS as u64);
@@ -101,7 +101,7 @@ impl Pe {
         declare_word(at(&own.doorbell), 0);
         let flags = [
             &queue.polling,
-            &own.tally,
+            &own.pending_count,
             &own.bounce_busy,
             &own.state.pool_claims,
         ];

@@ -34,7 +34,7 @@ fn share_contexts(threads: usize, rounds: usize) {
                 "a context has two holders"
             );
             holders.fetch_sub(1, Relaxed);
-            // SAFETY: as above.
+            // SAFETY: the state is whole, and this thread holds the context.
             unsafe { calls::return_context(pe.state(), id) };
         }
     });

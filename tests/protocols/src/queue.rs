@@ -17,7 +17,7 @@ fn put(pe: &Pe, block: usize, times: usize) {
 }
 
 fn get(pe: &Pe, block: usize) {
-    // SAFETY: as above.
+    // SAFETY: the state is whole, and the block is in its heap.
     unsafe {
         calls::start_get(pe.state(), pe.block(block));
         calls::quiet(pe.state());
@@ -27,12 +27,12 @@ fn get(pe: &Pe, block: usize) {
 
 /// Through a bounce buffer, and with a wait for its own entry alone.
 fn get_word(pe: &Pe) {
-    // SAFETY: as above.
+    // SAFETY: the state is whole, and the block is in its heap.
     unsafe { calls::get_word(pe.state(), pe.block(0)) };
 }
 
 fn another_thread_reads_the_completion(pe: &Pe) {
-    // SAFETY: as above.
+    // SAFETY: the state is whole, and the block is in its heap.
     unsafe {
         calls::start_get(pe.state(), pe.block(0));
         pe.let_run(|pe| get(pe, 1));
@@ -74,7 +74,7 @@ fn the_queue_holds_and_needs_its_safeguards() {
         model("one poster laps a direct queue", 1, 3, || {
             run(Pe::new(4, true), &[|pe| put(pe, 0, 5)], 5);
         }),
-        model("two posters leave the bell to each other", 1, 3, || {
+        model("two posters leave the doorbell to each other", 1, 3, || {
             run(Pe::new(8, false), &[|pe| put(pe, 1, 1), get_word], 2);
         }),
         model("two posters fill a queue", 1, 2, || {

@@ -1,4 +1,7 @@
-// Registered buffers that stand in for memory that a NIC cannot reach.
+// Bounce buffers: registered host memory that stands in for memory that a NIC cannot reach.
+//
+// Each has a busy flag. A thread swaps 1 into a flag chosen at random until it finds a 0, uses the
+// buffer until its WQE is complete, and stores 0. It holds one buffer at most, so none deadlocks.
 #pragma once
 
 #include "../groups.hpp"

@@ -1,4 +1,5 @@
-// The segments of an mlx5 work queue entry, and the fields of a completion. All are big-endian.
+// The segments of an mlx5 work queue entry (WQE), and the fields of a completion queue entry (CQE).
+// All are big-endian.
 #pragma once
 
 #include "../vendor.hpp"
@@ -45,8 +46,8 @@ ROCSHMEM_INLINE uint32_t completion_record(uint32_t consumed) {
   return swapped(consumed & 0xffffff);
 }
 
-// The last word of a completion.
-struct Outcome {
+// The last word of a CQE.
+struct CqeStatus {
   uint32_t word;
 
   ROCSHMEM_INLINE uint32_t opcode() const { return swapped(word) >> 4 & 0xf; }
@@ -55,7 +56,7 @@ struct Outcome {
     return opcode() != abi::COMPLETION_INVALID &&
            (swapped(word) & 1) == ((consumed & depth) != 0 ? 1U : 0U);
   }
-  // How many entries it completes, after `completed` others.
+  // How many WQEs it completes, after `completed` others.
   ROCSHMEM_INLINE uint32_t entries_after(uint32_t completed) const {
     return ((swapped(word) >> 16) + 1 - completed) & 0xffff;
   }

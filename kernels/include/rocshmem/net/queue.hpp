@@ -1,5 +1,20 @@
-// Posting to a send queue that any number of threads share, and learning what has completed. A
-// queue is named by its index, and an entry by its ticket: the count of entries up to and with it.
+// A send queue that any number of threads share, and its completion queue. The other end is an mlx5
+// NIC or the proxy thread. A queue is named by its index, and a WQE by its ticket: the count of
+// WQEs up to and with it.
+//
+// Three counters of WQEs, which wrap, hold  completed <= written <= reserved.  To post, a thread
+//   1. adds to `reserved`, which gives it a batch of tickets;
+//   2. waits until `completed` is within the queue's depth of them, so that their slots are free;
+//   3. writes its WQEs, while other threads write theirs;
+//   4. waits until `written` has reached its batch, so that all earlier WQEs are whole;
+//   5. rings the doorbell for all WQEs up to its last, unless it can leave that to a later batch;
+//   6. advances `written`, which lets the next batch take steps 4 to 6.
+// So the doorbell record only grows, and never covers a WQE that is still being written.
+//
+// The last WQE of a batch asks for a CQE, which completes all earlier WQEs too. No thread is set
+// aside to read those. Any that waits takes the `polling` lock, reads one CQE, and advances
+// `completed`. A pending count, shared by neighbouring queues, is their sum of reserved -
+// completed, so that a quiet can skip idle queues in groups.
 #pragma once
 
 #include "work.hpp"
@@ -8,12 +23,13 @@ namespace rocshmem::net {
 
 using abi::AtomicOp;
 
-ROCSHMEM_INLINE abi::Queue* queue_at(const abi::State* state, uint32_t index) {
-  return reinterpret_cast<abi::Queue*>(network_of(state)->queues) + index;
+ROCSHMEM_INLINE abi::SendQueue* queue_at(const abi::State* state, uint32_t index) {
+  return reinterpret_cast<abi::SendQueue*>(network_of(state)->queues) + index;
 }
 
-ROCSHMEM_INLINE uint32_t* tally_of(const abi::State* state, uint32_t index) {
-  return reinterpret_cast<uint32_t*>(network_of(state)->tallies) + index / abi::QUEUES_PER_TALLY;
+ROCSHMEM_INLINE uint32_t* pending_count_of(const abi::State* state, uint32_t index) {
+  return reinterpret_cast<uint32_t*>(network_of(state)->pending_counts) +
+         index / abi::QUEUES_PER_PENDING_COUNT;
 }
 
 ROCSHMEM_INLINE int peer_of(const abi::State* state, uint32_t index) {
@@ -25,29 +41,29 @@ ROCSHMEM_INLINE bool has_reached(uint32_t counter, uint32_t ticket) {
   return static_cast<int32_t>(counter - ticket) >= 0;
 }
 
-// Reads one completion, unless another thread is at it: they are across the bus.
+// Reads one CQE, unless another thread is doing so: each read crosses the bus.
 ROCSHMEM_OUT_OF_LINE void poll(abi::State* state, uint32_t index) {
-  abi::Queue* queue = queue_at(state, index);
+  abi::SendQueue* queue = queue_at(state, index);
   if (vendor::load(&queue->polling) != 0) return;
   if (vendor::update<AtomicOp::Swap>(&queue->polling, 1U) != 0) return;
   vendor::fence_acq_rel();  // Acquire: pairs with the last reader's release.
   const uint32_t consumed = vendor::load(&queue->consumed);
-  const auto* completion = reinterpret_cast<const abi::Completion*>(queue->completions) +
+  const auto* completion = reinterpret_cast<const abi::Cqe*>(queue->completions) +
                            (consumed & (queue->completion_depth - 1));
   // Acquire: the NIC wrote the results, and the rest of the completion, before this word.
-  const mlx5::Outcome outcome{vendor::load_acquire(&completion->index_opcode_owner)};
-  if (outcome.is_new(consumed, queue->completion_depth)) {
-    if (outcome.opcode() == abi::COMPLETION_OK) {
+  const mlx5::CqeStatus status{vendor::load_acquire(&completion->index_opcode_owner)};
+  if (status.is_new(consumed, queue->completion_depth)) {
+    if (status.opcode() == abi::COMPLETION_OK) {
       const uint32_t completed = vendor::load(&queue->completed);
-      const uint32_t entries = outcome.entries_after(completed);
+      const uint32_t entries = status.entries_after(completed);
       vendor::store(&queue->consumed, consumed + 1);
       vendor::store(reinterpret_cast<uint32_t*>(queue->completion_record),
                     mlx5::completion_record(consumed + 1));
       // Release: whoever sees either count sees the results, and the NIC has room to report the
-      // entries that take the freed slots.
+      // WQEs that take the freed slots.
       vendor::fence_acq_rel();
       vendor::store(&queue->completed, completed + entries);
-      vendor::update<AtomicOp::Add>(tally_of(state, index), 0 - entries);
+      vendor::update<AtomicOp::Add>(pending_count_of(state, index), 0 - entries);
     } else {
       const uint32_t syndrome = mlx5::swapped(vendor::load(&completion->syndrome)) & 0xff;
       detail::report(state, abi::Problem::ErrorCompletion, abi::Operation::Network,
@@ -84,59 +100,63 @@ ROCSHMEM_INLINE bool await(abi::State* state, uint32_t index, uint32_t ticket) {
   return await_count(state, index, &queue_at(state, index)->completed, ticket);
 }
 
-// A batch is at most this, and so is the run of entries for which nobody has rung. Both together
-// leave room in the queue, so no batch waits for entries that the NIC does not know of.
+// The most WQEs in a batch, a power of two. It also bounds the written WQEs for which nobody has
+// rung. Both together fill at most half the queue, so a batch never waits for the slots of WQEs
+// that the NIC does not know of.
 ROCSHMEM_INLINE uint32_t batch_limit(uint32_t depth) {
   constexpr uint32_t MOST = 256;
   return detail::smaller(depth / 4, MOST);
 }
 
-// Takes its turn after all earlier batches, whose entries the doorbell then vouches for too.
-ROCSHMEM_INLINE void publish(abi::State* state, uint32_t index, abi::Queue* queue,
-                             const Scribe& scribe, uint32_t start, uint32_t end) {
-  // Ringing holds up the next batch, so leave it to that one if there is one.
+// Steps 4 to 6, for the batch of WQEs from `start` to `end`.
+ROCSHMEM_INLINE void publish(abi::State* state, uint32_t index, abi::SendQueue* queue,
+                             const WqeWriter& writer, uint32_t start, uint32_t end) {
+  // Ringing holds up the next batch, so leave it to that one if there is one. But a batch that
+  // reaches a multiple of the limit always rings, which bounds the WQEs left unrung: its `start`
+  // and `end` then differ in a bit at or above the limit's.
   const auto must_ring = [&] {
-    return vendor::load(&queue->reserved) == end || (start ^ end) >= batch_limit(scribe.depth);
+    return vendor::load(&queue->reserved) == end || (start ^ end) >= batch_limit(writer.depth);
   };
   // Read before the fence, which then acquires the earlier batches too: a lone poster needs no
   // second one. Ringing when another batch has come meanwhile does no harm.
   const bool has_turn = vendor::load(&queue->written) == start;
   bool rings = must_ring();
   auto* record = reinterpret_cast<uint32_t*>(queue->doorbell_record);
-  // Release, for the entries and for all that their threads have ordered before them: the NIC that
+  // Release, for the WQEs and for all that their threads have ordered before them: the NIC that
   // sees the record sees the data that they name.
   vendor::fence_acq_rel();
   if (!has_turn) {
     if (!await_count(state, index, &queue->written, start)) return;
     rings = must_ring();
-    if (rings) vendor::fence_acq_rel();  // Release, for the earlier batches' entries.
+    if (rings) vendor::fence_acq_rel();  // Release, for the earlier batches' WQEs.
   }
   if (rings) {
     vendor::store(record, mlx5::doorbell_record(end));
     if (queue->doorbell == 0) {
       vendor::fence_acq_rel();  // Release: the next batch's record lands after this one.
     } else {
-      // The NIC reads the record when it hears the bell. A CPU combines its writes to the register,
-      // and only a full fence orders and flushes those.
+      // The NIC reads the record when it sees the doorbell. A CPU combines its writes to the
+      // register, and only a full fence orders and flushes those.
       vendor::fence_seq_cst();
       vendor::store(reinterpret_cast<uint64_t*>(queue->doorbell),
-                    vendor::load(reinterpret_cast<uint64_t*>(scribe.entry_at(end - 1))));
+                    vendor::load(reinterpret_cast<uint64_t*>(writer.wqe_at(end - 1))));
       vendor::fence_seq_cst();
     }
   }
   vendor::store(&queue->written, end);  // A release through the first fence.
 }
 
-// Posts one entry, or two if the work has a signal, and gives the last one's ticket. The lanes of a
+// Posts one WQE, or two if the work has a signal, and gives the last one's ticket. The lanes of a
 // wave that post to one queue share a reservation, a doorbell and a completion. A full queue blocks
 // them.
 ROCSHMEM_OUT_OF_LINE uint32_t post(abi::State* state, uint32_t index, Work work) {
-  abi::Queue* queue = queue_at(state, index);
-  uint32_t* tally = tally_of(state, index);
-  const Scribe scribe(network_of(state), queue);
+  abi::SendQueue* queue = queue_at(state, index);
+  uint32_t* pending = pending_count_of(state, index);
+  const WqeWriter writer(network_of(state), queue);
   const uint32_t entries = work.signal != 0 ? 2 : 1;
   uint32_t ticket = 0;
-  // Suspended threads that hold reservations would each cost the next a round of the whole block.
+  // On the CPU, a thread that waits lets its whole block run first. Reserve only when no batch is
+  // unwritten, or each suspended holder would cost the next one such a round.
   while (vendor::THREADS_TAKE_TURNS) {
     const uint32_t reserved = vendor::load(&queue->reserved);
     if (has_reached(vendor::load(&queue->written), reserved)) break;
@@ -154,32 +174,32 @@ ROCSHMEM_OUT_OF_LINE uint32_t post(abi::State* state, uint32_t index, Work work)
     bool has_room = false;
     if (rank == 0) {
       // All four accesses are in flight together.
-      vendor::update<AtomicOp::Add>(tally, count);
+      vendor::update<AtomicOp::Add>(pending, count);
       start = vendor::update<AtomicOp::Add>(&queue->reserved, count);
       // A failed job never has room: what it posts may be garbage, and a NIC would send it.
       const bool is_sound = vendor::load(&state->failed) == 0;
-      // Acquire: the NIC has read the entries whose slots these take.
+      // Acquire: the NIC has read the WQEs whose slots these take.
       const uint32_t completed = vendor::load_acquire(&queue->completed);
-      has_room = is_sound && has_reached(completed, start + count - scribe.depth);
+      has_room = is_sound && has_reached(completed, start + count - writer.depth);
     }
     start = vendor::first_among(lanes, start);
     const uint32_t own = start + rank * entries;
     ticket = start + count;
     while (start != ticket) {
-      const uint32_t end = start + detail::smaller(ticket - start, batch_limit(scribe.depth));
-      const bool may_write = rank == 0 && (has_room || await(state, index, end - scribe.depth));
+      const uint32_t end = start + detail::smaller(ticket - start, batch_limit(writer.depth));
+      const bool may_write = rank == 0 && (has_room || await(state, index, end - writer.depth));
       if (vendor::first_among(lanes, may_write ? 1 : 0) == 0) break;
       ROCSHMEM_NO_UNROLL
       for (uint32_t at = own; at != own + entries; ++at) {
         if (at - start >= end - start) continue;
-        Work part = at == own ? work : scribe.signal_of(work);
-        if (at + 1 == end) part.code |= abi::ENTRY_SIGNALLED << 8;
-        scribe.write(at, part);
+        Work part = at == own ? work : writer.signal_of(work);
+        if (at + 1 == end) part.code |= abi::WQE_SIGNALLED << 8;
+        writer.write(at, part);
       }
-      // The first lane's release then covers the entries of all.
+      // The first lane's release then covers the WQEs of all.
       vendor::finish_remote_stores();
       vendor::sync_among(lanes);
-      if (rank == 0) publish(state, index, queue, scribe, start, end);
+      if (rank == 0) publish(state, index, queue, writer, start, end);
       start = end;
     }
     vendor::sync_among(lanes);  // They leave together, and so can share their next batch too.

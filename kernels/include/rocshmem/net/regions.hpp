@@ -1,4 +1,4 @@
-// The registered memory that entries name: the heap, the bounce region and the program's buffers.
+// The registered memory that WQEs name: the heap, the bounce region and the program's buffers.
 //
 // The host adds and removes heap pieces and buffers while kernels run, so what it changes is read
 // with atomic loads, which no cache serves stale. A piece or buffer never changes while a transfer

@@ -1,6 +1,11 @@
 // All that the rest of the library knows of a network. The calls are out of line, so that they cost
 // the paths to mapped peers no code, and they take arguments that have been checked. `remote` is
 // this PE's copy of a symmetric address.
+//
+// A call picks its context's queue to the peer, describes the operation as a Work (work.hpp) and
+// posts it (queue.hpp). Local memory that is not registered (regions.hpp) goes through a bounce
+// buffer (bounce.hpp). What no NIC can do becomes a command for the proxy. If a NIC reads the
+// queues directly, commands have one more queue set, which the proxy reads.
 #pragma once
 
 #include "../detail/copy.hpp"
@@ -8,7 +13,7 @@
 
 namespace rocshmem::net {
 
-// Only the way in is called so. A call that ptxas cannot see from within would look like recursion.
+// Only calls into this file are indirect. Within it, ptxas would take one for recursion.
 using vendor::distant;
 
 // A context's way to one peer.
@@ -17,10 +22,10 @@ struct Route {
   uint32_t queue;
 };
 
-// Contexts take the lanes in turn.
+// Contexts take the queue sets in turn.
 ROCSHMEM_INLINE uint32_t first_queue(const abi::State* state, uint32_t context) {
   const abi::Network* network = network_of(state);
-  return context == 0 ? 0 : context % network->lanes * network->n_pes;
+  return context == 0 ? 0 : context % network->queue_sets * network->n_pes;
 }
 
 ROCSHMEM_OUT_OF_LINE uint32_t queue_for(const abi::State* state, uint32_t context, int world_pe) {
@@ -38,9 +43,9 @@ enum class Wait : uint32_t { No, Yes };
 ROCSHMEM_OUT_OF_LINE void flush_inbound(abi::State* state) {
   const abi::Network* network = network_of(state);
   if (network->host_flushes == 0) return;
-  const uint32_t lane = network->has_errand_lane != 0 ? network->lanes : 0;
-  const uint32_t queue = lane * network->n_pes + network->my_pe;
-  const Work flush{code_of(Verb::Errand, false, abi::ERRAND_FLUSH), 0, 0, 0, 0};
+  const uint32_t queue_set = network->is_direct != 0 ? network->queue_sets : 0;
+  const uint32_t queue = queue_set * network->n_pes + network->my_pe;
+  const Work flush{code_of(Verb::Command, false, abi::COMMAND_FLUSH), 0, 0, 0, 0};
   await(state, queue, post(state, queue, flush));
 }
 
@@ -106,16 +111,17 @@ ROCSHMEM_INLINE void put(Route route, void* remote, const void* local, size_t by
                         Group::rank(), Group::size());
 }
 
-// Posts a WriteInline that has a signal, as a Write if it is too long for that, unless its source
-// is not registered or no entry can set its signal. Only a thread that `posts` does, and all get
-// the same answer.
+// Posts a put and its signal as two WQEs. `work` comes as a WriteInline, whatever its size. Gives
+// false, and posts nothing, if the source is neither inline nor registered, or if the signal is set
+// on a direct queue. All threads of a group get the same answer, and only the one that `posts`
+// posts.
 ROCSHMEM_OUT_OF_LINE bool try_put_signal(abi::State* state, uint32_t context, int world_pe,
                                          Work work, bool posts) {
   const uint32_t queue = first_queue(state, context) + world_pe;
   const bool sets = work.op() == static_cast<uint32_t>(AtomicOp::Set);
-  if (sets && network_of(state)->has_errand_lane != 0) return false;
+  if (sets && network_of(state)->is_direct != 0) return false;
   if (work.size <= sizeof work.first) {
-    // Read now, beside the queue's description.
+    // Load the payload now, so that the load overlaps with those of the queue's fields.
     work.first = uint64_t{payload_word(work, 1)} << 32 | payload_word(work, 0);
     work.code = code_of(Verb::WriteValue, false, work.op());
   } else if (!is_inline(work.size)) {
@@ -155,13 +161,13 @@ ROCSHMEM_INLINE uint64_t get_value(Route route, const void* remote, uint32_t byt
   return distant(&fetch)(route, {code, bytes, address_of(remote), 0, 0});
 }
 
-// An atomic's needs. It lands after all earlier work on the route.
+// Flags for `atomic`'s `needs`. FENCE: it lands after all earlier work on the route.
 inline constexpr uint32_t FENCE = 1;
-// It is complete on return, and gives the earlier value.
+// RESULT: it is complete on return, and gives the earlier value.
 inline constexpr uint32_t RESULT = 2;
 
 // Replaces a 64-bit word through a direct queue, and gives the earlier value. A NIC's own swap does
-// not fit one entry, so this is a loop of compare-and-swaps.
+// not fit one WQE, so this is a loop of compare-and-swaps.
 ROCSHMEM_INLINE uint64_t swap_directly(Route route, uint64_t remote, uint64_t value, bool fenced) {
   // Signals mostly count rounds, or go from 0 to 1.
   uint64_t guess = value - 1;
@@ -176,18 +182,18 @@ ROCSHMEM_INLINE uint64_t swap_directly(Route route, uint64_t remote, uint64_t va
 ROCSHMEM_OUT_OF_LINE uint64_t atomic(Route route, const void* remote, AtomicOp op, uint32_t width,
                                      uint32_t needs, uint64_t operand, uint64_t compare) {
   const abi::Network* network = network_of(route.state);
-  Verb verb = Verb::Errand;
+  Verb verb = Verb::Command;
   // A fetch adds nothing: a read could overtake the caller's earlier atomics on the word.
   const bool adds = op == AtomicOp::Add || op == AtomicOp::Fetch;
   if (width == sizeof(uint64_t) && adds) verb = Verb::FetchAdd;
   if (op == AtomicOp::Fetch) operand = 0;
   if (width == sizeof(uint64_t) && op == AtomicOp::CompareSwap) verb = Verb::CompareSwap;
-  if (verb == Verb::Errand && network->has_errand_lane != 0) {
+  if (verb == Verb::Command && network->is_direct != 0) {
     if (width == sizeof(uint64_t) && (op == AtomicOp::Set || op == AtomicOp::Swap))
       return swap_directly(route, address_of(remote), operand, (needs & FENCE) != 0);
-    // No fence spans two queues, so the errand starts late and ends before the call does.
+    // No fence spans two queues, so the direct queue drains first, and the command is awaited.
     await(route.state, route.queue, vendor::load(&queue_at(route.state, route.queue)->reserved));
-    route.queue = network->lanes * network->n_pes + route.queue % network->n_pes;
+    route.queue = network->queue_sets * network->n_pes + route.queue % network->n_pes;
     needs |= RESULT;
   }
   const Work work{code_of(verb, (needs & FENCE) != 0, static_cast<uint32_t>(op), width), 0,
@@ -197,7 +203,7 @@ ROCSHMEM_OUT_OF_LINE uint64_t atomic(Route route, const void* remote, AtomicOp o
   return 0;
 }
 
-// Calls `visit` with each of `count` queues from `first` that has unfinished entries, and with the
+// Calls `visit` with each of `count` queues from `first` that has unfinished WQEs, and with the
 // ticket of its last. It reads nothing across the bus, and nothing of a group that is idle.
 template <class Visit>
 ROCSHMEM_INLINE void for_busy_queues(abi::State* state, uint32_t first, uint32_t count,
@@ -205,16 +211,17 @@ ROCSHMEM_INLINE void for_busy_queues(abi::State* state, uint32_t first, uint32_t
   ROCSHMEM_NO_UNROLL
   for (uint32_t index = first; index < first + count; ++index) {
     // Acquire, here and below: pairs with the release of the thread that read the completion.
-    if (vendor::load_acquire(tally_of(state, index)) == 0) {
-      index |= abi::QUEUES_PER_TALLY - 1;
+    if (vendor::load_acquire(pending_count_of(state, index)) == 0) {
+      index |= abi::QUEUES_PER_PENDING_COUNT - 1;
       continue;
     }
-    const abi::Queue* queue = queue_at(state, index);
+    const abi::SendQueue* queue = queue_at(state, index);
     const uint32_t ticket = vendor::load(&queue->reserved);
     if (!has_reached(vendor::load_acquire(&queue->completed), ticket)) visit(index, ticket);
   }
 }
 
+// A fence or a quiet on `count` queues from `first`, except those to `spared_pe`.
 ROCSHMEM_OUT_OF_LINE void order(abi::State* state, uint32_t first, uint32_t count, Wait wait,
                                 int spared_pe) {
   // A no-op tells a proxy that somebody is waiting. A fence is an empty write: a no-op never leaves
@@ -244,7 +251,7 @@ ROCSHMEM_OUT_OF_LINE void order_all(abi::State* state, uint32_t context, Wait wa
 // Completes the work of all contexts.
 ROCSHMEM_INLINE void complete_everything(abi::State* state) {
   const abi::Network* network = network_of(state);
-  distant (&order)(state, 0, network->lanes * network->n_pes, Wait::Yes, detail::ANY_PE);
+  distant (&order)(state, 0, network->queue_sets * network->n_pes, Wait::Yes, detail::ANY_PE);
 }
 
 }  // namespace rocshmem::net

@@ -1,4 +1,4 @@
-// One piece of work for a NIC, and how it becomes an mlx5 entry.
+// One operation for a NIC or the proxy, and how it becomes an mlx5 WQE.
 #pragma once
 
 #include "mlx5.hpp"
@@ -20,7 +20,8 @@ enum class Verb : uint32_t {
   // The operand is `first`, the value to compare with `second`, and `size` the result's offset.
   FetchAdd,
   CompareSwap,
-  Errand,
+  // An atomic that no NIC has, or a flush, for the proxy. Its fields are as for the two above.
+  Command,
 };
 
 // Small enough to travel in registers.
@@ -32,7 +33,7 @@ struct Work {
   uint64_t remote;
   uint64_t first;
   uint64_t second;
-  // Unless 0, this PE's copy of a signal that a second entry updates with `second`, after a write.
+  // Unless 0, this PE's copy of a signal that a second WQE updates with `second`, after a write.
   uint64_t signal = 0;
 
   ROCSHMEM_INLINE Verb verb() const { return static_cast<Verb>(code & 0xf); }
@@ -45,7 +46,7 @@ struct Work {
 // `op` is that of an atomic or a signal. An atomic has a width, and a Write or Read a local region.
 ROCSHMEM_INLINE uint32_t code_of(Verb verb, bool fenced = false, uint32_t op = 0,
                                  uint32_t width_or_region = 0) {
-  return static_cast<uint32_t>(verb) | op << 4 | (fenced ? abi::ENTRY_FENCED << 8 : 0) |
+  return static_cast<uint32_t>(verb) | op << 4 | (fenced ? abi::WQE_FENCED << 8 : 0) |
          width_or_region << 16;
 }
 
@@ -76,40 +77,40 @@ ROCSHMEM_INLINE uint32_t opcode_of(Verb verb) {
     case Verb::Read: return abi::OPCODE_READ;
     case Verb::FetchAdd: return abi::OPCODE_FETCH_ADD;
     case Verb::CompareSwap: return abi::OPCODE_COMPARE_SWAP;
-    case Verb::Errand: return abi::OPCODE_SEND;
+    case Verb::Command: return abi::OPCODE_SEND;
     default: return abi::OPCODE_WRITE;
   }
 }
 
-// Writes a queue's entries. It reads what most of them need when it is made: after an acquire each
-// of those loads would miss the cache in turn.
-class Scribe {
+// Writes a queue's WQEs. The constructor loads the fields that most WQEs need, all at once:
+// after the poster's acquire, each of those loads would miss the cache in turn.
+class WqeWriter {
  public:
-  ROCSHMEM_INLINE Scribe(const abi::Network* network, const abi::Queue* queue)
+  ROCSHMEM_INLINE WqeWriter(const abi::Network* network, const abi::SendQueue* queue)
       : depth(queue->depth),
         network_(network),
         queue_(queue),
-        entries_(reinterpret_cast<abi::WorkEntry*>(queue->entries)),
+        entries_(reinterpret_cast<abi::Wqe*>(queue->entries)),
         to_remote_(queue->remote_base - region_at(network, abi::REGION_HEAP).address),
         rkey_(queue->rkey),
         number_(queue->number) {}
 
-  ROCSHMEM_INLINE mlx5::Segment* entry_at(uint32_t index) const {
+  ROCSHMEM_INLINE mlx5::Segment* wqe_at(uint32_t index) const {
     return reinterpret_cast<mlx5::Segment*>(entries_ + (index & (depth - 1)));
   }
 
   ROCSHMEM_INLINE void write(uint32_t index, const Work& work) const {
-    mlx5::Segment* entry = entry_at(index);
+    mlx5::Segment* entry = wqe_at(index);
     const uint32_t segments = 1 + write_body(entry + 1, work);
     vendor::store_remote(
         entry, mlx5::control(index, opcode_of(work.verb()), number_, segments, work.flags()));
   }
 
-  // The second entry of a write with a signal. Setting one is an atomic too: a NIC's atomic reads
+  // The second WQE of a write with a signal. Setting one is an atomic too: a NIC's atomic reads
   // and then writes its word, and would undo a plain write in between.
   ROCSHMEM_INLINE Work signal_of(const Work& write) const {
     const bool adds = write.op() == static_cast<uint32_t>(abi::AtomicOp::Add);
-    return {code_of(adds ? Verb::FetchAdd : Verb::Errand, true, write.op(), sizeof(uint64_t)), 0,
+    return {code_of(adds ? Verb::FetchAdd : Verb::Command, true, write.op(), sizeof(uint64_t)), 0,
             write.signal, write.second, 0};
   }
 
@@ -125,9 +126,9 @@ class Scribe {
     const Verb verb = work.verb();
     if (verb == Verb::Nop) return 0;
     const uint64_t remote = work.remote + to_remote_;
-    if (verb == Verb::Errand) {
+    if (verb == Verb::Command) {
       // Only proxied queues take these, and their addresses are offsets.
-      vendor::store_remote(body, {{mlx5::inline_header(sizeof(abi::Errand)), work.op(),
+      vendor::store_remote(body, {{mlx5::inline_header(sizeof(abi::ProxyCommand)), work.op(),
                                    work.width(), abi::REGION_HEAP}});
       vendor::store_remote(body + 1, {{work.size, low(remote), high(remote), low(work.first)}});
       vendor::store_remote(body + 2, {{high(work.first), low(work.second), high(work.second), 0}});
@@ -163,9 +164,9 @@ class Scribe {
   }
 
   const abi::Network* network_;
-  const abi::Queue* queue_;
-  abi::WorkEntry* entries_;
-  // Turns this PE's copy of a symmetric address into the peer's, as an entry names it.
+  const abi::SendQueue* queue_;
+  abi::Wqe* entries_;
+  // Turns this PE's copy of a symmetric address into the peer's, as a WQE names it.
   uint64_t to_remote_;
   uint32_t rkey_;
   uint32_t number_;

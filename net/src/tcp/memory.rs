@@ -7,17 +7,17 @@ use parking_lot::MutexGuard;
 use rocshmem_device::Store;
 use rocshmem_device::access::{Copier, copy_shared};
 
-use crate::{Error, Location, Regions, Result, Setup, Target};
+use crate::{Error, Location, Regions, Result, Setup, TargetPe};
 
 /// A copy is done only after [`settle`](Self::settle).
-pub(super) struct Mover {
+pub(super) struct LocalMemory {
     pub regions: Arc<Regions>,
-    pub target: Arc<dyn Target>,
+    pub target: Arc<dyn TargetPe>,
     /// Small writes to a device heap since the last fence.
     small: Vec<Store>,
 }
 
-impl Mover {
+impl LocalMemory {
     pub fn new(setup: &Setup) -> Self {
         Self {
             regions: Arc::default(),
@@ -26,9 +26,11 @@ impl Mover {
         }
     }
 
+    /// Starts to copy `payload` into a region.
+    ///
     /// # Safety
     /// `payload` stays as it is until this has settled.
-    pub unsafe fn deliver(&mut self, to: Location, payload: &[u8]) -> Result<()> {
+    pub unsafe fn write(&mut self, to: Location, payload: &[u8]) -> Result<()> {
         let (address, on_device) = self.locate(to, payload.len())?;
         let width = payload.len().min(8);
         let is_words = payload.len().is_power_of_two() && address.is_multiple_of(width as u64);
@@ -50,9 +52,11 @@ impl Mover {
         unsafe { self.copy(address, payload.as_ptr() as u64, payload.len(), on_device) }
     }
 
+    /// Starts to copy out of a region.
+    ///
     /// # Safety
     /// `to` has room for `bytes`, and nobody touches them until this has settled.
-    pub unsafe fn collect(&mut self, to: *mut u8, from: Location, bytes: usize) -> Result<()> {
+    pub unsafe fn read(&mut self, to: *mut u8, from: Location, bytes: usize) -> Result<()> {
         let (address, on_device) = self.locate(from, bytes)?;
         // SAFETY: the source is in a region, and the caller vouches for the destination.
         unsafe { self.copy(to as u64, address, bytes, on_device) }
@@ -68,6 +72,7 @@ impl Mover {
         }
     }
 
+    /// Completes all copies.
     pub fn settle(&mut self) -> Result<()> {
         self.issue_small_writes()?;
         if let Some(copier) = self.target.copier() {
@@ -87,7 +92,7 @@ impl Mover {
 
     fn issue_small_writes(&mut self) -> Result<()> {
         if !self.small.is_empty() {
-            // SAFETY: `deliver` has checked that these are aligned words of a region.
+            // SAFETY: `write` has checked that these are aligned words of a region.
             unsafe { self.copier().store(&self.small) }?;
             self.small.clear();
         }
@@ -97,8 +102,8 @@ impl Mover {
     /// A range was checked when its request came, but its piece may have been removed since.
     fn locate(&self, start: Location, bytes: usize) -> Result<(u64, bool)> {
         let found = self.regions.local(start, bytes);
-        let (memory, _) = found.ok_or_else(|| Error::unregistered(start, bytes))?;
-        Ok((memory.address, memory.on_device))
+        let (region, _) = found.ok_or_else(|| Error::unregistered(start, bytes))?;
+        Ok((region.address, region.on_device))
     }
 
     /// # Safety

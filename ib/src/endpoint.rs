@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::addressing::Address;
+use crate::addressing::PortAddress;
 use crate::registration::Key;
 use crate::{Error, Result};
 
@@ -16,32 +16,33 @@ pub(crate) struct Keys {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Card {
-    pub address: Address,
+pub(crate) struct Endpoint {
+    pub address: PortAddress,
     /// The sequence number with which its queue pairs start.
     pub first_packet: u32,
     /// Reads and atomics that it allows in flight on a queue pair.
     pub reads: u8,
     pub message_bytes: u32,
     pub keys: Keys,
-    /// Its queue pairs' numbers. Each lane has one for each PE, and the proxy's lane is first.
+    /// Its queue pairs' numbers. Each queue set has one for each PE, and the proxy's set is first.
     pub pairs: Vec<u32>,
 }
 
-impl Card {
+impl Endpoint {
     pub fn encode(&self) -> Vec<u8> {
-        postcard::to_allocvec(self).expect("a card holds only numbers and names")
+        postcard::to_allocvec(self).expect("an endpoint holds only numbers and names")
     }
 
-    /// Reads the card of a peer that is set up as this PE is.
+    /// Decodes the endpoint of a peer that is set up as this PE is.
     pub fn decode_like(&self, bytes: &[u8]) -> Result<Self> {
-        let card: Self = postcard::from_bytes(bytes).map_err(Error::at("reading its card"))?;
-        let (here, there) = (self.pairs.len(), card.pairs.len());
+        let endpoint: Self =
+            postcard::from_bytes(bytes).map_err(Error::at("reading its endpoint"))?;
+        let (here, there) = (self.pairs.len(), endpoint.pairs.len());
         if here != there {
             return Err(Error(format!(
                 "it has {there} queue pairs, and this PE has {here}"
             )));
         }
-        Ok(card)
+        Ok(endpoint)
     }
 }

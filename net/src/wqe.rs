@@ -1,4 +1,4 @@
-//! Reads a work queue entry as strictly as a NIC would.
+//! Reads a WQE as strictly as a NIC would.
 
 use rocshmem_abi::*;
 
@@ -25,13 +25,8 @@ pub(crate) struct Decoded {
 
 type Parsed<T> = Result<T, &'static str>;
 
-/// The entry that must be number `index` of queue `queue`, or what is wrong with it.
-pub(crate) fn decode(
-    entry: &WorkEntry,
-    index: u32,
-    queue: u32,
-    regions: &Regions,
-) -> Parsed<Decoded> {
+/// The WQE that must be number `index` of queue `queue`, or what is wrong with it.
+pub(crate) fn decode(entry: &Wqe, index: u32, queue: u32, regions: &Regions) -> Parsed<Decoded> {
     let [index_opcode, queue_segments, flags] =
         [entry.index_opcode, entry.queue_segments, entry.flags].map(u32::from_be);
     if index_opcode >> 8 != index & 0xffff || queue_segments >> 8 != queue {
@@ -54,16 +49,16 @@ pub(crate) fn decode(
         (OPCODE_WRITE | OPCODE_READ, 3) => body.transfer(opcode)?,
         (OPCODE_FETCH_ADD, 4) => body.nic_atomic(AtomicOp::Add)?,
         (OPCODE_COMPARE_SWAP, 4) => body.nic_atomic(AtomicOp::CompareSwap)?,
-        (OPCODE_SEND, 4) => body.errand()?,
+        (OPCODE_SEND, 4) => body.command()?,
         _ => return Err("its opcode is unknown, or does not fit its size"),
     };
     Ok(Decoded {
         request: Request {
             op,
-            fenced: flags & ENTRY_FENCED != 0,
+            fenced: flags & WQE_FENCED != 0,
             awaited: !matches!(op, Op::WriteInline { .. } | Op::Atomic { result: None, .. }),
         },
-        is_signalled: flags & ENTRY_SIGNALLED != 0,
+        is_signalled: flags & WQE_SIGNALLED != 0,
         flushes: opcode == OPCODE_SEND && op == Op::Nop,
     })
 }
@@ -144,25 +139,25 @@ impl Body<'_> {
         self.atomic(self.remote(width)?, atomic, result)
     }
 
-    fn errand(&self) -> Parsed<Op> {
-        let errand: Errand =
-            bytemuck::try_pod_read_unaligned(self.inline(0)?).or(Err("it sends no errand"))?;
-        if errand.op == ERRAND_FLUSH {
+    fn command(&self) -> Parsed<Op> {
+        let command: ProxyCommand =
+            bytemuck::try_pod_read_unaligned(self.inline(0)?).or(Err("it sends no command"))?;
+        if command.op == COMMAND_FLUSH {
             return Ok(Op::Nop);
         }
         let atomic = Atomic {
-            op: AtomicOp::from_code(errand.op).ok_or("its atomic is unknown")?,
-            width: errand.width as usize,
-            operand: errand.operand,
-            compare: errand.compare,
+            op: AtomicOp::from_code(command.op).ok_or("its atomic is unknown")?,
+            width: command.width as usize,
+            operand: command.operand,
+            compare: command.compare,
         };
         let remote = Location {
-            region: errand.region,
-            offset: errand.offset,
+            region: command.region,
+            offset: command.offset,
         };
         let result = Location {
             region: REGION_BOUNCE,
-            offset: errand.result.into(),
+            offset: command.result.into(),
         };
         self.atomic(remote, atomic, result)
     }
@@ -213,11 +208,11 @@ mod tests {
             mut segments in prop::array::uniform12(word()),
         ) {
             segments[2] = (FIRST_REMOTE_KEY + key).to_be();
-            let entry = WorkEntry {
+            let entry = Wqe {
                 index_opcode: opcode.to_be(),
                 queue_segments: count.to_be(),
                 segments,
-                ..WorkEntry::default()
+                ..Wqe::default()
             };
             let regions = Regions::of_sizes(std::slice::from_ref(&(0..SIZES[0])), SIZES[1]);
             let (remote, bytes, local) = match decode(&entry, 0, 0, &regions).map(|it| it.request.op) {
