@@ -37,22 +37,49 @@ atomic_elements!(i32, u32, i64, u64, f32, f64);
 #[derive(Clone, Copy, Debug)]
 pub struct Atomic<T> {
     pub(crate) raw: RawAtomic,
-    /// What statistics count it as.
-    pub(crate) operation: Operation,
     element: PhantomData<T>,
 }
 
+/// An [`Atomic`] without its type.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct RawAtomic {
-    pub op: AtomicOp,
-    pub width: usize,
-    pub operand: u64,
-    pub compare: u64,
-    pub order: Order,
+pub struct RawAtomic {
+    pub(crate) op: AtomicOp,
+    pub(crate) width: usize,
+    pub(crate) operand: u64,
+    pub(crate) compare: u64,
+    pub(crate) order: Order,
+    /// What statistics count it as.
+    pub(crate) operation: Operation,
 }
 
 impl RawAtomic {
-    pub fn releases(&self) -> bool {
+    /// A relaxed one on a word of 4 or 8 bytes, which compares with 0 if it compares.
+    pub fn new(op: AtomicOp, width: usize, operand: u64) -> Self {
+        let (order, operation) = (Order::Relaxed, Operation::Atomic);
+        Self {
+            op,
+            width,
+            operand,
+            compare: 0,
+            order,
+            operation,
+        }
+    }
+
+    /// The update of a signal, which releases.
+    pub fn signal(op: SignalOp, value: u64) -> Self {
+        let op = match op {
+            SignalOp::Set => AtomicOp::Set,
+            SignalOp::Add => AtomicOp::Add,
+        };
+        Self {
+            order: Order::Release,
+            operation: Operation::Signal,
+            ..Self::new(op, size_of::<u64>(), value)
+        }
+    }
+
+    pub(crate) fn releases(&self) -> bool {
         !matches!(self.order, Order::Relaxed | Order::Acquire)
     }
 }
@@ -64,22 +91,10 @@ pub(crate) fn to_bits<T: Element>(value: T) -> u64 {
     u64::from_le_bytes(bits)
 }
 
-pub(crate) fn from_bits<T: Element>(bits: u64) -> T {
-    bytemuck::pod_read_unaligned(&bits.to_le_bytes()[..size_of::<T>()])
-}
-
 impl<T: AtomicElement> Atomic<T> {
     fn new(op: AtomicOp, operand: T) -> Self {
-        let (width, operand) = (size_of::<T>(), to_bits(operand));
         Self {
-            raw: RawAtomic {
-                op,
-                width,
-                operand,
-                compare: 0,
-                order: Order::Relaxed,
-            },
-            operation: Operation::Atomic,
+            raw: RawAtomic::new(op, size_of::<T>(), to_bits(operand)),
             element: PhantomData,
         }
     }
@@ -96,15 +111,10 @@ impl<T: AtomicElement> Atomic<T> {
 
     /// Adds to the word. Integers wrap.
     pub fn add(value: T) -> Self {
-        let is_float = T::TYPE.is_float();
-        Self::new(
-            if is_float {
-                AtomicOp::FloatAdd
-            } else {
-                AtomicOp::Add
-            },
-            value,
-        )
+        match T::TYPE.is_float() {
+            true => Self::new(AtomicOp::FloatAdd, value),
+            false => Self::new(AtomicOp::Add, value),
+        }
     }
 
     /// Adds one.
@@ -141,19 +151,5 @@ impl<T: AtomicElement + Integer> Atomic<T> {
     /// Bitwise exclusive or.
     pub fn xor(value: T) -> Self {
         Self::new(AtomicOp::Xor, value)
-    }
-}
-
-impl Atomic<u64> {
-    pub(crate) fn signal(op: SignalOp, value: u64) -> Self {
-        let op = if op == SignalOp::Set {
-            AtomicOp::Set
-        } else {
-            AtomicOp::Add
-        };
-        Self {
-            operation: Operation::Signal,
-            ..Self::new(op, value).ordered(Order::Release)
-        }
     }
 }

@@ -135,11 +135,15 @@ pub enum Error {
 }
 
 impl Error {
+    pub(crate) fn foreign(what: &str) -> Self {
+        Self::Invalid(format!("the {what} belongs to another world"))
+    }
+
     /// Never returns if this is news of a global exit, so that the thread that has learnt of it
     /// cannot end the process with another status.
     pub(crate) fn unless_exiting(self) -> Self {
         if let Self::Job(Failure::Exit { status, .. }) = self {
-            crate::runtime::exit::join(status);
+            crate::exit::join(status);
         }
         self
     }

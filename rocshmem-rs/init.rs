@@ -6,11 +6,10 @@ use std::process;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
-use rocshmem_bootstrap::fork::disown_on_fork;
 use rocshmem_settings::SettingError;
 
+use crate::job::{Request, Runtime, start};
 use crate::policy::Policies;
-use crate::runtime::{Runtime, start};
 use crate::{
     Backend, DefaultIpc, DefaultNetwork, Error, IpcPolicy, Meeting, NetworkPolicy, Result,
     Settings, World,
@@ -114,7 +113,7 @@ impl<I: IpcPolicy, N: NetworkPolicy> Builder<I, N> {
     /// The PEs cannot meet or reach each other, they disagree on a version, policy or setting, or
     /// one of them cannot set itself up. All get the cause.
     pub fn init(self) -> Result<World<I, N>> {
-        World::new(self.prepare()?()?)
+        open(self.prepare()?()?)
     }
 
     /// Starts [`init`](Self::init) on another thread, while the program does other set-up.
@@ -154,7 +153,7 @@ impl<I: IpcPolicy, N: NetworkPolicy> Builder<I, N> {
         let pending = rocshmem_bootstrap::prepare(meeting, &settings).map_err(&first_cause)?;
         let chosen = |backend: Backend| Some((backend, backend.driver().ok()?.chosen()?));
         let current = Backend::ALL.into_iter().filter_map(chosen).collect();
-        let request = start::Request {
+        let request = Request {
             settings,
             malformed,
             policies: Policies::of::<I, N>(),
@@ -164,12 +163,22 @@ impl<I: IpcPolicy, N: NetworkPolicy> Builder<I, N> {
         };
         Ok(move || {
             let bootstrap = pending.connect().map_err(first_cause);
-            let runtime = bootstrap.and_then(|bootstrap| start::start(bootstrap, request));
-            let runtime = runtime.map_err(Error::unless_exiting)?;
-            disown_on_fork(Arc::<Runtime>::downgrade(&runtime));
-            Ok(runtime)
+            let runtime = bootstrap.and_then(|bootstrap| start(bootstrap, request));
+            runtime.map_err(Error::unless_exiting)
         })
     }
+}
+
+/// The last step of init, on the program's thread.
+fn open<I: IpcPolicy, N: NetworkPolicy>(runtime: Arc<Runtime>) -> Result<World<I, N>> {
+    let world = World::new(runtime);
+    world.runtime.device.make_current()?;
+    if world.device().backend != Backend::Cpu {
+        // Loading it with the first arena would wait for running kernels, which may wait for this
+        // thread.
+        crate::blocks::halo_kernel(&world.extension())?;
+    }
+    Ok(world)
 }
 
 /// An init that is under way.
@@ -195,7 +204,7 @@ impl<I: IpcPolicy, N: NetworkPolicy> PendingWorld<I, N> {
         if self.process != process::id() {
             return Err(Error::Forked);
         }
-        World::new(
+        open(
             self.thread
                 .join()
                 .unwrap_or_else(|panic| std::panic::resume_unwind(panic))?,

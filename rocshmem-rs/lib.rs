@@ -22,54 +22,68 @@
 //! | communicate in stream order | [`Stream`] |
 //! | exchange halos, publish windows, copy between memory spaces | [`blocks`] |
 //! | run your own kernels | [`include_image!`], [`World::load`], [`Stream::launch_collective`] |
+//! | build a library or a binding on this one | [`ext`] |
 //!
 //! A call with a bad argument returns an [`Error`] and changes nothing. When a PE dies, or a
 //! kernel makes a bad call, the whole job fails: kernels drain, and every PE's next call that
 //! waits or reads returns [`Error::Job`].
 
-mod atomic;
-pub mod blocks;
-mod error;
-mod heap;
-mod host;
-mod init;
-pub mod launch;
-mod module;
-mod policy;
-pub mod probe;
-mod raw;
-mod runtime;
-mod stream;
-mod strides;
-mod team;
-mod world;
+// The layers, from the bottom up. No modules import each other in a cycle.
 
+// Values.
+mod atomic;
+mod error;
+mod exit;
+mod fork;
+mod gather;
+mod policy;
+mod strides;
+
+// What a PE has.
+mod consensus;
+mod loader;
+mod memory;
+mod monitor;
+mod network;
+mod service;
+mod sym;
+mod views;
+
+// What it does with that.
+mod check;
+mod heap;
+mod modules;
+mod op;
+mod teams;
+mod usage;
+
+// The whole, and its public face.
+mod api;
+pub mod blocks;
+mod init;
+mod job;
+pub mod launch;
+pub mod probe;
+
+pub use api::{Argument, Context, Kernel, Module, Stream, Team, WaitSet, World, ext};
 pub use atomic::{Atomic, AtomicElement};
 pub use bytemuck::{Pod, Zeroable};
+pub use check::{Statistics, Traffic};
 pub use error::{Error, Result};
-pub use heap::{Sym, SymSlice};
-pub use host::{Context, WaitSet};
 pub use init::{Builder, PendingWorld, init};
-pub use module::{Argument, Image, Kernel, Module};
+pub use loader::Image;
 pub use policy::*;
 pub use rocshmem_abi::{
     Cmp, Element, Integer, Operation, Order, Packet, Portion, ReduceOp, SignalOp, bf16, f16,
 };
 #[cfg(feature = "mpi")]
 pub use rocshmem_bootstrap::mpi;
-#[doc(hidden)]
-pub use rocshmem_bootstrap::output;
 pub use rocshmem_bootstrap::{Failure, Meeting, UniqueId};
 pub use rocshmem_device::{Backend, DeviceInfo, Shape};
 pub use rocshmem_settings::{self as settings, Settings};
 pub use rocshmem_teams::BadSplit;
-pub use runtime::statistics::{Statistics, Traffic};
-#[doc(hidden)]
-pub use runtime::strict::{Local, StrictContext};
-pub use stream::Stream;
 pub use strides::Strides;
-pub use team::Team;
-pub use world::World;
+pub use sym::{Sym, SymSlice};
 
 /// The number of [`Packet`]s in a mailbox for messages of `count` elements.
 pub const fn packets_for<T>(count: usize) -> usize {

@@ -3,8 +3,8 @@
 use rocshmem_device::Driver;
 use rocshmem_settings::{DeviceChoice, NetChoice};
 
-use crate::runtime::builtin;
-use crate::runtime::network::engines;
+use crate::loader::BUILTIN_IMAGE;
+use crate::network::engines;
 use crate::{Backend, Error, Result, Settings};
 
 /// The names of a back end's devices, by ordinal.
@@ -13,7 +13,7 @@ use crate::{Backend, Error, Result, Settings};
 /// Why the back end cannot be used: its feature, its driver, a device or its compiler is missing.
 pub fn devices(backend: Backend) -> Result<Vec<String>> {
     let names = backend.driver()?.devices()?;
-    match builtin::IMAGE.code(backend) {
+    match BUILTIN_IMAGE.code(backend) {
         Ok(_) => Ok(names),
         Err(reason) => {
             Err(rocshmem_device::Error(format!("{} is present, but {reason}", names[0])).into())

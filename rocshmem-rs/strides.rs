@@ -50,20 +50,13 @@ impl Strides {
         Ok((extent(self.dest), extent(self.source)))
     }
 
-    /// The bytes that it moves, once the extents are known to fit in memory.
-    pub(crate) fn bytes<T>(&self) -> usize {
-        self.count * self.block * size_of::<T>()
-    }
-
     /// The same in bytes, once the extents are known to fit in memory.
     pub(crate) fn in_bytes<T>(&self) -> Self {
-        // A lone block's strides are never used, and may be anything.
-        let scaled = |stride| if self.count > 1 { stride } else { self.block } * size_of::<T>();
-        Self {
-            dest: scaled(self.dest),
-            source: scaled(self.source),
-            block: scaled(self.block),
-            count: self.count,
+        if self.count == 0 || self.block == 0 || size_of::<T>() == 0 {
+            return Self::new(1, 1, 0);
         }
+        // A lone run's strides are never used, and may be anything.
+        let scaled = |stride| if self.count > 1 { stride } else { self.block } * size_of::<T>();
+        Self::new(scaled(self.dest), scaled(self.source), self.count).block(scaled(self.block))
     }
 }

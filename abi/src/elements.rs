@@ -46,6 +46,14 @@ macro_rules! element_table {
         $(impl Element for $float_rust { const TYPE: ElementType = ElementType::$float; })*
 
         impl ElementType {
+            /// The bytes of one element.
+            pub fn size(self) -> usize {
+                match self {
+                    $(Self::$int => size_of::<$int_rust>(),)*
+                    $(Self::$float => size_of::<$float_rust>(),)*
+                }
+            }
+
             /// Whether it is a floating-point type.
             pub fn is_float(self) -> bool {
                 matches!(self, $(Self::$float)|*)

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use rocshmem::output::report;
+use rocshmem::ext::output::report;
 use rocshmem_bench::{Observer, Programs};
 use rocshmem_bench_report::{Measurement, SWEEP_GROUP, plot, size_text};
 

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use rocshmem::output::report;
+use rocshmem::ext::output::report;
 use rocshmem::settings::NetChoice;
 use rocshmem::{Backend, Settings, probe};
 use serde::Serialize;

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use rocshmem::output::report;
+use rocshmem::ext::output::report;
 use signal_hook::consts::SIGXFSZ;
 
 const STDOUT_FAILED: &str = "cannot write to standard output";

@@ -69,7 +69,10 @@ impl Driver for CpuDriver {
         None
     }
 
-    fn open(&self, _: crate::Choice, cpu_wave_size: u32) -> Result<Arc<dyn Device>> {
-        Ok(Arc::new(crate::cpu::CpuDevice::new(cpu_wave_size)))
+    fn open(&self, choice: crate::Choice, cpu_wave_size: u32) -> Result<Arc<dyn Device>> {
+        Ok(Arc::new(crate::cpu::CpuDevice::new(
+            cpu_wave_size,
+            choice.plays_gpu,
+        )))
     }
 }

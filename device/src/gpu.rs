@@ -1,7 +1,5 @@
 //! The forms in which both GPU vendors take and give data.
 
-pub(crate) mod order;
-
 use std::ffi::{CString, c_char, c_int, c_void};
 
 use crate::{Error, Result};

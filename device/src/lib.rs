@@ -15,11 +15,13 @@ mod hip;
 mod host_memory;
 mod memory_file;
 mod nic_access;
+mod order;
 mod traits;
 
 pub use backend::Backend;
 pub use host_memory::{HostHeaps, HostMemory};
 pub use nic_access::{Dmabuf, NicAccess};
+pub use order::StreamOrder;
 pub use rocshmem_abi::Dim3;
 pub use traits::*;
 

@@ -34,6 +34,9 @@ pub struct Choice {
     pub ordinal: usize,
     /// The program's own context there, on a back end that has contexts.
     pub(crate) context: Option<usize>,
+    /// For testing: the CPU back end acts as a GPU does, with streams that [share
+    /// queues](Device::shares_queues).
+    pub plays_gpu: bool,
 }
 
 impl Choice {
@@ -42,6 +45,7 @@ impl Choice {
         Self {
             ordinal,
             context: None,
+            plays_gpu: false,
         }
     }
 }
@@ -257,8 +261,8 @@ pub trait Stream: Any + Send + Sync {
     /// The kernel is this device's, the arguments match it, and running it is sound.
     unsafe fn launch(&self, kernel: &dyn Kernel, shape: &Shape, arguments: &[&[u8]]) -> Result<()>;
 
-    /// An order for work on this stream and the device's others.
-    fn create_order(&self) -> Result<Box<dyn StreamOrder>>;
+    /// An event for this stream and the device's others.
+    fn create_event(&self) -> Result<Box<dyn Event>>;
 
     /// Waits for all queued work.
     fn synchronize(&self) -> Result<()>;
@@ -286,11 +290,32 @@ impl dyn Stream {
     }
 }
 
-/// Makes pieces of work run one after another, whichever streams they are queued on. A graph that
-/// has captured some of them must not be launched once this is dropped.
-pub trait StreamOrder: Send {
-    /// Makes what `queue` puts on `stream` start after the piece before it has ended.
-    fn append(&mut self, stream: &dyn Stream, queue: &dyn Fn() -> Result<()>) -> Result<()>;
+/// A point in a stream's work. Its streams are those of the device that made it.
+pub trait Event: Send + Sync {
+    /// Moves the point to after the work that `stream` has now.
+    fn record(&self, stream: &dyn Stream) -> Result<()>;
+
+    /// Holds `stream` until the last record has happened. It does nothing before the first.
+    fn hold(&self, stream: &dyn Stream) -> Result<()>;
+
+    /// Whether the last record, if any, has happened.
+    fn has_happened(&self) -> Result<bool>;
+
+    /// The number of the graph capture that `stream` is in, if any.
+    fn capture_of(&self, _stream: &dyn Stream) -> Result<Option<u64>> {
+        Ok(None)
+    }
+
+    /// As [`hold`](Self::hold), for every launch of the graph that `stream` is capturing.
+    fn hold_launches(&self, _stream: &dyn Stream) -> Result<()> {
+        Ok(())
+    }
+
+    /// Makes every launch of that graph record this event, after what `stream` has captured so
+    /// far. One `node` does that for the whole capture, and is made on the first call.
+    fn record_in_launches(&self, _stream: &dyn Stream, _node: &mut Option<usize>) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// Loaded code.

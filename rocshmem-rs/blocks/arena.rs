@@ -1,22 +1,18 @@
 //! A part of the symmetric heap that each PE divides in its own way.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::heap::{FreeList, GRANULE};
-use crate::runtime::Runtime;
-use crate::runtime::tables::Table;
-use crate::stream::Queue;
+use crate::ext::{Extension, FreeList, GRANULE, Resource, Table, Users};
 use crate::{
-    Context, Error, Image, IpcPolicy, Kernel, NetworkPolicy, Pod, Result, Stream, Sym, SymSlice,
-    World,
+    Context, Error, IpcPolicy, Kernel, NetworkPolicy, Pod, Result, Stream, Sym, SymSlice, World,
 };
 
-/// The memory of exchanges, halos and windows. Every PE's arena has the same size, and holds pieces
+/// The memory of exchanges, halos and windows. Every PE's arena has the same size, and holds ranges
 /// whose sizes are that PE's own business.
 ///
 /// Dropping one of those objects waits for nobody. Making another reclaims the memory, once every
@@ -24,6 +20,7 @@ use crate::{
 pub struct Arena(pub(super) Arc<Shared>);
 
 pub(super) struct Shared {
+    pub world: Extension,
     pub context: Context,
     pub memory: Sym<u8>,
     pub halo_kernel: Kernel,
@@ -36,10 +33,10 @@ struct Books {
     free: FreeList,
     /// The objects made so far, which numbers them alike on all PEs.
     objects: u64,
-    /// The pieces of the objects that this PE has dropped.
+    /// The ranges of the objects that this PE has dropped.
     retired: BTreeMap<u64, Vec<usize>>,
-    /// The pieces that have been given back, each with the queues that may still use it.
-    draining: Vec<(usize, Vec<Weak<Queue>>)>,
+    /// The ranges that have been given back, each with the streams that may still use it.
+    draining: Vec<(usize, Users)>,
     tags: BTreeSet<u64>,
 }
 
@@ -49,12 +46,10 @@ impl Arena {
     /// # Errors
     /// As [`World::alloc`].
     pub fn new<I: IpcPolicy, N: NetworkPolicy>(world: &World<I, N>, bytes: usize) -> Result<Self> {
-        let runtime = &world.runtime;
         let memory = world.alloc(bytes.max(1).div_ceil(GRANULE).saturating_mul(GRANULE))?;
-        let parts = runtime
-            .halo_kernel()
-            .and_then(|kernel| Ok((kernel, Stream::own(runtime)?)));
-        let (halo_kernel, stream) = runtime.agree("making an arena", parts)?;
+        let world = world.extension();
+        let parts = halo_kernel(&world).and_then(|kernel| Ok((kernel, world.stream()?)));
+        let (halo_kernel, stream) = world.agree("making an arena", parts)?;
         let books = Books {
             free: FreeList::new(memory.len()),
             objects: 0,
@@ -63,7 +58,8 @@ impl Arena {
             tags: BTreeSet::new(),
         };
         Ok(Self(Arc::new(Shared {
-            context: Context::new(runtime.clone(), runtime.world_team().clone(), 0),
+            context: world.context(),
+            world,
             memory,
             halo_kernel,
             stream,
@@ -79,9 +75,9 @@ impl Arena {
     /// Starts to make an object, and reclaims those that all PEs have dropped. Collective.
     pub(super) fn lease(&self, call: &str) -> Result<Lease> {
         let arena = &self.0;
-        arena.context.runtime.watch.check_not_forked()?;
+        let is_idle = arena.users()?.are_done();
         let mut dropped = BTreeSet::from_iter(arena.books.lock().retired.keys().copied());
-        if arena.context.runtime.is_in_use(arena.memory.block.offset) {
+        if !is_idle {
             dropped.clear();
         }
         // A dropped object's last signals may still be on the wire.
@@ -102,36 +98,20 @@ impl Arena {
         Ok(Lease {
             arena: arena.clone(),
             object: books.objects,
-            pieces: Mutex::default(),
+            ranges: Mutex::default(),
             tag: None,
         })
     }
 }
 
-impl Runtime {
-    /// Loads it on the first call. Like the other built-in kernels it has every path compiled in,
-    /// and so fits any world.
-    pub(crate) fn halo_kernel(self: &Arc<Self>) -> Result<Kernel> {
-        const NAME: &str = "rocshmem_halo";
-        let image: Image<'_> = include!(concat!(env!("OUT_DIR"), "/blocks.image.rs"));
-        let load = || {
-            let backend = self.device.info().backend;
-            let code = image.fastest(backend, self.network.is_some()).code(backend);
-            let code = code.map_err(|problem| rocshmem_device::Error(problem.into()))?;
-            // SAFETY: the image is our build script's output.
-            unsafe { self.device.load(code) }
-        };
-        let module = self.halo_module.get_or_init(load).as_ref();
-        Ok(Kernel {
-            loaded: module.map_err(Clone::clone)?.kernel(NAME)?,
-            name: NAME.into(),
-            runtime: self.clone(),
-        })
-    }
+/// Loads it on the first call.
+pub(crate) fn halo_kernel(world: &Extension) -> Result<Kernel> {
+    // SAFETY: the image is our build script's output.
+    unsafe { world.library(crate::include_image!("blocks")) }?.kernel("rocshmem_halo")
 }
 
 impl Shared {
-    /// If there is no room, it waits for the pieces that are draining, one after another.
+    /// If there is no room, it waits for the ranges that are draining, one after another.
     fn allocate(&self, bytes: usize) -> Result<usize> {
         loop {
             let mut books = self.books.lock();
@@ -141,7 +121,7 @@ impl Shared {
             }
             if books.draining.is_empty() {
                 return Err(Error::Invalid(format!(
-                    "the arena is full: {bytes} bytes were requested, {} of {} are free, and the largest free piece has {}; give Arena::new more",
+                    "the arena is full: {bytes} bytes were requested, {} of {} are free, and the largest free range has {}; give Arena::new more",
                     books.free.free_bytes(),
                     self.memory.len(),
                     books.free.largest_free()
@@ -149,21 +129,15 @@ impl Shared {
             }
             let (offset, users) = books.draining.remove(0);
             drop(books);
-            let users = Vec::from_iter(users.iter().filter_map(Weak::upgrade));
-            self.context.runtime.await_queues(&users)?;
+            users.wait()?;
             self.books.lock().free.release(offset);
         }
     }
 
     fn release_drained(&self, books: &mut Books) {
-        books.draining.retain_mut(|(offset, users)| {
-            let arena = self.memory.block.offset;
-            users.retain(|queue| queue.upgrade().is_some_and(|queue| queue.may_use(arena)));
-            if users.is_empty() {
-                books.free.release(*offset);
-            }
-            !users.is_empty()
-        });
+        for (offset, _) in books.draining.extract_if(.., |(_, users)| users.are_done()) {
+            books.free.release(offset);
+        }
     }
 
     /// `len` elements, from a byte offset on.
@@ -174,20 +148,21 @@ impl Shared {
 
     /// The same for the program, whose calls then refuse to use the offset on any PE but `home`.
     pub fn view<T: Pod>(&self, home: usize, offset: usize, len: usize) -> SymSlice<'_, T> {
-        let mut slice = self.slice(offset, len);
-        slice.home = Some(home);
-        slice
+        Extension::only_on(self.slice(offset, len), home)
     }
 
     /// Room for `len` elements that kernels trust, and that therefore cannot be in the heap.
     pub fn table<T>(&self, len: usize) -> Result<Table> {
-        let bytes = len * size_of::<T>();
-        Table::new(&self.context.runtime, bytes, self.memory.block.offset)
+        Table::new(&self.world, len * size_of::<T>(), self.resource())
     }
 
-    /// The queues whose work may still touch the arena.
-    pub fn users(&self) -> Vec<Arc<Queue>> {
-        self.context.runtime.users(self.memory.block.offset)
+    fn resource(&self) -> Resource {
+        Resource::at(self.address(0))
+    }
+
+    /// The streams whose work may still touch the arena.
+    pub fn users(&self) -> Result<Users> {
+        self.world.users(self.resource())
     }
 
     pub fn word(&self, offset: usize) -> SymSlice<'_, u64> {
@@ -212,46 +187,45 @@ impl Shared {
         call: &str,
         part: Result<T>,
     ) -> Result<Vec<T>> {
-        let call = format!("{call} in the arena at {}", self.memory.block.offset);
-        self.context.runtime.gather(&call, part)
+        let offset = self.address(0) - self.world.heap_address();
+        self.world
+            .gather(&format!("{call} in the arena at {offset}"), part)
     }
 
     /// For an error that peers cannot learn of otherwise, and that would leave them waiting.
     pub fn fail_job(&self, cause: &str) -> Error {
-        self.context.runtime.watch.fail(cause)
+        self.world.fail(cause)
     }
 }
 
-/// One object's pieces of an arena.
+/// One object's ranges of an arena.
 pub(super) struct Lease {
     pub arena: Arc<Shared>,
     object: u64,
-    pieces: Mutex<BTreeSet<usize>>,
+    ranges: Mutex<BTreeSet<usize>>,
     tag: Option<u64>,
 }
 
 impl Lease {
-    /// The offset of a new piece with arbitrary contents.
+    /// The offset of a new range with arbitrary contents.
     pub fn take(&self, bytes: usize) -> Result<usize> {
         let offset = self.arena.allocate(bytes)?;
-        self.pieces.lock().insert(offset);
+        self.ranges.lock().insert(offset);
         Ok(offset)
     }
 
-    /// The offset of a new piece that holds `values`.
+    /// The offset of a new range that holds `values`.
     pub fn take_with<T: Pod>(&self, values: &[T]) -> Result<usize> {
         let offset = self.take(size_of_val(values))?;
-        let piece = self.arena.slice(offset, values.len());
-        self.arena.context.write(piece, values).map(|()| offset)
+        let range = self.arena.slice(offset, values.len());
+        self.arena.context.write(range, values).map(|()| offset)
     }
 
-    /// Frees a piece once `users` are done. No peer, and no other queue, touches it any more.
-    pub fn give_back(&self, offset: usize, users: &[Arc<Queue>]) {
-        self.pieces.lock().remove(&offset);
+    /// Frees a range once `users` are done. No peer, and no other stream, touches it any more.
+    pub fn give_back(&self, offset: usize, users: Users) {
+        self.ranges.lock().remove(&offset);
         let mut books = self.arena.books.lock();
-        books
-            .draining
-            .push((offset, users.iter().map(Arc::downgrade).collect()));
+        books.draining.push((offset, users));
         self.arena.release_drained(&mut books);
     }
 
@@ -269,12 +243,12 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        if self.arena.context.runtime.watch.is_forked() {
+        if self.arena.world.check_not_forked().is_err() {
             return;
         }
-        let pieces = Vec::from_iter(std::mem::take(self.pieces.get_mut()));
+        let ranges = Vec::from_iter(std::mem::take(self.ranges.get_mut()));
         let mut books = self.arena.books.lock();
-        books.retired.insert(self.object, pieces);
+        books.retired.insert(self.object, ranges);
         if let Some(tag) = self.tag {
             books.tags.remove(&tag);
         }

@@ -1,15 +1,15 @@
 //! Buffers in four memory spaces, and the one copy between them.
 
+use std::borrow::Cow;
 use std::marker::PhantomData;
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytemuck::bytes_of;
-use rocshmem_device::{HostMemory, Region};
 
-use crate::heap::Retired;
-use crate::runtime::{Runtime, Work};
+use crate::ext::device::access::{Pinned, Work};
+use crate::ext::device::{HostMemory, Region};
+use crate::ext::{Extension, GRANULE, Resource};
 use crate::{Argument, Error, IpcPolicy, NetworkPolicy, Pod, Result, Stream, Sym, World};
 
 /// Where a [`Buffer`] lives.
@@ -74,16 +74,14 @@ pub struct Buffer<T> {
     /// As copies and kernels address it.
     address: u64,
     pub(super) counters: Counters,
-    runtime: Arc<Runtime>,
+    world: Extension,
     element: PhantomData<fn() -> T>,
 }
 
 enum Storage<T> {
     Symmetric(Sym<T>),
-    /// In the order in which they must end.
-    Private {
-        regions: Vec<Box<dyn Region>>,
-    },
+    /// Present until drop.
+    Private(Option<Box<dyn Region>>),
 }
 
 impl<T: Pod> Buffer<T> {
@@ -96,27 +94,22 @@ impl<T: Pod> Buffer<T> {
         space: Space,
         len: usize,
     ) -> Result<Self> {
-        const { assert!(size_of::<T>() > 0 && align_of::<T>() <= crate::heap::GRANULE) }
-        world.runtime.watch.check_not_forked()?;
-        let (device, bytes) = (&world.runtime.device, len.saturating_mul(size_of::<T>()));
-        let private =
-            |regions: Vec<Box<dyn Region>>| (regions[0].address(), Storage::Private { regions });
+        const { assert!(size_of::<T>() > 0 && align_of::<T>() <= GRANULE) }
+        let (extension, bytes) = (world.extension(), len.saturating_mul(size_of::<T>()));
+        extension.check_not_forked()?;
+        let private = |memory: Box<dyn Region>| (memory.address(), Storage::Private(Some(memory)));
         let (address, storage) = match space {
-            Space::Host => private(vec![Box::new(HostMemory::new(bytes)?)]),
-            Space::Pinned => {
-                let pages = HostMemory::new(bytes)?;
-                // SAFETY: these are whole pages, and they end after their registration.
-                let pinned = unsafe { device.register_host(pages.address(), pages.bytes()) }?;
-                private(vec![pinned, Box::new(pages)])
-            }
+            Space::Host => private(Box::new(HostMemory::new(bytes)?)),
+            Space::Pinned => private(Box::new(Pinned::new(extension.device(), bytes)?)),
             Space::Device => {
-                let memory = device.allocate(bytes.max(1))?;
-                // SAFETY: the memory has that size, and this waits.
-                let zero = |stream: &dyn rocshmem_device::Stream| unsafe {
-                    stream.zero(memory.address(), bytes)
-                };
-                world.runtime.on_device(Work::Kernels, zero)?;
-                private(vec![memory])
+                let memory = extension.device().allocate(bytes.max(1))?;
+                extension.on_device(|calls| {
+                    // SAFETY: the memory has that size, and this waits.
+                    calls.run(Work::Kernels, |stream| unsafe {
+                        stream.zero(memory.address(), bytes)
+                    })
+                })?;
+                private(memory)
             }
             Space::Symmetric => {
                 let sym = world.alloc_zeroed::<T>(len)?;
@@ -129,7 +122,7 @@ impl<T: Pod> Buffer<T> {
             len,
             address,
             counters: Counters::default(),
-            runtime: world.runtime.clone(),
+            world: extension,
             element: PhantomData,
         })
     }
@@ -158,7 +151,7 @@ impl<T: Pod> Buffer<T> {
     pub fn as_sym(&self) -> Option<&Sym<T>> {
         match &self.storage {
             Storage::Symmetric(sym) => Some(sym),
-            Storage::Private { .. } => None,
+            Storage::Private(_) => None,
         }
     }
 
@@ -204,12 +197,13 @@ impl<T: Pod> Buffer<T> {
         range: Range<usize>,
     ) -> Result<()> {
         let (to, from, bytes) = self.check_copy(offset, source, range)?;
-        self.check_world(&stream.runtime.retired)?;
         if bytes > 0 {
             // SAFETY: the ranges are checked, and memory that a stream uses outlives its work.
-            stream.queue([self.identity(), source.identity()], |stream| unsafe {
-                stream.copy(to, from, bytes)
-            })?;
+            self.world.queue(
+                stream,
+                [self.address, source.address].map(Resource::at),
+                |stream| unsafe { stream.copy(to, from, bytes) },
+            )?;
         }
         Counters::count_copy(&self.counters, &source.counters);
         Ok(())
@@ -221,7 +215,7 @@ impl<T: Pod> Buffer<T> {
         source: &Self,
         range: Range<usize>,
     ) -> Result<(u64, u64, usize)> {
-        source.check_world(&self.runtime.retired)?;
+        self.world.check_same(&source.world, "buffer")?;
         let len = check_range(&range, source.len)?;
         let addresses = (
             self.address_of(offset, len)?,
@@ -242,26 +236,14 @@ impl<T: Pod> Buffer<T> {
     /// Both ranges are valid, and apart.
     unsafe fn copy_now(&self, dest: u64, source: u64, bytes: usize) -> Result<()> {
         if bytes == 0 {
-            return self.runtime.watch.check();
+            return self.world.check();
         }
         // SAFETY: the caller vouches for both ranges, and this waits for the copy.
-        (self.runtime).on_device(Work::Either, |stream| unsafe {
-            stream.copy_within(dest, source, bytes)
+        self.world.on_device(|calls| unsafe {
+            calls.run(Work::Either, |stream| {
+                stream.copy_within(dest, source, bytes)
+            })
         })
-    }
-}
-
-impl<T> Buffer<T> {
-    /// What streams know it by: its heap offset, or a number that no heap offset equals.
-    fn identity(&self) -> usize {
-        match &self.storage {
-            Storage::Symmetric(sym) => sym.block.key(),
-            Storage::Private { .. } => !(self.address as usize),
-        }
-    }
-
-    fn check_world(&self, world: &Retired) -> Result<()> {
-        self.runtime.check_is(world, "buffer")
     }
 }
 
@@ -274,30 +256,30 @@ pub(super) fn check_range(&Range { start, end }: &Range<usize>, len: usize) -> R
 }
 
 impl<T: Pod> Argument for Buffer<T> {
-    fn bytes(&self) -> &[u8] {
-        bytes_of(&self.address)
+    fn bytes(&self) -> Cow<'_, [u8]> {
+        bytes_of(&self.address).into()
     }
 
-    fn check(&self, world: &Retired) -> Result<Option<usize>> {
+    fn check(&self, world: &Extension) -> Result<Option<Resource>> {
         if self.space == Space::Host {
             let problem = "kernels cannot reach a buffer in the host space: use the pinned one";
             return Err(Error::Invalid(problem.into()));
         }
-        self.check_world(world).map(|()| Some(self.identity()))
+        world.check_same(&self.world, "buffer")?;
+        Ok(Some(Resource::at(self.address)))
     }
 }
 
 impl<T> Drop for Buffer<T> {
     fn drop(&mut self) {
-        if self.space == Space::Symmetric {
+        let Storage::Private(memory) = &mut self.storage else {
             return;
-        }
-        self.runtime.fail_if_panicking();
-        if self.runtime.await_users(self.identity()).is_err()
-            && let Storage::Private { regions } = &mut self.storage
-        {
-            // A stream that could not be awaited may still use them.
-            std::mem::forget(std::mem::take(regions));
+        };
+        self.world.fail_if_panicking();
+        let users = self.world.users(Resource::at(self.address));
+        if users.and_then(|users| users.wait()).is_err() {
+            // A stream that could not be awaited may still use it.
+            std::mem::forget(memory.take());
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Halo plans. `blocks/halo.hpp` has the protocol.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::marker::PhantomData;
 
@@ -10,8 +11,7 @@ use super::arena::Lease;
 use super::edges::{End, Ends, check_counts};
 use super::state::{Idle, Started};
 use super::{Arena, Buffer};
-use crate::heap::{GRANULE, Retired};
-use crate::runtime::tables::Table;
+use crate::ext::{Extension, GRANULE, Resource, Table};
 use crate::{Argument, Backend, Error, Pod, Result, Shape, Stream, Sym, SymSlice};
 
 /// An edge is cut into links of about this size, so that several blocks can serve it.
@@ -95,15 +95,22 @@ fields!(Sym<T>, SymSlice<'_, T>, Buffer<T>);
 /// Neighbours wait for each round, so a field that is too short or out of reach fails the job.
 #[must_use]
 pub struct Halo<T, State = Idle> {
-    parts: Parts,
+    plan: Plan,
     types: PhantomData<(T, State)>,
 }
 
-struct Parts {
+#[derive(Clone, Copy, PartialEq)]
+enum Steps {
+    Send,
+    Receive,
+    Both,
+}
+
+struct Plan {
     lease: Lease,
     /// The plan's links, and their indices.
     _tables: [Table; 2],
-    plan: HaloPlan,
+    table: HaloPlan,
     shape: Shape,
     field_len: usize,
     /// Whether an element is both sent and overwritten.
@@ -128,59 +135,59 @@ impl<T: Pod> Halo<T> {
         });
         let ends = arena.0.gather(&call, own)?;
         check_counts(&ends)?;
-        let parts = Parts::new::<T>(lease, field_len, neighbours, &ends);
-        Ok(Self::of(arena.0.context.runtime.agree(&call, parts)?))
+        let plan = Plan::new::<T>(lease, field_len, neighbours, &ends);
+        Ok(Self::of(arena.0.world.agree(&call, plan)?))
     }
 
     /// Queues the kernel that sends. It waits only for a neighbour that is two rounds behind.
     pub fn start(self, stream: &Stream, field: &impl Field<T>) -> Result<Halo<T, Started<T>>> {
-        self.parts.launch(stream, field, [true, false])?;
-        Ok(Halo::of(self.parts))
+        self.plan.launch(stream, field, Steps::Send)?;
+        Ok(Halo::of(self.plan))
     }
 
     /// Queues both steps, as one kernel where the lists allow.
     pub fn exchange(&mut self, stream: &Stream, field: &impl Field<T>) -> Result<()> {
-        let overlaps = self.parts.overlaps;
-        if overlaps {
-            self.parts.launch(stream, field, [true, false])?;
+        if !self.plan.overlaps {
+            return self.plan.launch(stream, field, Steps::Both);
         }
-        self.parts.launch(stream, field, [!overlaps, true])
+        self.plan.launch(stream, field, Steps::Send)?;
+        self.plan.launch(stream, field, Steps::Receive)
     }
 }
 
 impl<T: Pod> Halo<T, Started<T>> {
     /// Queues the kernel that waits and scatters. The stream's later work sees the ghost elements.
     pub fn finish(self, stream: &Stream, field: &impl Field<T>) -> Result<Halo<T>> {
-        self.parts.launch(stream, field, [false, true])?;
-        Ok(Halo::of(self.parts))
+        self.plan.launch(stream, field, Steps::Receive)?;
+        Ok(Halo::of(self.plan))
     }
 }
 
 impl<T, State> Halo<T, State> {
-    fn of(parts: Parts) -> Self {
+    fn of(plan: Plan) -> Self {
         Self {
-            parts,
+            plan,
             types: PhantomData,
         }
     }
 }
 
 impl<T> Argument for Halo<T> {
-    fn bytes(&self) -> &[u8] {
-        bytes_of(&self.parts.plan)
+    fn bytes(&self) -> Cow<'_, [u8]> {
+        bytes_of(&self.plan.table).into()
     }
 
-    fn check(&self, world: &Retired) -> Result<Option<usize>> {
-        self.parts.check(world)
+    fn check(&self, world: &Extension) -> Result<Option<Resource>> {
+        self.plan.check(world)
     }
 }
 
-impl Argument for Parts {
-    fn bytes(&self) -> &[u8] {
-        bytes_of(&self.plan)
+impl Argument for Plan {
+    fn bytes(&self) -> Cow<'_, [u8]> {
+        bytes_of(&self.table).into()
     }
 
-    fn check(&self, world: &Retired) -> Result<Option<usize>> {
+    fn check(&self, world: &Extension) -> Result<Option<Resource>> {
         self.lease.arena.memory.check(world)
     }
 }
@@ -189,7 +196,7 @@ fn check_lists(arena: &Arena, field_len: usize, neighbours: &[Neighbour]) -> Res
     let refuse = |problem| Err(Error::Invalid(problem));
     let (mut pes, mut ghosts) = (BTreeSet::new(), HashSet::new());
     for Neighbour { pe, send, receive } in neighbours {
-        arena.0.context.runtime.check_pe(*pe)?;
+        arena.0.world.check_pe(*pe)?;
         if !pes.insert(pe) {
             return refuse(format!("PE {pe} is listed twice as a neighbour"));
         }
@@ -206,7 +213,7 @@ fn check_lists(arena: &Arena, field_len: usize, neighbours: &[Neighbour]) -> Res
     Ok(())
 }
 
-/// How both ends of an edge lay out their piece of the arena. Each link has a granule with a signal
+/// How both ends of an edge lay out their range of the arena. Each link has a granule with a signal
 /// and a count of rounds. Room for two rounds of each link follows.
 struct Layout {
     link_len: usize,
@@ -247,7 +254,7 @@ fn reserve<T>(
     used.map(end).collect()
 }
 
-impl Parts {
+impl Plan {
     fn new<T>(lease: Lease, field_len: usize, lists: &[Neighbour], ends: &[Ends]) -> Result<Self> {
         let arena = &lease.arena;
         let me = arena.context.my_pe();
@@ -291,14 +298,14 @@ impl Parts {
             4 => 4,
             _ => 1,
         };
-        let plan = HaloPlan {
+        let table = HaloPlan {
             links: link_table.address(),
             sends,
             receives: all.saturating_sub(sends),
             word_bytes,
             element_words: size_of::<T>() as u32 / word_bytes,
         };
-        let shape = if arena.context.runtime.device.info().backend == Backend::Cpu {
+        let shape = if arena.world.device().info().backend == Backend::Cpu {
             Shape::new(1, 1)
         } else {
             let resident = arena
@@ -306,7 +313,7 @@ impl Parts {
                 .resident_blocks(Shape::new(1, GPU_THREADS))?;
             // Its blocks wait for peers, so they leave room for the kernels that those wait for.
             let most = resident / 2;
-            Shape::new(sends.max(plan.receives).min(most).max(1), GPU_THREADS)
+            Shape::new(sends.max(table.receives).min(most).max(1), GPU_THREADS)
         };
         let ghosts: HashSet<_> = lists.iter().flat_map(|lists| &lists.receive).collect();
         let mut sent = lists.iter().flat_map(|lists| &lists.send);
@@ -314,14 +321,13 @@ impl Parts {
             overlaps: sent.any(|index| ghosts.contains(index)),
             lease,
             _tables: [link_table, index_table],
-            plan,
+            table,
             shape,
             field_len,
         })
     }
 
-    /// `steps` says whether to send, and whether to receive.
-    fn launch<T>(&self, stream: &Stream, field: &impl Field<T>, steps: [bool; 2]) -> Result<()> {
+    fn launch<T>(&self, stream: &Stream, field: &impl Field<T>, steps: Steps) -> Result<()> {
         let arena = &self.lease.arena;
         if field.elements() < self.field_len {
             return Err(arena.fail_job(&format!(
@@ -331,16 +337,18 @@ impl Parts {
             )));
         }
         // This kernel's signals are not held, and must not overtake those of a user's kernel.
-        if stream.runtime.strict().is_some() {
+        if arena.world.settings().check {
             stream.quiet()?;
         }
-        let [source, dest] = steps.map(|wanted| {
-            if wanted {
-                field
-            } else {
+        // The kernel leaves out the step whose field is null.
+        let unless = |only| {
+            if steps == only {
                 &0_u64 as &dyn Argument
+            } else {
+                field
             }
-        });
+        };
+        let (source, dest) = (unless(Steps::Receive), unless(Steps::Send));
         let arguments = [&arena.context, self as &dyn Argument, source, dest];
         // SAFETY: these are the kernel's parameters, and every index is inside the field. No call
         // can change the indices, since they are outside the heap.

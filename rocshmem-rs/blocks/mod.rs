@@ -21,6 +21,7 @@ pub mod state;
 mod window;
 
 pub use arena::Arena;
+pub(crate) use arena::halo_kernel;
 pub use buffer::{Buffer, Counts, Space};
 pub use exchange::{Exchange, Receiver, Sender};
 pub use halo::{Field, Halo, Neighbour};

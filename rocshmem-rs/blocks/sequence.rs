@@ -8,7 +8,7 @@ use std::thread::{self, JoinHandle};
 use parking_lot::Condvar;
 
 use super::Buffer;
-use crate::runtime::DropMutex;
+use crate::ext::DropMutex;
 use crate::{Argument, Error, Kernel, Pod, Result, Shape, Stream};
 
 type Step = Arc<dyn Fn(&Stream) -> Result<()> + Send + Sync>;
@@ -83,7 +83,7 @@ impl Sequence {
     /// The system has no thread left.
     pub fn start(&self, stream: &Arc<Stream>) -> Result<Run> {
         let control = Arc::new(Control {
-            status: DropMutex::new((Wish::Run, Progress::Running { done: 0 })),
+            status: DropMutex::new((Command::Run, Progress::Running { done: 0 })),
             changed: Condvar::new(),
         });
         let (steps, stream, shared) = (self.steps.clone(), stream.clone(), control.clone());
@@ -139,14 +139,14 @@ pub enum Progress {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Wish {
+enum Command {
     Run,
     Suspend,
     Cancel,
 }
 
 struct Control {
-    status: DropMutex<(Wish, Progress)>,
+    status: DropMutex<(Command, Progress)>,
     changed: Condvar,
 }
 
@@ -154,13 +154,13 @@ impl Control {
     /// Holds the driver before a step while the run is suspended.
     fn may_go_on(&self, done: usize) -> bool {
         let mut status = self.status.lock();
-        while status.0 == Wish::Suspend {
+        while status.0 == Command::Suspend {
             status.1 = Progress::Suspended { done };
             self.changed.notify_all();
             self.changed.wait(&mut status);
         }
         status.1 = Progress::Running { done };
-        status.0 == Wish::Run
+        status.0 == Command::Run
     }
 }
 
@@ -214,26 +214,26 @@ impl Run {
 
     /// Stops it before its next step.
     pub fn suspend(&self) {
-        self.wish(Wish::Suspend);
+        self.command(Command::Suspend);
     }
 
     /// Lets a suspended run go on.
     pub fn resume(&self) {
-        self.wish(Wish::Run);
+        self.command(Command::Run);
     }
 
     /// Drops the steps that have not started.
     pub fn cancel(&self) {
-        self.wish(Wish::Cancel);
+        self.command(Command::Cancel);
     }
 
-    fn wish(&self, wish: Wish) {
+    fn command(&self, command: Command) {
         let mut status = self.control.status.lock();
-        if status.0 != Wish::Cancel {
-            status.0 = wish;
+        if status.0 != Command::Cancel {
+            status.0 = command;
         }
         // A wait that follows must not return before the driver has woken.
-        if let (Wish::Run | Wish::Cancel, Progress::Suspended { done }) = *status {
+        if let (Command::Run | Command::Cancel, Progress::Suspended { done }) = *status {
             status.1 = Progress::Running { done };
         }
         self.control.changed.notify_all();

@@ -1,5 +1,6 @@
 //! Windows: memory that PEs publish under keys.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::mem::offset_of;
 
@@ -9,9 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::arena::{Lease, Shared};
 use super::{Arena, Counts};
-use crate::heap::Retired;
-use crate::runtime::LOCK_HOME;
-use crate::runtime::tables::Table;
+use crate::ext::{Extension, LOCK_HOME, Resource, Table, Users};
 use crate::{Argument, Cmp, Error, Pod, Result, SignalOp, SymSlice};
 
 /// Slots of memory that PEs have published under one tag, each with its own key and size. A kernel
@@ -34,7 +33,7 @@ use crate::{Argument, Cmp, Error, Pod, Result, SignalOp, SymSlice};
 pub struct Window {
     lease: Lease,
     tag: u64,
-    slots: BTreeMap<u64, Place>,
+    slots: BTreeMap<u64, SlotLayout>,
     /// The offset of this PE's [`SlotState`]s, and their number.
     states: (usize, usize),
     /// The [`SlotEntry`]s of `table`.
@@ -44,7 +43,7 @@ pub struct Window {
 
 /// Offsets are in the owner's arena. The lock's is in PE 0's, which is the home of all locks.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-struct Place {
+struct SlotLayout {
     pe: usize,
     data: usize,
     bytes: usize,
@@ -64,24 +63,24 @@ impl Window {
         let (arena, mut states) = (&arena.0, 0);
         let own = lease.claim_tag(tag).and_then(|()| {
             states = lease.take_with(&vec![SlotState::zeroed(); slots.len()])?;
-            let place = |(index, &(key, bytes)): (usize, &(u64, usize))| {
-                let place = Place {
+            let layout = |(index, &(key, bytes)): (usize, &(u64, usize))| {
+                let layout = SlotLayout {
                     pe: arena.context.my_pe(),
                     data: lease.take(bytes)?,
                     bytes,
                     state: states + index * size_of::<SlotState>(),
                     lock: 0,
                 };
-                Ok((key, place))
+                Ok((key, layout))
             };
-            slots.iter().enumerate().map(place).collect()
+            slots.iter().enumerate().map(layout).collect()
         });
         let mut all = BTreeMap::new();
-        for (key, place) in arena.gather::<Vec<_>>(&call, own)?.concat() {
-            if let Some(Place { pe, .. }) = all.insert(key, place) {
+        for (key, layout) in arena.gather::<Vec<_>>(&call, own)?.concat() {
+            if let Some(SlotLayout { pe, .. }) = all.insert(key, layout) {
                 return Err(Error::Invalid(format!(
                     "window {tag} has the duplicate key {key}, on PE {pe} and on PE {}",
-                    place.pe
+                    layout.pe
                 )));
             }
         }
@@ -93,8 +92,8 @@ impl Window {
             lease.take_with(&vec![0_u64; if is_home { all.len() } else { 0 }])
         });
         let locks = arena.gather(&call, locks)?[LOCK_HOME];
-        for (index, place) in all.values_mut().enumerate() {
-            place.lock = locks + index * size_of::<u64>();
+        for (index, layout) in all.values_mut().enumerate() {
+            layout.lock = locks + index * size_of::<u64>();
         }
         let mut window = Self {
             lease,
@@ -126,7 +125,7 @@ impl Window {
         Ok(Slot {
             arena: &self.lease.arena,
             key,
-            place: *self.slots.get(&key).ok_or_else(unknown)?,
+            layout: *self.slots.get(&key).ok_or_else(unknown)?,
         })
     }
 
@@ -137,21 +136,22 @@ impl Window {
     /// The job has failed, or another PE makes another collective call.
     pub fn fence(&mut self) -> Result<()> {
         let (arena, call) = (&self.lease.arena, format!("a fence of window {}", self.tag));
-        let idle = arena.context.runtime.await_users(arena.memory.block.offset);
+        let idle = arena.users()?.wait();
         arena.gather(&call, idle.and_then(|()| arena.quiet()))?;
 
         let (me, (first, count)) = (arena.context.my_pe(), self.states);
         let doomed = arena.context.read(arena.slice::<SlotState>(first, count));
         let doomed = doomed.map(|states| {
-            let state = |place: &Place| states[(place.state - first) / size_of::<SlotState>()];
+            let state =
+                |layout: &SlotLayout| states[(layout.state - first) / size_of::<SlotState>()];
             let slots = self.slots.iter();
-            let doomed = slots.filter(|(_, place)| place.pe == me && state(place).doomed != 0);
+            let doomed = slots.filter(|(_, layout)| layout.pe == me && state(layout).doomed != 0);
             Vec::from_iter(doomed.map(|(&key, _)| key))
         });
         let doomed = arena.gather(&call, doomed)?.concat();
-        for place in doomed.iter().filter_map(|key| self.slots.remove(key)) {
-            if place.pe == me {
-                self.lease.give_back(place.data, &[]);
+        for layout in doomed.iter().filter_map(|key| self.slots.remove(key)) {
+            if layout.pe == me {
+                self.lease.give_back(layout.data, Users::default());
             }
         }
         if doomed.is_empty() {
@@ -162,13 +162,13 @@ impl Window {
 
     fn write_table(&mut self) -> Result<()> {
         let arena = &self.lease.arena;
-        let entries = Vec::from_iter(self.slots.iter().map(|(&key, place)| SlotEntry {
+        let entries = Vec::from_iter(self.slots.iter().map(|(&key, layout)| SlotEntry {
             key,
-            data: arena.address(place.data),
-            bytes: place.bytes as u64,
-            state: arena.address(place.state),
-            lock: arena.address(place.lock),
-            pe: place.pe as u64,
+            data: arena.address(layout.data),
+            bytes: layout.bytes as u64,
+            state: arena.address(layout.state),
+            lock: arena.address(layout.lock),
+            pe: layout.pe as u64,
         }));
         self.table = WindowTable {
             entries: self.entries.address(),
@@ -179,11 +179,11 @@ impl Window {
 }
 
 impl Argument for Window {
-    fn bytes(&self) -> &[u8] {
-        bytes_of(&self.table)
+    fn bytes(&self) -> Cow<'_, [u8]> {
+        bytes_of(&self.table).into()
     }
 
-    fn check(&self, world: &Retired) -> Result<Option<usize>> {
+    fn check(&self, world: &Extension) -> Result<Option<Resource>> {
         self.lease.arena.memory.check(world)
     }
 }
@@ -196,7 +196,7 @@ impl Argument for Window {
 pub struct Slot<'a> {
     arena: &'a Shared,
     key: u64,
-    place: Place,
+    layout: SlotLayout,
 }
 
 const SENT: usize = offset_of!(SlotState, sent);
@@ -205,12 +205,12 @@ const RECEIVED: usize = offset_of!(SlotState, received);
 impl<'a> Slot<'a> {
     /// Its owner.
     pub fn pe(&self) -> usize {
-        self.place.pe
+        self.layout.pe
     }
 
     /// Its size in bytes.
     pub fn size(&self) -> usize {
-        self.place.bytes
+        self.layout.bytes
     }
 
     /// Its memory, for use that it does not count. Calls that aim it at another PE are refused.
@@ -221,7 +221,7 @@ impl<'a> Slot<'a> {
         self.check_own()?;
         let bytes = self
             .arena
-            .view::<u8>(self.pe(), self.place.data, self.size());
+            .view::<u8>(self.pe(), self.layout.data, self.size());
         Ok(bytes.cast())
     }
 
@@ -297,7 +297,7 @@ impl<'a> Slot<'a> {
 
     /// Its lock, for [`set_lock`](crate::Context::set_lock) and its siblings, on a host or a stream.
     pub fn lock(&self) -> SymSlice<'a, u64> {
-        self.arena.view(LOCK_HOME, self.place.lock, 1)
+        self.arena.view(LOCK_HOME, self.layout.lock, 1)
     }
 
     /// Has the window's next fence destroy it. Until then it works as before.
@@ -307,7 +307,7 @@ impl<'a> Slot<'a> {
     }
 
     fn word(&self, field: usize) -> SymSlice<'a, u64> {
-        self.arena.word(self.place.state + field)
+        self.arena.word(self.layout.state + field)
     }
 
     fn count(&self, field: usize) -> Result<()> {
@@ -324,7 +324,7 @@ impl<'a> Slot<'a> {
                 self.key
             )));
         }
-        Ok(self.arena.slice(self.place.data + offset, bytes))
+        Ok(self.arena.slice(self.layout.data + offset, bytes))
     }
 
     fn check_own(&self) -> Result<()> {

@@ -3,14 +3,15 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
-pub(crate) const GRANULE: usize = rocshmem_abi::HEAP_GRANULE as usize;
+use crate::memory::GRANULE;
 
 /// A wary list takes care over blocks of up to this share of its size, which bounds the waste.
 const WARY_SHARE: usize = 256;
 const SHUNNED_BLOCKS: usize = 16;
 
 #[derive(Debug)]
-pub(crate) struct FreeList {
+#[allow(missing_docs)]
+pub struct FreeList {
     /// Offset to size. No two of these ranges touch.
     free: BTreeMap<usize, usize>,
     /// Offset to size.
@@ -21,6 +22,7 @@ pub(crate) struct FreeList {
     shunned: VecDeque<Range<usize>>,
 }
 
+#[allow(missing_docs)]
 impl FreeList {
     pub fn new(size: usize) -> Self {
         Self {

@@ -1,10 +1,213 @@
-//! Allocating from the symmetric heap. The allocator's state is outside the heap, and is the same
-//! on every PE because all make the same calls, which each call verifies.
+//! Allocating from the symmetric heap.
+//!
+//! The allocator's state is outside the heap, and is the same on every PE because all make the same
+//! calls, which each call verifies by an all-gather. That goes over the bootstrap, so it never needs
+//! a free GPU. With it each PE tells of the allocations that it has dropped and its streams are done
+//! with. One that all PEs have told of is free.
 
-mod collective;
 mod free_list;
-mod sym;
 
-pub(crate) use free_list::{FreeList, GRANULE};
-pub(crate) use sym::{Block, Retired, Span};
-pub use sym::{Sym, SymSlice};
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rocshmem_device::HEAP_ALIGNMENT;
+
+pub use self::free_list::FreeList;
+use crate::check::Checks;
+use crate::consensus::Consensus;
+use crate::fork::DropMutex;
+use crate::memory::{GRANULE, Memory, Side};
+use crate::op::{Kind, Op, Paths};
+use crate::sym::{Allocation, Resource, Span};
+use crate::usage::Usage;
+use crate::{Error, Result};
+
+pub(crate) struct Heap {
+    books: Mutex<Books>,
+    dropped: Arc<DropMutex<Vec<usize>>>,
+    memory: Arc<Memory>,
+    consensus: Arc<Consensus>,
+    paths: Arc<Paths>,
+    checks: Arc<Checks>,
+    usage: Arc<Usage>,
+}
+
+struct Books {
+    list: FreeList,
+    /// By offset, how many PEs have dropped an allocation that others still hold.
+    drops: HashMap<usize, usize>,
+}
+
+impl Heap {
+    pub fn new(
+        memory: Arc<Memory>,
+        consensus: Arc<Consensus>,
+        paths: Arc<Paths>,
+        checks: Arc<Checks>,
+        usage: Arc<Usage>,
+    ) -> Self {
+        let list = match checks.strict() {
+            Some(_) => FreeList::wary(memory.heap_size()),
+            None => FreeList::new(memory.heap_size()),
+        };
+        let books = Mutex::new(Books {
+            list,
+            drops: HashMap::new(),
+        });
+        Self {
+            books,
+            dropped: Arc::default(),
+            memory,
+            consensus,
+            paths,
+            checks,
+            usage,
+        }
+    }
+
+    pub fn allocate(&self, bytes: u128, alignment: usize, zeroed: bool) -> Result<Allocation> {
+        let valid = match alignment.is_power_of_two() {
+            true => Ok(()),
+            false => Err(Error::Invalid(format!(
+                "an alignment of {alignment} is not a power of two"
+            ))),
+        };
+        let alignment = alignment.max(GRANULE);
+        if bytes == 0 {
+            return valid.map(|()| self.handle(0, 0, alignment));
+        }
+        let name = if zeroed { "alloc_zeroed" } else { "alloc" };
+        let books = &mut *self.books.lock();
+        self.enter(
+            books,
+            &format!("{name}({bytes} bytes, aligned to {alignment})"),
+            valid,
+        )?;
+        if alignment > HEAP_ALIGNMENT {
+            self.check_heaps_are_aligned(alignment)?;
+        }
+        let allocation = self.place(books, bytes, alignment)?;
+        if zeroed {
+            let zeroed = self.paths.zero(span_of(&allocation));
+            self.consensus.agree("zeroing an allocation", zeroed)?;
+        }
+        Ok(allocation)
+    }
+
+    /// With no bytes, this frees it.
+    pub fn reallocate(&self, old: &mut Allocation, bytes: u128) -> Result<()> {
+        let what = format!("{} bytes at offset {}", old.bytes, old.offset);
+        let call = match bytes {
+            0 => format!("free({what})"),
+            _ => format!("realloc({what}, to {bytes} bytes)"),
+        };
+        let idle = match Arc::ptr_eq(&old.memory, &self.memory) {
+            true => self
+                .usage
+                .users(self.resource(old.offset))
+                .and_then(|users| users.wait()),
+            false => Err(Error::foreign("allocation")),
+        };
+        let books = &mut *self.books.lock();
+        self.enter(books, &call, idle)?;
+
+        if bytes > 0
+            && usize::try_from(bytes).is_ok_and(|bytes| books.list.resize(old.offset, bytes))
+        {
+            old.bytes = bytes as usize;
+            return self.note_size(old.offset, old.bytes);
+        }
+        let mut new = self.handle(0, 0, old.alignment);
+        if bytes > 0 {
+            new = self.place(books, bytes, old.alignment)?;
+            let kept = old.bytes.min(new.bytes);
+            let [to, from] = [&new, &*old].map(|allocation| span_of(allocation).part(0, kept));
+            let copied = self
+                .paths
+                .run(Op::new(Kind::Write, to, self.memory.my_pe(), from.into()));
+            self.consensus.agree("moving an allocation", copied)?;
+        }
+        old.bytes = 0;
+        self.release(books, std::mem::replace(old, new).offset)
+    }
+
+    /// An allocation has one offset on all PEs, so it is no better aligned than the worst of their heaps.
+    fn check_heaps_are_aligned(&self, alignment: usize) -> Result<()> {
+        let own = self.memory.local(Side::Kernel, 0).trailing_zeros();
+        let all = self.consensus.gather("aligning an allocation", Ok(own))?;
+        let most = 1_usize << all.into_iter().fold(own, u32::min);
+        if alignment <= most {
+            return Ok(());
+        }
+        Err(Error::Invalid(format!(
+            "an alignment of {alignment} is more than the heaps' own, which is {most}"
+        )))
+    }
+
+    /// Checks that all PEs make this call, and frees the allocations that all have dropped.
+    fn enter(&self, books: &mut Books, call: &str, ready: Result<()>) -> Result<()> {
+        let mut unused = Vec::new();
+        let part = ready.and_then(|()| {
+            let is_idle = |&mut offset: &mut usize| self.usage.is_idle(self.resource(offset));
+            unused.extend(self.dropped.lock().extract_if(.., is_idle));
+            // A put that is still on its way must not land in the memory's next owner.
+            self.checks.deliver_everything()?;
+            self.paths.quiet_network().map(|()| unused.clone())
+        });
+        let lists = self.consensus.gather(call, part);
+        let lists = lists.inspect_err(|_| self.dropped.lock().append(&mut unused))?;
+        for offset in lists.concat() {
+            let drops = books.drops.entry(offset).or_default();
+            *drops += 1;
+            if *drops == self.memory.n_pes() {
+                books.drops.remove(&offset);
+                self.release(books, offset)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn place(&self, books: &mut Books, bytes: u128, alignment: usize) -> Result<Allocation> {
+        let list = &mut books.list;
+        let offset = usize::try_from(bytes)
+            .ok()
+            .and_then(|bytes| list.allocate(bytes, alignment));
+        let offset = offset.ok_or_else(|| Error::HeapFull {
+            requested: bytes,
+            free: list.free_bytes(),
+            largest: list.largest_free(),
+            size: self.memory.heap_size(),
+        })?;
+        self.note_size(offset, bytes as usize)?;
+        Ok(self.handle(offset, bytes as usize, alignment))
+    }
+
+    fn release(&self, books: &mut Books, offset: usize) -> Result<()> {
+        books.list.release(offset);
+        self.note_size(offset, 0)
+    }
+
+    fn note_size(&self, offset: usize, bytes: usize) -> Result<()> {
+        (self.checks.strict()).map_or(Ok(()), |strict| strict.note_size(offset, bytes))
+    }
+
+    fn resource(&self, offset: usize) -> Resource {
+        Resource::at(self.memory.local(Side::Kernel, offset))
+    }
+
+    fn handle(&self, offset: usize, bytes: usize, alignment: usize) -> Allocation {
+        let (memory, dropped) = (self.memory.clone(), self.dropped.clone());
+        Allocation {
+            memory,
+            dropped,
+            offset,
+            bytes,
+            alignment,
+        }
+    }
+}
+
+fn span_of(allocation: &Allocation) -> Span {
+    Span::untracked(allocation.offset, allocation.bytes)
+}

@@ -107,6 +107,8 @@ settings! {
     CHECK_SEED => check_seed: Option<u64> as Optional<Seed> = None;
     /// The threads in a wave on the CPU back end: 32 or 64.
     CPU_WAVE_SIZE => cpu_wave_size: u32 as WaveSize = 64;
+    /// For testing: the host reaches the CPU back end's heap as it does a GPU's, through streams.
+    CPU_PLAYS_GPU => cpu_plays_gpu: bool as Flag = false;
     /// The NIC that this PE uses, as NAME or NAME:PORT, in place of the nearest.
     USE_IB_HCA => use_ib_hca: Option<String> as Optional<Text> = None;
     /// The NICs to choose from, separated by commas; after a leading ^, those to avoid.

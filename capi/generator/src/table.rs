@@ -138,13 +138,13 @@ families! {
     }
     [Types(CType::RMA), Bits(&[8, 16, 32, 64, 128])] {
         "void shmem_{ctx}{type}iput{bits}(TYPE *dest, const TYPE *source, ptrdiff_t dst, ptrdiff_t sst, size_t nelems, int pe)"
-            => "rma::strided(ctx, PUT, [dest, source], Blocks::of::<T>([dst, sst], 1, nelems), pe)",
+            => "rma::strided(ctx, PUT, [dest, source], Runs::of::<T>([dst, sst], 1, nelems), pe)",
         "void shmem_{ctx}{type}iget{bits}(TYPE *dest, const TYPE *source, ptrdiff_t dst, ptrdiff_t sst, size_t nelems, int pe)"
-            => "rma::strided(ctx, GET, [dest, source], Blocks::of::<T>([dst, sst], 1, nelems), pe)",
+            => "rma::strided(ctx, GET, [dest, source], Runs::of::<T>([dst, sst], 1, nelems), pe)",
         "void shmem_{ctx}{type}ibput{bits}(TYPE *dest, const TYPE *source, ptrdiff_t dst, ptrdiff_t sst, size_t bsize, size_t nblocks, int pe)"
-            => "rma::strided(ctx, PUT, [dest, source], Blocks::of::<T>([dst, sst], bsize, nblocks), pe)",
+            => "rma::strided(ctx, PUT, [dest, source], Runs::of::<T>([dst, sst], bsize, nblocks), pe)",
         "void shmem_{ctx}{type}ibget{bits}(TYPE *dest, const TYPE *source, ptrdiff_t dst, ptrdiff_t sst, size_t bsize, size_t nblocks, int pe)"
-            => "rma::strided(ctx, GET, [dest, source], Blocks::of::<T>([dst, sst], bsize, nblocks), pe)",
+            => "rma::strided(ctx, GET, [dest, source], Runs::of::<T>([dst, sst], bsize, nblocks), pe)",
     }
 
     [Types(CType::EXTENDED)] {
@@ -247,7 +247,7 @@ families! {
         "int shmem_{type}alltoall{bits}(shmem_team_t team, TYPE *dest, const TYPE *source, size_t nelems)"
             => "Among::Team(team).alltoall(dest, source, bytes::<T>(nelems))",
         "int shmem_{type}alltoalls{bits}(shmem_team_t team, TYPE *dest, const TYPE *source, ptrdiff_t dst, ptrdiff_t sst, size_t nelems)"
-            => "Among::Team(team).alltoalls(dest, source, Blocks::of::<T>([dst, sst], 1, nelems))",
+            => "Among::Team(team).alltoalls(dest, source, Runs::of::<T>([dst, sst], 1, nelems))",
     }
     [Bits(&[32, 64])] {
         "void shmem_broadcast{bits}(TYPE *dest, const TYPE *source, size_t nelems, int PE_root, ACTIVE_SET, long *pSync)"
@@ -259,7 +259,7 @@ families! {
         "void shmem_alltoall{bits}(TYPE *dest, const TYPE *source, size_t nelems, ACTIVE_SET, long *pSync)"
             => "ACTIVE_SET.alltoall(dest, source, bytes::<T>(nelems));",
         "void shmem_alltoalls{bits}(TYPE *dest, const TYPE *source, ptrdiff_t dst, ptrdiff_t sst, size_t nelems, ACTIVE_SET, long *pSync)"
-            => "ACTIVE_SET.alltoalls(dest, source, Blocks::of::<T>([dst, sst], 1, nelems));",
+            => "ACTIVE_SET.alltoalls(dest, source, Runs::of::<T>([dst, sst], 1, nelems));",
     }
 
     [Types(CType::BITWISE_REDUCTION)] for BITWISE { "TEAM_REDUCTION" => "TEAM_REDUCTION", }

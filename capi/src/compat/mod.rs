@@ -12,7 +12,7 @@ use std::ffi::{c_int, c_void};
 use std::io::{self, Write};
 
 use bytemuck::bytes_of;
-use rocshmem::output::without_signals;
+use rocshmem::ext::output::without_signals;
 use rocshmem::{Builder, Error, Meeting, Settings, Sym, UniqueId};
 use rocshmem_abi::ContextData;
 
@@ -40,17 +40,16 @@ impl State {
         let teams = job
             .world
             .alloc(job.team_capacity() * size_of::<ContextData>())?;
+        let start = job.extension.heap_address();
         assert_eq!(
-            teams.as_ptr(),
-            job.heap.as_ptr(),
+            teams.as_ptr() as u64,
+            start,
             "the first allocation starts the heap"
         );
+        let invalid = job.extension.kernel_data(&job.world.team_invalid());
+        job.world
+            .write(&teams, &bytes_of(&invalid).repeat(job.team_capacity()))?;
         let state = Self { job, teams };
-        let invalid = state.job.world.team_invalid().kernel_data();
-        state.job.world.write(
-            &state.teams,
-            &bytes_of(&invalid).repeat(state.job.team_capacity()),
-        )?;
         (WORLD..=WORLD + 1).for_each(|team| state.publish(team));
         units::fill_all(&state.job);
         Ok(state)
@@ -58,9 +57,13 @@ impl State {
 
     fn publish(&self, handle: Handle) {
         if let Some((team, _)) = self.job.entry(handle) {
-            let place = self.teams.slice(handle * size_of::<ContextData>()..);
+            let entry = self
+                .teams
+                .slice(handle * size_of::<ContextData>()..)
+                .as_ptr();
+            // SAFETY: the table has an entry for each handle, and lasts as long as the world.
             self.job
-                .ok(self.job.world.write(place, bytes_of(&team.kernel_data())));
+                .ok(unsafe { self.job.extension.bind(&team, entry as u64) });
         }
     }
 }
@@ -109,7 +112,7 @@ extern "C" fn rocshmem_rs_init_with_id(id: &IdBytes, pe: c_int, n_pes: c_int) ->
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rocshmem_rs_init_with_mpi(communicator: *const c_void) -> c_int {
     routine!("rocshmem_init_attr", {
-        // SAFETY: the caller's promise.
+        // SAFETY: the routine's caller gave a communicator, or null.
         status(JOB.enter(|| State::start(unsafe { over_mpi(communicator) }?)))
     })
 }
@@ -118,7 +121,7 @@ unsafe extern "C" fn rocshmem_rs_init_with_mpi(communicator: *const c_void) -> c
 unsafe fn over_mpi(communicator: *const c_void) -> rocshmem::Result<Meeting> {
     use rocshmem::mpi::ffi::{MPI_Comm, RSMPI_COMM_SELF, RSMPI_COMM_WORLD};
     use rocshmem::mpi::{raw::FromRaw, topology::SimpleCommunicator};
-    // SAFETY: the caller's promise. The communicator stays the program's, so it is not dropped.
+    // SAFETY: it is null or points to a communicator. The communicator stays the program's, so it is not dropped.
     unsafe {
         Ok(match communicator.cast::<MPI_Comm>().as_ref() {
             Some(&raw) if raw == RSMPI_COMM_SELF => Meeting::mpi(&SimpleCommunicator::self_comm()),

@@ -4,6 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::slice;
 
 use bytemuck::pod_read_unaligned;
+use rocshmem::ext::{Kind, Op};
 use rocshmem::{Atomic, AtomicElement, Cmp, Integer, SignalOp, Stream, WaitSet};
 use rocshmem_abi::{AtomicOp, ElementType};
 
@@ -32,22 +33,9 @@ unsafe extern "C" fn rocshmem_rs_put(
     bytes: usize,
     pe: c_int,
 ) {
-    routine!("rocshmem_*put or *_p", {
-        let (job, pe) = (job(), pe as usize);
-        let (team, dest) = (job.team(ctx), job.slice::<u8>(dest, bytes));
-        job.ok(match job.try_slice(source, bytes) {
-            Some(source) => team.put_nbi(dest, source, pe).and_then(|()| team.quiet()),
-            // SAFETY: the caller vouches for the source, which is outside the heap.
-            None if team.is_device_memory(source as u64) => unsafe {
-                team.put_from_device(dest, source as u64, pe)
-            },
-            // SAFETY: the caller vouches for the source, which is the host's.
-            None => team.put(
-                dest,
-                unsafe { slice::from_raw_parts(source as *const u8, bytes) },
-                pe,
-            ),
-        });
+    // SAFETY: the routine's caller vouches for the source.
+    routine!("rocshmem_*put or *_p", unsafe {
+        copy(ctx, Kind::Put(None), [dest, source], bytes, pe)
     })
 }
 
@@ -59,23 +47,39 @@ unsafe extern "C" fn rocshmem_rs_get(
     bytes: usize,
     pe: c_int,
 ) {
-    routine!("rocshmem_*get or *_g", {
-        let (job, pe) = (job(), pe as usize);
-        let (team, source) = (job.team(ctx), job.slice::<u8>(source, bytes));
-        job.ok(match job.try_slice(dest, bytes) {
-            Some(dest) => team.get_nbi(dest, source, pe).and_then(|()| team.quiet()),
-            // SAFETY: the caller vouches for the destination, which is outside the heap.
-            None if team.is_device_memory(dest as u64) => unsafe {
-                team.get_to_device(dest as u64, source, pe)
-            },
-            // SAFETY: the caller vouches for the destination, which is the host's.
-            None => team.get(
-                unsafe { slice::from_raw_parts_mut(dest as *mut u8, bytes) },
-                source,
-                pe,
-            ),
-        });
+    // SAFETY: the routine's caller vouches for the destination.
+    routine!("rocshmem_*get or *_g", unsafe {
+        copy(ctx, Kind::Get, [source, dest], bytes, pe)
     })
+}
+
+/// # Safety
+/// `local` has that many bytes, in any memory.
+unsafe fn copy(
+    ctx: Handle,
+    kind: Kind<'_>,
+    [remote, local]: [Address; 2],
+    bytes: usize,
+    pe: c_int,
+) {
+    let job = job();
+    let (extension, team) = (&job.extension, job.team(ctx));
+    let remote = job.ok(extension.span("call", job.slice::<u8>(remote, bytes)));
+    let pe = job.ok(extension.world_pe(&team, pe as usize));
+    // SAFETY: the caller vouches for the local side, which is as long as the remote one.
+    let op = unsafe {
+        let op = Op::new(
+            kind,
+            remote,
+            pe,
+            job.ok(extension.local("call", local as u64, bytes)),
+        );
+        job.ok(extension.submit(&team, op));
+        op
+    };
+    if !op.is_blocking {
+        job.ok(team.quiet());
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -156,12 +160,12 @@ unsafe extern "C" fn rocshmem_rs_wait(
     routine!("rocshmem_*_wait_until* or *_test*", {
         let job = job();
         let (world, cmp) = (&job.world, job.decode(Cmp::from_code, cmp, "a comparison"));
-        // SAFETY: the caller's promise.
+        // SAFETY: `status` is null, or has an entry for each variable.
         let excluded = Vec::from_iter(
             (0..count).map(|index| !status.is_null() && unsafe { *status.add(index) } != 0),
         );
         with_type!(element, [I16 i16, U16 u16, I32 i32, U32 u32, I64 i64, U64 u64], T => {
-            // SAFETY: the caller's promise.
+            // SAFETY: the header gives one value, or one for each variable.
             let value = |index| pod_read_unaligned::<T>(unsafe { slice::from_raw_parts(values.add(index * step * size_of::<T>()), size_of::<T>()) });
             let values = Vec::from_iter((0..count).map(value));
             let set = WaitSet::vector(job.slice::<T>(variables, count), cmp, &values).excluding(&excluded);
@@ -188,7 +192,7 @@ pub(super) unsafe fn on_stream(
     work: impl FnOnce(&Stream) -> rocshmem::Result<()>,
 ) {
     let job = job();
-    // SAFETY: the caller's promise, and the wrapper ends with this call.
+    // SAFETY: the stream is the program's, and the wrapper ends with this call.
     let stream = job.ok(unsafe { job.world.adopt_stream(raw) });
     job.ok(work(&stream));
     // SAFETY: the program frees its allocations and teams only when its streams are done with them.
@@ -210,7 +214,7 @@ unsafe extern "C" fn rocshmem_rs_copy_on_stream(
             job().slice(source, bytes),
             pe as usize,
         );
-        // SAFETY: the caller's promise.
+        // SAFETY: the routine's caller gave one of its streams.
         unsafe {
             on_stream(stream, |stream| {
                 if is_put {
@@ -238,7 +242,7 @@ unsafe extern "C" fn rocshmem_rs_put_signal_on_stream(
         let job = job();
         let (dest, source) = (job.slice::<u8>(dest, bytes), job.slice(source, bytes));
         let op = job.decode(SignalOp::from_code, op, "a signal operator");
-        // SAFETY: the caller's promise.
+        // SAFETY: the routine's caller gave one of its streams.
         unsafe {
             on_stream(stream, |stream| {
                 stream.put_signal(dest, source, job.slice(signal, 1), value, op, pe as usize)
@@ -256,7 +260,7 @@ unsafe extern "C" fn rocshmem_rs_wait_on_stream(
 ) {
     routine!("rocshmem_signal_wait_until_on_stream", {
         let cmp = job().decode(Cmp::from_code, cmp, "a comparison");
-        // SAFETY: the caller's promise.
+        // SAFETY: the routine's caller gave one of its streams.
         unsafe {
             on_stream(stream, |stream| {
                 stream.wait_until(job().slice(signal, 1), cmp, value)
@@ -268,7 +272,7 @@ unsafe extern "C" fn rocshmem_rs_wait_on_stream(
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rocshmem_rs_quiet_on_stream(stream: *mut c_void) {
     routine!("rocshmem_quiet_on_stream", {
-        // SAFETY: the caller's promise.
+        // SAFETY: the routine's caller gave one of its streams.
         unsafe { on_stream(stream, Stream::quiet) }
     })
 }

@@ -37,7 +37,7 @@ impl Unit {
 }
 
 fn context_for(job: &Job, (hash, has_network): (u64, bool)) -> ContextData {
-    let context = job.world.kernel_data();
+    let context = job.extension.kernel_data(&job.world);
     if hash != rocshmem_abi::abi_hash() {
         job.fail("the program was compiled with the headers of another version; compile it again");
     }

@@ -1,5 +1,6 @@
 //! Allocation by address.
 
+use rocshmem::ext::Span;
 use rocshmem::{Error, Pod, Sym, SymSlice};
 
 use super::{Job, report};
@@ -14,7 +15,7 @@ impl Job {
         self.keep(self.world.alloc_zeroed(count.saturating_mul(size)))
     }
 
-    /// Null if no block can have that alignment.
+    /// Null if no allocation can have that alignment.
     pub fn align(&self, alignment: usize, bytes: usize) -> Address {
         match self.world.alloc_aligned(bytes, alignment) {
             // The heaps are not aligned that well, which all PEs find alike.
@@ -24,7 +25,7 @@ impl Job {
                 }
                 0
             }
-            block => self.keep(block),
+            allocation => self.keep(allocation),
         }
     }
 
@@ -32,15 +33,15 @@ impl Job {
         if address == 0 {
             return self.malloc(bytes);
         }
-        let Some(mut block) = self.allocations.lock().remove(&address) else {
+        let Some(mut allocation) = self.allocations.lock().remove(&address) else {
             self.fail(format_args!(
                 "{address:#x} is not an allocation of the symmetric heap"
             ))
         };
-        match self.world.realloc(&mut block, bytes) {
-            Ok(()) => self.keep(Ok(block)),
+        match self.world.realloc(&mut allocation, bytes) {
+            Ok(()) => self.keep(Ok(allocation)),
             Err(error) => {
-                self.keep(Ok(block));
+                self.keep(Ok(allocation));
                 self.keep(Err(error))
             }
         }
@@ -50,13 +51,13 @@ impl Job {
         self.realloc(address, 0);
     }
 
-    /// Null for an empty block, and if the heap is full.
-    fn keep(&self, block: rocshmem::Result<Sym<u8>>) -> Address {
-        match block {
-            Ok(block) if block.is_empty() => 0,
-            Ok(block) => {
-                let address = block.as_ptr() as Address;
-                self.allocations.lock().insert(address, block);
+    /// Null for an empty allocation, and if the heap is full.
+    fn keep(&self, allocation: rocshmem::Result<Sym<u8>>) -> Address {
+        match allocation {
+            Ok(allocation) if allocation.is_empty() => 0,
+            Ok(allocation) => {
+                let address = allocation.as_ptr() as Address;
+                self.allocations.lock().insert(address, allocation);
                 address
             }
             Err(error @ Error::HeapFull { .. }) => {
@@ -76,39 +77,25 @@ impl Job {
 
     /// Those bytes, if they are all in the heap. An empty range may be anywhere.
     pub fn try_slice(&self, address: Address, bytes: usize) -> Option<SymSlice<'_, u8>> {
-        let start = if bytes == 0 {
-            0
-        } else {
-            address.checked_sub(self.heap.as_ptr() as Address)?
-        };
-        let end = start
-            .checked_add(bytes)
-            .filter(|&end| end <= self.heap.len())?;
-        Some(self.heap.slice(start..end))
+        // SAFETY: a C program frees its memory only when its calls are done with it.
+        unsafe { self.extension.slice_at(address as u64, bytes) }
     }
 
-    /// In strict mode, the offset of a range in the heap. The job ends if it is not in one
-    /// allocation.
-    #[inline]
-    pub fn allocated_offset(&self, call: &str, address: Address, bytes: usize) -> Option<usize> {
-        let strict = self.world.strict_context(0)?;
-        self.try_slice(address, bytes)?;
-        if bytes == 0 {
-            return Some(0);
-        }
-        let offset = address - self.heap.as_ptr() as Address;
-        self.ok(strict.check_range(call, offset, bytes));
-        Some(offset)
+    /// The same for a `call` such as "put". In strict mode the job ends if they are in the heap, but
+    /// not in one allocation.
+    pub fn try_span(&self, call: &str, address: Address, bytes: usize) -> Option<Span> {
+        let slice = self.try_slice(address, bytes)?;
+        Some(self.ok(self.extension.span(call, slice)))
     }
 
     pub fn slice<T: Pod>(&self, address: Address, count: usize) -> SymSlice<'_, T> {
         let bytes = count.saturating_mul(size_of::<T>());
-        self.allocated_offset("call", address, bytes);
-        match self.try_slice(address, bytes) {
-            Some(slice) => slice.cast(),
-            None => self.fail(format_args!(
+        let slice = self.try_slice(address, bytes).unwrap_or_else(|| {
+            self.fail(format_args!(
                 "{bytes} bytes at {address:#x} are outside symmetric memory"
-            )),
-        }
+            ))
+        });
+        self.ok(self.extension.span("call", slice));
+        slice.cast()
     }
 }

@@ -7,23 +7,23 @@ mod teams;
 use std::collections::HashMap;
 use std::ffi::c_int;
 use std::fmt::Display;
-use std::mem::ManuallyDrop;
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
+use rocshmem::ext::Extension;
 use rocshmem::{Sym, World};
 
 pub(crate) use self::routine::routine;
 pub(crate) use self::teams::{Handle, INVALID, TeamConfig, WORLD, team_of};
 use crate::Address;
-pub(crate) use rocshmem::output::report as say;
+pub(crate) use rocshmem::ext::output::report as say;
 
 pub(crate) const SUCCESS: c_int = 0;
 pub(crate) const ERROR: c_int = 1;
 
 pub(crate) struct Job {
-    pub heap: ManuallyDrop<Sym<u8>>,
+    pub extension: Extension,
     /// The variable that has overridden `ROCSHMEM_HEAP_SIZE`.
     pub size_variable: Option<String>,
     allocations: Mutex<HashMap<Address, Sym<u8>>>,
@@ -35,8 +35,7 @@ pub(crate) struct Job {
 impl Job {
     pub fn new(world: World) -> Self {
         let job = Self {
-            // SAFETY: C programs manage the heap by address, and no `Sym` reaches safe code of theirs.
-            heap: unsafe { world.whole_heap() },
+            extension: world.extension(),
             size_variable: None,
             allocations: Mutex::default(),
             teams: teams::Table::new(world.settings().max_num_teams),
@@ -58,9 +57,9 @@ impl Job {
     /// Tells the other PEs and the user why the job ends, lets kernels drain, and exits.
     #[cold]
     pub fn fail(&self, cause: impl Display) -> ! {
-        let error = self.world.fail(&cause.to_string());
+        let error = self.extension.fail(&cause.to_string());
         report_on(self.world.my_pe(), error);
-        self.world.drain();
+        let _ = self.extension.drain();
         exit()
     }
 
@@ -70,8 +69,6 @@ impl Job {
             report_on(pe, error);
             exit();
         }
-        // With the world gone, this frees nothing of the heap, only what the handle itself holds.
-        drop(ManuallyDrop::into_inner(self.heap));
     }
 
     /// The variant of an enumeration that a C constant stands for.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use parking_lot::Mutex;
+use rocshmem::ext::Extension;
 use rocshmem::{Error, Team};
 use rocshmem_abi::ContextData;
 
@@ -67,15 +68,14 @@ impl Job {
         let mut entries = self.teams.entries.lock();
         let free = (WORLD..entries.len()).find(|&handle| entries[handle].is_none());
         let handle = free.expect("there is a handle for each slot");
-        let (data, team) = (team.host_data().unwrap_or_default(), Arc::new(team));
+        let team = Arc::new(team);
         entries[handle] = Some((team.clone(), config));
-        // SAFETY: nobody has this handle yet.
+        let view = self.teams.views[handle].get();
+        // SAFETY: nobody has this handle yet, and the table lasts as long as the world.
         unsafe {
-            *self.teams.views[handle].get() = View {
-                data,
-                team: Some(team),
-            }
-        };
+            self.ok(self.extension.bind_host(&team, &raw mut (*view).data));
+            (*view).team = Some(team);
+        }
         handle
     }
 
@@ -89,7 +89,7 @@ impl Job {
     #[inline]
     pub fn enter_collective(&self, handle: Handle) {
         if let Some(team) = &self.live_view(handle).team {
-            team.enter_collective();
+            Extension::enter_collective(team);
         }
     }
 

@@ -3,10 +3,11 @@
 use std::ffi::c_int;
 
 use bytemuck::{Pod, cast};
+use rocshmem::ext::RawAtomic;
 use rocshmem_abi::{AtomicOp, SignalOp};
 
 use super::globals::owners_of;
-use super::{core, rma, strict, with_core};
+use super::{checks, core, rma, with_core};
 use crate::Address;
 use crate::job::Handle;
 
@@ -38,12 +39,18 @@ pub(super) fn fetch<T: Pod>(
     compare: T,
     pe: c_int,
 ) -> T {
+    if let Some(checks) = checks::of(ctx) {
+        checks.atomic(
+            RawAtomic::new(op, size_of::<T>(), 0),
+            size_of::<T>(),
+            dest,
+            pe,
+            true,
+        );
+    }
     if let Some(owners) = owners_of(dest) {
         let operands = [bits(operand), bits(compare)];
         return from_bits(owners.atomic(ctx, (op, size_of::<T>()), dest, operands, pe));
-    }
-    if let Some(strict) = strict::of(ctx) {
-        strict.settle(size_of::<T>(), dest, pe);
     }
     // SAFETY: the core checks the only address.
     let earlier = with_core(ctx, |ctx, globals| unsafe {
@@ -63,13 +70,14 @@ pub(super) fn fetch<T: Pod>(
 /// An atomic that need not be complete before a quiet.
 #[inline(never)]
 pub(super) fn update<T: Pod>(ctx: Handle, op: AtomicOp, dest: Address, operand: T, pe: c_int) {
-    if let Some(owners) = owners_of(dest) {
-        owners.atomic(ctx, (op, size_of::<T>()), dest, [bits(operand), 0], pe);
+    let atomic = || RawAtomic::new(op, size_of::<T>(), bits(operand));
+    if checks::of(ctx)
+        .is_some_and(|checks| checks.atomic(atomic(), size_of::<T>(), dest, pe, false))
+    {
         return;
     }
-    if strict::of(ctx)
-        .is_some_and(|strict| strict.update(op, size_of::<T>(), dest, bits(operand), pe))
-    {
+    if let Some(owners) = owners_of(dest) {
+        owners.atomic(ctx, (op, size_of::<T>()), dest, [bits(operand), 0], pe);
         return;
     }
     // SAFETY: the core checks the only address.

@@ -3,11 +3,13 @@
 use std::ffi::c_int;
 
 use parking_lot::Mutex;
+use rocshmem::Operation;
+use rocshmem::ext::Kind;
 use rocshmem_abi::{ContextData, Element, ElementType, ReduceOp, Reduction};
 
 use super::globals::{stage_source, unstage_dest};
-use super::rma::{Blocks, bytes};
-use super::{core, job, strict, with_core};
+use super::rma::{Runs, bytes};
+use super::{checks, core, job, with_core};
 use crate::Address;
 use crate::job::{ERROR, Handle, INVALID, SUCCESS, WORLD};
 
@@ -95,14 +97,15 @@ impl Among {
 
     pub fn barrier(self) -> c_int {
         // A sync completes everything but what strict mode holds.
-        strict::quiet(WORLD);
+        checks::order(WORLD, Kind::Quiet, None);
         self.sync()
     }
 
     #[inline]
     pub fn sync(self) -> c_int {
-        // SAFETY: see the module.
+        // SAFETY: the core checks every address.
         self.run([0, 0], |team, words, _, _| unsafe {
+            tally(Operation::Barrier, 0);
             core::barrier(team, words)
         })
     }
@@ -110,74 +113,79 @@ impl Among {
     #[inline(never)]
     pub fn broadcast(self, dest: Address, source: Address, bytes: usize, root: c_int) -> c_int {
         self.run([dest, source], |team, words, dest, source| {
-            strict::admit("broadcast", || [(dest, bytes), (source, bytes)]);
+            tally(Operation::Broadcast, bytes);
+            checks::admit("broadcast", || [(dest, bytes), (source, bytes)]);
             if !(0..team.n_pes).contains(&root) {
                 job().fail(rocshmem::Error::BadRoot { root: root.into() });
             }
             if team.my_pe == root {
-                stage_source(source, Blocks::one(bytes));
+                stage_source(source, Runs::one(bytes));
             }
-            // SAFETY: see the module.
+            // SAFETY: the core checks every address.
             unsafe { core::broadcast(team, words, dest, source, bytes, root) };
             // The active-set form leaves the root's destination alone.
             if team.my_pe != root || (words == 0 && dest != source) {
-                unstage_dest(dest, Blocks::one(bytes));
+                unstage_dest(dest, Runs::one(bytes));
             }
         })
     }
 
     #[inline(never)]
     pub fn collect(self, dest: Address, source: Address, bytes: usize) -> c_int {
-        // SAFETY: see the module.
+        // SAFETY: the core checks every address.
         self.run([dest, source], |team, words, dest, source| unsafe {
-            strict::admit("collect", || [(source, bytes)]);
-            stage_source(source, Blocks::one(bytes));
+            tally(Operation::Collect, bytes);
+            checks::admit("collect", || [(source, bytes)]);
+            stage_source(source, Runs::one(bytes));
             // Only the call itself finds out how much the members bring.
             let total = core::collect(team, words, dest, source, bytes);
-            strict::admit("collect", || [(dest, total)]);
-            unstage_dest(dest, Blocks::one(total));
+            checks::admit("collect", || [(dest, total)]);
+            unstage_dest(dest, Runs::one(total));
         })
     }
 
     #[inline(never)]
     pub fn fcollect(self, dest: Address, source: Address, bytes: usize) -> c_int {
-        // SAFETY: see the module.
+        // SAFETY: the core checks every address.
         self.run([dest, source], |team, words, dest, source| unsafe {
-            strict::admit("collect", || {
+            tally(Operation::Collect, bytes);
+            checks::admit("collect", || {
                 [(dest, for_all(team, bytes)), (source, bytes)]
             });
-            stage_source(source, Blocks::one(bytes));
+            stage_source(source, Runs::one(bytes));
             core::fcollect(team, words, dest, source, bytes);
-            unstage_dest(dest, Blocks::one(for_all(team, bytes)));
+            unstage_dest(dest, Runs::one(for_all(team, bytes)));
         })
     }
 
     #[inline(never)]
     pub fn alltoall(self, dest: Address, source: Address, bytes: usize) -> c_int {
-        // SAFETY: see the module.
+        // SAFETY: the core checks every address.
         self.run([dest, source], |team, words, dest, source| unsafe {
             let all = for_all(team, bytes);
-            strict::admit("alltoall", || [(dest, all), (source, all)]);
-            stage_source(source, Blocks::one(all));
+            tally(Operation::Alltoall, all);
+            checks::admit("alltoall", || [(dest, all), (source, all)]);
+            stage_source(source, Runs::one(all));
             core::alltoall(team, words, dest, source, bytes);
-            unstage_dest(dest, Blocks::one(all));
+            unstage_dest(dest, Runs::one(all));
         })
     }
 
     #[inline(never)]
-    pub fn alltoalls(self, dest: Address, source: Address, blocks: Blocks) -> c_int {
-        let Blocks {
+    pub fn alltoalls(self, dest: Address, source: Address, runs: Runs) -> c_int {
+        let Runs {
             strides,
             bytes,
             count,
-        } = blocks;
-        // SAFETY: see the module.
+        } = runs;
+        // SAFETY: the core checks every address.
         self.run([dest, source], |team, words, dest, source| unsafe {
-            let all = Blocks {
+            let all = Runs {
                 count: for_all(team, count),
-                ..blocks
+                ..runs
             };
-            strict::admit("alltoall", || {
+            tally(Operation::Alltoall, all.count.saturating_mul(bytes));
+            checks::admit("alltoall", || {
                 [(dest, 0), (source, 1)]
                     .map(|(buffer, side)| (buffer, all.extent(side).unwrap_or(0)))
             });
@@ -199,10 +207,11 @@ impl Among {
         kind: Reduction,
     ) -> c_int {
         let bytes = bytes::<T>(count);
-        // SAFETY: see the module.
+        // SAFETY: the core checks every address.
         self.run([dest, source], |team, words, dest, source| unsafe {
-            strict::admit("reduce", || [(dest, bytes), (source, bytes)]);
-            stage_source(source, Blocks::one(bytes));
+            tally(Operation::Reduce, bytes);
+            checks::admit("reduce", || [(dest, bytes), (source, bytes)]);
+            stage_source(source, Runs::one(bytes));
             match T::ARITHMETIC {
                 Arithmetic::Element(element) => {
                     core::reduce(team, words, dest, source, bytes, element, op, kind)
@@ -211,8 +220,16 @@ impl Among {
                     core::reduce_wide(team, words, dest, source, bytes, element, op, kind)
                 }
             }
-            unstage_dest(dest, Blocks::one(bytes));
+            unstage_dest(dest, Runs::one(bytes));
         })
+    }
+}
+
+/// Counts a collective, with the bytes of this PE's source.
+#[inline(always)]
+fn tally(operation: Operation, bytes: usize) {
+    if let Some(checks) = checks::of(WORLD) {
+        checks.pass(operation, job().team_my_pe(WORLD), bytes);
     }
 }
 

@@ -9,7 +9,7 @@ use super::collectives::WideType;
 /// What the core calls between two polls in vain.
 #[unsafe(no_mangle)]
 extern "C" fn rocshmem_core_back_off(polls: u64) {
-    rocshmem_device::cpu::back_off(polls);
+    rocshmem::ext::device::cpu::back_off(polls);
 }
 
 /// What the core calls if a member of an active set finds that the next has other buffers.

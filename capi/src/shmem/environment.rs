@@ -3,7 +3,7 @@
 use std::env;
 use std::io::{self, Write};
 
-use rocshmem::output::without_signals;
+use rocshmem::ext::output::without_signals;
 use rocshmem::{Error, Result, World};
 
 use super::setup::VERSION;

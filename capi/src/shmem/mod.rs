@@ -6,6 +6,7 @@
 //! says of the routine's arguments. Symmetric addresses are checked, and local ones cannot be.
 
 mod atomics;
+mod checks;
 mod collectives;
 mod core;
 mod environment;
@@ -13,7 +14,6 @@ mod exports;
 mod globals;
 mod rma;
 mod setup;
-mod strict;
 mod sync;
 mod teams;
 
@@ -28,8 +28,10 @@ struct State {
     /// Its thread ends before the job does.
     globals: Globals,
     job: Job,
-    /// The flag behind `World::check`, which is several loads further away.
+    /// The flag behind `Extension::check`, which is several loads further away.
     abort: *const AtomicU64,
+    /// Whether statistics or strict mode is on.
+    has_checks: bool,
 }
 
 static JOB: Singleton<State> = Singleton::new("shmem_init");
@@ -59,7 +61,7 @@ fn with_core_or<R>(
         wake_proxy(&state.job);
     }
     let result = call(view, &state.globals);
-    // SAFETY: the flag is mapped while the world lives. Acquire: as in `World::check`.
+    // SAFETY: the flag is mapped while the world lives. Acquire: as in `Extension::check`.
     if unsafe { &*state.abort }.load(Ordering::Acquire) != 0 {
         last_words(state);
         state.job.fail("it found the job aborted");
@@ -69,5 +71,5 @@ fn with_core_or<R>(
 
 #[cold]
 fn wake_proxy(job: &Job) {
-    job.world.expect_traffic();
+    job.extension.expect_traffic();
 }

@@ -4,10 +4,11 @@ use std::ffi::c_int;
 use std::slice;
 
 use bytemuck::Pod;
+use rocshmem::ext::Way;
 use rocshmem_abi::{AtomicOp, LARGE_BOUNCE_BYTES, SignalOp};
 
 use super::globals::owners_of;
-use super::{JOB, State, atomics, core, job, setup, strict, sync, with_core};
+use super::{JOB, State, atomics, checks, core, job, setup, sync, with_core};
 use crate::Address;
 use crate::job::{Handle, INVALID};
 
@@ -21,7 +22,7 @@ pub(super) fn bytes<T>(count: usize) -> usize {
 }
 
 pub(super) unsafe fn store<T>(dest: Address, value: T) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the routine's caller gave room for the value.
     unsafe { (dest as *mut T).write(value) }
 }
 
@@ -34,23 +35,23 @@ pub(super) unsafe fn put(
     pe: c_int,
     blocking: bool,
 ) {
+    if let Some(checks) = checks::of(ctx)
+        // SAFETY: the local buffer is as the routine asks.
+        && unsafe { checks.transfer(Way::Put, [dest, source], Runs::one(bytes), None, pe, blocking) }
+    {
+        return;
+    }
     if let Some(owners) = owners_of(dest)
         // SAFETY: the source has that many bytes.
-        && unsafe { owners.transfer(ctx, true, [dest, source], Blocks::one(bytes), pe) }
+        && unsafe { owners.transfer(ctx, true, [dest, source], Runs::one(bytes), pe) }
     {
         return;
     }
-    if let Some(strict) = strict::of(ctx)
-        // SAFETY: the caller's promise.
-        && unsafe { strict.put([dest, source], bytes, None, pe, blocking) }
-    {
-        return;
-    }
-    // SAFETY: the caller's promise.
+    // SAFETY: the local buffer is as the routine asks, and the symmetric one is checked.
     if bytes >= STREAMED_BYTES && unsafe { stream(ctx, true, source, dest, bytes, pe) } {
         return;
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: the local buffer is as the routine asks, and the symmetric one is checked.
     with_core(ctx, |ctx, globals| unsafe {
         core::put(
             ctx,
@@ -72,23 +73,23 @@ pub(super) unsafe fn get(
     pe: c_int,
     blocking: bool,
 ) {
+    if let Some(checks) = checks::of(ctx)
+        // SAFETY: the local buffer is as the routine asks.
+        && unsafe { checks.transfer(Way::Get, [dest, source], Runs::one(bytes), None, pe, blocking) }
+    {
+        return;
+    }
     if let Some(owners) = owners_of(source)
         // SAFETY: the destination has that many bytes.
-        && unsafe { owners.transfer(ctx, false, [dest, source], Blocks::one(bytes), pe) }
+        && unsafe { owners.transfer(ctx, false, [dest, source], Runs::one(bytes), pe) }
     {
         return;
     }
-    if let Some(strict) = strict::of(ctx)
-        // SAFETY: the caller's promise.
-        && unsafe { strict.get([dest, source], bytes, pe, blocking) }
-    {
-        return;
-    }
-    // SAFETY: the caller's promise.
+    // SAFETY: the local buffer is as the routine asks, and the symmetric one is checked.
     if bytes >= STREAMED_BYTES && unsafe { stream(ctx, false, dest, source, bytes, pe) } {
         return;
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: the local buffer is as the routine asks, and the symmetric one is checked.
     with_core(ctx, |ctx, globals| unsafe {
         core::get(
             ctx,
@@ -112,8 +113,8 @@ unsafe fn stream(
     bytes: usize,
     pe: c_int,
 ) -> bool {
-    // Its quiet, and its asking for a pointer, would deliver what strict mode holds.
-    if strict::of(ctx).is_some() {
+    // Its quiet would deliver what strict mode holds, and the transfer would count twice.
+    if checks::of(ctx).is_some() {
         return false;
     }
     let State { job, globals, .. } = JOB.expect();
@@ -125,7 +126,7 @@ unsafe fn stream(
     // Fences order the core's queues only, so this transfer overlaps nothing in them.
     sync::quiet(ctx);
     let team = job.team(ctx);
-    // SAFETY: the caller's promise.
+    // SAFETY: the local buffer is as the routine asks, and the symmetric one is checked.
     let started = unsafe {
         if is_put {
             team.put(
@@ -190,14 +191,13 @@ pub(super) unsafe fn put_signal(
         // SAFETY: the source has that many bytes.
         return unsafe { put_then_signal(ctx, [dest, source], bytes, (signal, value, op), pe) };
     }
-    let held = Some((signal, value, op));
-    if let Some(strict) = strict::of(ctx)
-        // SAFETY: the caller's promise.
-        && unsafe { strict.put([dest, source], bytes, held, pe, blocking) }
+    if let Some(checks) = checks::of(ctx)
+        // SAFETY: the local buffer is as the routine asks.
+        && unsafe { checks.transfer(Way::Put, [dest, source], Runs::one(bytes), Some((signal, value, op)), pe, blocking) }
     {
         return;
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: the local buffer is as the routine asks, and the symmetric one is checked.
     with_core(ctx, |ctx, globals| unsafe {
         core::put_signal(
             ctx,
@@ -232,16 +232,16 @@ unsafe fn put_then_signal(
     }
 }
 
-/// Equally spaced blocks, in bytes.
+/// Equally spaced runs, in bytes.
 #[derive(Clone, Copy)]
-pub(super) struct Blocks {
+pub(super) struct Runs {
     /// The destination's and the source's.
     pub strides: [isize; 2],
     pub bytes: usize,
     pub count: usize,
 }
 
-impl Blocks {
+impl Runs {
     #[inline]
     pub fn one(bytes: usize) -> Self {
         Self {
@@ -275,27 +275,28 @@ pub(super) unsafe fn strided(
     ctx: Handle,
     is_put: bool,
     [dest, source]: [Address; 2],
-    blocks: Blocks,
+    runs: Runs,
     pe: c_int,
 ) {
+    let way = if is_put { Way::Put } else { Way::Get };
+    if let Some(checks) = checks::of(ctx)
+        // SAFETY: the local buffer is as the routine asks.
+        && unsafe { checks.transfer(way, [dest, source], runs, None, pe, true) }
+    {
+        return;
+    }
     if let Some(owners) = owners_of(if is_put { dest } else { source })
-        // SAFETY: the local buffer has those blocks.
-        && unsafe { owners.transfer(ctx, is_put, [dest, source], blocks, pe) }
+        // SAFETY: the local buffer has those runs.
+        && unsafe { owners.transfer(ctx, is_put, [dest, source], runs, pe) }
     {
         return;
     }
-    if let Some(strict) = strict::of(ctx)
-        // SAFETY: the caller's promise.
-        && unsafe { strict.strided(is_put, [dest, source], blocks, pe) }
-    {
-        return;
-    }
-    let Blocks {
+    let Runs {
         strides,
         bytes,
         count,
-    } = blocks;
-    // SAFETY: the caller's promise.
+    } = runs;
+    // SAFETY: the local buffer is as the routine asks, and the symmetric one is checked.
     with_core(ctx, |ctx, globals| unsafe {
         let (dest, source) = match is_put {
             true => (globals.in_heap(dest), globals.local(source)),
@@ -316,9 +317,7 @@ pub(super) fn ptr(team: Handle, address: Address, pe: c_int) -> Address {
     if team == INVALID {
         return 0;
     }
-    if let Some(strict) = strict::of(team) {
-        strict.expect_stores();
-    }
+    job().ok(job().extension.expect_stores());
     with_core(team, |team, globals| {
         // SAFETY: it only computes.
         let copy = unsafe { core::ptr(team, globals.in_heap(address), pe) };

@@ -10,8 +10,8 @@ use rocshmem::settings::DeviceChoice;
 
 use super::collectives::Among;
 use super::globals::{self, Globals};
-use super::{JOB, State, environment, job, strict, sync};
-use crate::job::{ERROR, Job, SUCCESS, WORLD, die, report};
+use super::{JOB, State, environment, job, sync};
+use crate::job::{ERROR, Job, SUCCESS, WORLD, die, report, say};
 
 pub(super) const THREAD_MULTIPLE: c_int = 3;
 pub(super) const VERSION: [c_int; 2] = [1, 6];
@@ -32,7 +32,7 @@ fn start() -> rocshmem::Result<State> {
     let (plan, builder) = globals::Plan::new(Builder::new())?;
     let builder = builder.settings(|settings| {
         // The CPU back end never opens a GPU.
-        settings.device = DeviceChoice::Cpu;
+        (settings.device, settings.cpu_plays_gpu) = (DeviceChoice::Cpu, false);
         let wanted = heap_size
             .as_ref()
             .map_or(settings.heap_size, |(_, bytes)| *bytes);
@@ -42,6 +42,8 @@ fn start() -> rocshmem::Result<State> {
     job.size_variable = heap_size.map(|(name, _)| name);
     let globals = job.ok(Globals::new(plan, &job));
     environment::announce(&job.world);
+    // The program has made no call yet. Without statistics there is nothing to reset.
+    let _ = job.world.reset_statistics();
 
     MEMBER.store(process::id(), Ordering::Relaxed);
     static HANDLERS: Once = Once::new();
@@ -51,12 +53,12 @@ fn start() -> rocshmem::Result<State> {
         // A static link keeps only the parts of the library that something refers to.
         std::hint::black_box(&FINALIZE_LAST);
     });
-    // SAFETY: a view names its side's state, whose address of the flag never changes.
-    let abort = unsafe { (*(job.view(WORLD).state as *const rocshmem_abi::State)).abort } as _;
+    let settings = job.world.settings();
     Ok(State {
+        abort: job.extension.abort_flag(),
+        has_checks: settings.check || settings.stats,
         globals,
         job,
-        abort,
     })
 }
 
@@ -75,9 +77,9 @@ extern "C" fn finalize_at_exit() {
     while IS_EXITING_WELL.load(Ordering::Relaxed) && JOB.get().is_some() {
         if !IS_FINALIZE_IMPLIED.load(Ordering::Relaxed) {
             // The waits that this PE has answered must end before the news comes.
-            strict::quiet_all();
+            job().ok(job().extension.deliver_everything());
             sync::quiet(WORLD);
-            job().world.announce_leaving();
+            job().extension.announce_exit();
         }
         finalize();
     }
@@ -105,7 +107,7 @@ pub(super) unsafe fn init_thread(_requested: c_int, provided: *mut c_int) -> c_i
         report(error);
         return ERROR;
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: it is null, or the routine's caller has room there.
     if let Some(provided) = unsafe { provided.as_mut() } {
         *provided = THREAD_MULTIPLE;
     }
@@ -118,9 +120,16 @@ pub(super) fn finalize() {
         return;
     }
     // No PE may still ask for a global when its owner stops answering.
-    strict::quiet_all();
+    job().ok(job().extension.deliver_everything());
+    let statistics = job().world.statistics();
     Among::Team(WORLD).barrier();
     if let Some(State { globals, job, .. }) = JOB.leave() {
+        if let Ok(table) = statistics {
+            say(format_args!(
+                "PE {} has made these calls:\n{table}",
+                job.world.my_pe()
+            ));
+        }
         drop(globals);
         job.finalize();
         globals::release_heap();
@@ -132,7 +141,7 @@ pub(super) fn is_pe(pe: c_int) -> bool {
 }
 
 pub(super) unsafe fn version(major: *mut c_int, minor: *mut c_int) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the routine's caller gave room for both.
     unsafe { [*major, *minor] = VERSION };
 }
 

@@ -4,17 +4,16 @@ use std::ffi::c_int;
 use std::ptr;
 use std::time::{Duration, Instant};
 
+use rocshmem::ext::Kind;
 use rocshmem_abi::{Cmp, ContextData, ElementType, Integer};
 
-use super::{State, core, job, strict, with_core, with_core_or};
+use super::{State, checks, core, job, with_core, with_core_or};
 use crate::Address;
 use crate::job::{Handle, INVALID, SUCCESS, WORLD};
 
 pub(super) fn fence(ctx: Handle) {
     if ctx != INVALID {
-        if let Some(strict) = strict::of(ctx) {
-            strict.fence();
-        }
+        checks::order(ctx, Kind::Fence, None);
         // SAFETY: it takes no address.
         with_core(ctx, |ctx, _| unsafe { core::fence(ctx) });
     }
@@ -22,7 +21,7 @@ pub(super) fn fence(ctx: Handle) {
 
 pub(super) fn quiet(ctx: Handle) {
     if ctx != INVALID {
-        strict::quiet(ctx);
+        checks::order(ctx, Kind::Quiet, None);
         // SAFETY: it takes no address.
         with_core(ctx, |ctx, _| unsafe { core::quiet(ctx) });
     }
@@ -30,11 +29,9 @@ pub(super) fn quiet(ctx: Handle) {
 
 pub(super) unsafe fn quiet_pes(ctx: Handle, pes: *const c_int, count: usize) {
     for index in (0..count).filter(|_| ctx != INVALID) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the routine's caller gave `count` PEs.
         let pe = unsafe { pes.add(index).read() };
-        if let Some(strict) = strict::of(ctx) {
-            strict.quiet(Some(pe));
-        }
+        checks::order(ctx, Kind::Quiet, Some(pe));
         // SAFETY: it takes no address.
         with_core(ctx, |ctx, _| unsafe { core::quiet_pe(ctx, pe) });
     }
@@ -105,7 +102,7 @@ impl Conditions {
     #[inline(always)]
     fn with_core<R>(&self, call: impl FnOnce(&ContextData, Address) -> R) -> R {
         let variables = self.variables;
-        strict::admit("wait", || {
+        checks::admit("wait", || {
             [(variables, self.count.saturating_mul(self.element_size))]
         });
         with_core_or(
@@ -129,7 +126,7 @@ impl Conditions {
             step,
             ..
         } = *self;
-        // SAFETY: the caller's promise.
+        // SAFETY: the arrays are as the routine asks.
         self.with_core(|ctx, variables| unsafe {
             core::all(
                 ctx,
@@ -147,13 +144,13 @@ impl Conditions {
 
     pub unsafe fn any(&self, blocking: bool) -> usize {
         let mut index = usize::MAX;
-        // SAFETY: the caller's promise, and there is room for one index.
+        // SAFETY: the arrays are as the routine asks, and there is room for one index.
         unsafe { self.collect(&raw mut index, 1, blocking) };
         index
     }
 
     pub unsafe fn some(&self, indices: *mut usize, blocking: bool) -> usize {
-        // SAFETY: the caller's promise.
+        // SAFETY: the arrays are as the routine asks.
         unsafe { self.collect(indices, self.count, blocking) }
     }
 
@@ -168,7 +165,7 @@ impl Conditions {
             step,
             ..
         } = *self;
-        // SAFETY: the caller's promise.
+        // SAFETY: the arrays are as the routine asks.
         self.with_core(|ctx, variables| unsafe {
             core::some(
                 ctx,
@@ -190,11 +187,10 @@ impl Conditions {
 /// Timed waits and programs' own loops are made of tests, which leave no record of a wait.
 #[cold]
 fn say_testing(State { job, globals, .. }: &State, variables: Address) {
-    let offset = globals
-        .in_heap(variables)
-        .wrapping_sub(job.heap.as_ptr() as Address);
-    if offset < job.heap.len() {
-        job.world
+    let address = globals.in_heap(variables);
+    if job.try_slice(address, 1).is_some() {
+        let offset = address as u64 - job.extension.heap_address();
+        job.extension
             .say_activity(&format!("testing the word at heap offset {offset}"));
     }
 }
@@ -206,7 +202,7 @@ const TIMED_OUT: c_int = 1;
 impl Conditions {
     #[inline(never)]
     pub unsafe fn all_within(&self, seconds: f64) -> c_int {
-        // SAFETY: the caller's promise. A test of all checks the whole range.
+        // SAFETY: the arrays are as the routine asks. A test of all checks the whole range.
         unsafe {
             let (mut unmet, are_met) = (self.included().peekable(), self.all(false) != 0);
             let is_done = || {
@@ -226,20 +222,20 @@ impl Conditions {
 
     pub unsafe fn any_within(&self, seconds: f64) -> usize {
         let mut index = usize::MAX;
-        // SAFETY: the caller's promise, and there is room for one index.
+        // SAFETY: the arrays are as the routine asks, and there is room for one index.
         unsafe { self.collect_within(&raw mut index, 1, seconds) };
         index
     }
 
     pub unsafe fn some_within(&self, indices: *mut usize, seconds: f64) -> usize {
-        // SAFETY: the caller's promise.
+        // SAFETY: the arrays are as the routine asks.
         unsafe { self.collect_within(indices, self.count, seconds) }
     }
 
     #[inline(never)]
     unsafe fn collect_within(&self, indices: *mut usize, most: usize, seconds: f64) -> usize {
         let mut found = 0;
-        // SAFETY: the caller's promise.
+        // SAFETY: the arrays are as the routine asks.
         unsafe {
             poll_for(seconds, self.included().next().is_none(), || {
                 found = self.collect(indices, most, false);
@@ -250,7 +246,7 @@ impl Conditions {
     }
 
     unsafe fn included(&self) -> impl Iterator<Item = usize> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the arrays are as the routine asks.
         (0..self.count)
             .filter(|&index| self.status.is_null() || unsafe { self.status.add(index).read() } == 0)
     }
@@ -282,13 +278,13 @@ fn poll_for(seconds: f64, is_over: bool, mut is_done: impl FnMut() -> bool) -> b
         if is_late {
             return false;
         }
-        rocshmem_device::cpu::back_off(polls);
+        rocshmem::ext::device::cpu::back_off(polls);
         polls += 1;
     }
 }
 
 pub(super) fn await_signal(signal: Address, cmp: c_int, value: u64) -> u64 {
-    strict::admit("wait", || [(signal, size_of::<u64>())]);
+    checks::admit("wait", || [(signal, size_of::<u64>())]);
     // SAFETY: the core checks the only address.
     with_core(WORLD, |ctx, globals| unsafe {
         let (ctx, signal) = globals.awaitable(ctx, signal);
@@ -297,7 +293,7 @@ pub(super) fn await_signal(signal: Address, cmp: c_int, value: u64) -> u64 {
 }
 
 pub(super) fn set_lock(lock: Address) {
-    strict::admit("lock", || [(lock, size_of::<u64>())]);
+    checks::admit("lock", || [(lock, size_of::<u64>())]);
     // SAFETY: the core checks the only address.
     with_core(WORLD, |ctx, globals| unsafe {
         core::set_lock(ctx, globals.in_heap(lock))
@@ -305,7 +301,7 @@ pub(super) fn set_lock(lock: Address) {
 }
 
 pub(super) fn try_lock(lock: Address) -> bool {
-    strict::admit("lock", || [(lock, size_of::<u64>())]);
+    checks::admit("lock", || [(lock, size_of::<u64>())]);
     // SAFETY: the core checks the only address.
     with_core(WORLD, |ctx, globals| unsafe {
         core::try_lock(ctx, globals.in_heap(lock))
@@ -313,8 +309,8 @@ pub(super) fn try_lock(lock: Address) -> bool {
 }
 
 pub(super) fn clear_lock(lock: Address) {
-    strict::admit("lock", || [(lock, size_of::<u64>())]);
-    strict::quiet(WORLD);
+    checks::admit("lock", || [(lock, size_of::<u64>())]);
+    checks::order(WORLD, Kind::Quiet, None);
     // SAFETY: the core checks the only address.
     with_core(WORLD, |ctx, globals| unsafe {
         core::clear_lock(ctx, globals.in_heap(lock))

@@ -62,14 +62,16 @@ fn point(index: u64, extent: Dim3) -> Dim3 {
     }
 }
 
-/// Runs a grid of one thread, which needs no fiber.
+/// Runs a grid of one thread, which needs no fiber. `on_spin` is called between polls in vain.
 ///
 /// # Safety
 /// The arguments match the kernel, and running it is sound.
-pub(super) unsafe fn run_alone(entry: Entry, arguments: *const *const u8) {
-    extern "C" fn pause(_: u64, reason: Pause, value: u64) -> u64 {
+pub(super) unsafe fn run_alone(entry: Entry, arguments: *const *const u8, on_spin: fn()) {
+    extern "C" fn pause(on_spin: u64, reason: Pause, value: u64) -> u64 {
         if reason == Pause::Spin {
             back_off(value);
+            // SAFETY: the thread below has that function as its scheduler.
+            unsafe { std::mem::transmute::<usize, fn()>(on_spin as usize)() };
         }
         value
     }
@@ -79,6 +81,7 @@ pub(super) unsafe fn run_alone(entry: Entry, arguments: *const *const u8) {
         grid_size: one,
         wave_size: 1,
         pause: pause as *const () as u64,
+        scheduler: on_spin as usize as u64,
         ..CpuThread::default()
     };
     // SAFETY: the caller's promise.

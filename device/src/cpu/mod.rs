@@ -24,8 +24,10 @@ pub(crate) const NAME: &str = "CPU";
 /// Ticks a second of the clock that kernels read.
 pub const CLOCK_HZ: u64 = 1_000_000_000;
 
+#[derive(Clone)]
 pub(crate) struct CpuDevice {
     info: DeviceInfo,
+    plays_gpu: bool,
     stacks: Arc<block::Stacks>,
     shuffle_seed: OnceLock<u64>,
     /// The first panic of any stream.
@@ -33,7 +35,7 @@ pub(crate) struct CpuDevice {
 }
 
 impl CpuDevice {
-    pub fn new(wave_size: u32) -> Self {
+    pub fn new(wave_size: u32, plays_gpu: bool) -> Self {
         let info = DeviceInfo {
             backend: Backend::Cpu,
             ordinal: 0,
@@ -48,6 +50,7 @@ impl CpuDevice {
         };
         Self {
             info,
+            plays_gpu,
             stacks: Arc::default(),
             shuffle_seed: OnceLock::new(),
             panic: Arc::default(),
@@ -99,6 +102,17 @@ impl Device for CpuDevice {
             self.shuffle_seed.get().copied(),
             self.panic.clone(),
         )?))
+    }
+
+    fn shares_queues(&self) -> bool {
+        self.plays_gpu
+    }
+
+    fn bypass(&self) -> Result<Arc<dyn Device>> {
+        Ok(Arc::new(Self {
+            plays_gpu: false,
+            ..self.clone()
+        }))
     }
 
     unsafe fn adopt_stream(&self, _: usize) -> Result<Box<dyn Stream>> {

@@ -77,9 +77,10 @@ impl CpuModule {
             _file: file,
         })))
     }
+}
 
-    /// As [`Module::kernel`], with its type known.
-    pub fn cpu_kernel(&self, name: &str) -> Result<CpuKernel> {
+impl Module for CpuModule {
+    fn kernel(&self, name: &str) -> Result<Box<dyn Kernel>> {
         let description = self
             .variable(&format!("rocshmem_cpu_{name}"))
             .map_err(|_| Error("the module has no such kernel".into()))?;
@@ -93,17 +94,11 @@ impl CpuModule {
                 std::slice::from_raw_parts(sizes, description.parameter_count as usize),
             )
         };
-        Ok(CpuKernel {
+        Ok(Box::new(CpuKernel {
             entry,
             parameter_sizes: sizes.into(),
             _module: self.0.clone(),
-        })
-    }
-}
-
-impl Module for CpuModule {
-    fn kernel(&self, name: &str) -> Result<Box<dyn Kernel>> {
-        Ok(Box::new(self.cpu_kernel(name)?))
+        }))
     }
 
     fn variable(&self, name: &str) -> Result<u64> {
@@ -122,18 +117,19 @@ pub struct CpuKernel {
 }
 
 impl CpuKernel {
-    /// Runs the kernel on the calling thread, as a grid of one thread.
+    /// Runs the kernel on the calling thread, as a grid of one thread. It calls `on_spin` while it
+    /// waits.
     ///
     /// # Safety
     /// As [`Stream::launch`](crate::Stream::launch).
-    pub unsafe fn call(&self, arguments: &[&[u8]]) {
+    pub unsafe fn call(&self, arguments: &[&[u8]], on_spin: fn()) {
         const MOST_ARGUMENTS: usize = 16;
         let mut addresses = [std::ptr::null(); MOST_ARGUMENTS];
         for (index, argument) in arguments.iter().enumerate() {
             addresses[index] = argument.as_ptr();
         }
         // SAFETY: the caller's promise.
-        unsafe { block::run_alone(self.entry, addresses.as_ptr()) }
+        unsafe { block::run_alone(self.entry, addresses.as_ptr(), on_spin) }
     }
 }
 

@@ -13,7 +13,8 @@ use parking_lot::{Condvar, Mutex};
 use super::block::{Grid, Stacks};
 use super::catch_panic;
 use super::module::{self, CpuKernel};
-use crate::{Error, Kernel, Result, Shape, Stream, StreamOrder};
+use crate::access::copy_shared;
+use crate::{Error, Event, Kernel, Result, Shape, Stream};
 
 type Task = Box<dyn FnOnce() -> Result<()> + Send>;
 
@@ -28,7 +29,7 @@ struct Progress {
 pub(super) struct CpuStream {
     /// Present until drop.
     worker: Option<(Sender<Task>, JoinHandle<()>)>,
-    progress: Arc<(Mutex<Progress>, Condvar)>,
+    progress: SharedProgress,
     wave_size: u32,
     stacks: Arc<Stacks>,
     /// Gives each launch its seed, if threads are shuffled.
@@ -128,7 +129,7 @@ impl Stream for CpuStream {
     unsafe fn copy(&self, dest: u64, source: u64, bytes: usize) -> Result<()> {
         self.queue(move || {
             // SAFETY: the caller keeps both ranges valid and apart.
-            unsafe { std::ptr::copy_nonoverlapping(source as *const u8, dest as *mut u8, bytes) };
+            unsafe { copy_shared(dest, source, bytes) };
             Ok(())
         })
     }
@@ -166,8 +167,8 @@ impl Stream for CpuStream {
         })
     }
 
-    fn create_order(&self) -> Result<Box<dyn StreamOrder>> {
-        Ok(Box::new(CpuOrder::default()))
+    fn create_event(&self) -> Result<Box<dyn Event>> {
+        Ok(Box::new(CpuEvent::default()))
     }
 
     fn synchronize(&self) -> Result<()> {
@@ -189,28 +190,38 @@ impl Stream for CpuStream {
     }
 }
 
+type SharedProgress = Arc<(Mutex<Progress>, Condvar)>;
+
+/// The stream of the last record, and the tasks that it has finished once that has happened.
 #[derive(Default)]
-struct CpuOrder {
-    /// The stream of the last piece of work.
-    progress: Arc<(Mutex<Progress>, Condvar)>,
-    /// The tasks that it has finished once that piece has ended.
-    end: u64,
+struct CpuEvent(Mutex<(SharedProgress, u64)>);
+
+fn on_cpu(stream: &dyn Stream) -> &CpuStream {
+    (stream as &dyn Any).downcast_ref().expect("a CPU stream")
 }
 
-impl StreamOrder for CpuOrder {
-    fn append(&mut self, stream: &dyn Stream, queue: &dyn Fn() -> Result<()>) -> Result<()> {
-        let stream: &CpuStream = (stream as &dyn Any).downcast_ref().expect("a CPU stream");
-        if !Arc::ptr_eq(&self.progress, &stream.progress) {
-            let (other, end) = (self.progress.clone(), self.end);
-            stream.queue(move || {
-                (other.1).wait_while(&mut other.0.lock(), |progress| progress.finished < end);
-                Ok(())
-            })?;
-            self.progress = stream.progress.clone();
+impl Event for CpuEvent {
+    fn record(&self, stream: &dyn Stream) -> Result<()> {
+        let progress = &on_cpu(stream).progress;
+        let end = progress.0.lock().queued;
+        *self.0.lock() = (progress.clone(), end);
+        Ok(())
+    }
+
+    fn hold(&self, stream: &dyn Stream) -> Result<()> {
+        let (stream, (other, end)) = (on_cpu(stream), self.0.lock().clone());
+        if Arc::ptr_eq(&other, &stream.progress) {
+            return Ok(());
         }
-        let queued = queue();
-        self.end = self.progress.0.lock().queued;
-        queued
+        stream.queue(move || {
+            (other.1).wait_while(&mut other.0.lock(), |progress| progress.finished < end);
+            Ok(())
+        })
+    }
+
+    fn has_happened(&self) -> Result<bool> {
+        let (progress, end) = self.0.lock().clone();
+        Ok(progress.0.lock().finished >= end)
     }
 }
 

@@ -9,8 +9,7 @@ use cudarc::driver::sys::{
 };
 
 use super::context::{Context, call, check, older_form, query};
-use crate::Result;
-use crate::gpu::order::Event;
+use crate::{Event, Result, Stream};
 
 type GetCaptureInfo = unsafe extern "C" fn(
     CUstream,
@@ -45,12 +44,12 @@ impl CudaEvent {
         self.raw as sys::CUevent
     }
 
-    fn wait(&self, stream: usize, flags: CUevent_wait_flags) -> Result<()> {
+    fn wait(&self, stream: &dyn Stream, flags: CUevent_wait_flags) -> Result<()> {
         let _current = self.context.enter()?;
         // SAFETY: the stream and the event are alive.
         unsafe {
             call!(cuStreamWaitEvent(
-                stream as CUstream,
+                stream.raw() as CUstream,
                 self.handle(),
                 flags as u32
             ))
@@ -59,18 +58,23 @@ impl CudaEvent {
 }
 
 impl Event for CudaEvent {
-    fn sibling(&self) -> Result<Self> {
-        Self::new(self.context)
+    fn has_happened(&self) -> Result<bool> {
+        let _current = self.context.enter()?;
+        // SAFETY: the event is alive.
+        match unsafe { sys::cuEventQuery(self.handle()) } {
+            CUresult::CUDA_ERROR_NOT_READY => Ok(false),
+            status => check("cuEventQuery", status).map(|()| true),
+        }
     }
 
-    fn capture_of(&self, stream: usize) -> Result<Option<u64>> {
+    fn capture_of(&self, stream: &dyn Stream) -> Result<Option<u64>> {
         const NONE: CUstreamCaptureStatus = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
         let _current = self.context.enter()?;
         let (get_info, mut status, mut number) = (GET_CAPTURE_INFO.clone()?, NONE, 0);
         // SAFETY: the stream is alive, and the last three results are optional.
         check("cuStreamGetCaptureInfo", unsafe {
             get_info(
-                stream as CUstream,
+                stream.raw() as CUstream,
                 &mut status,
                 &mut number,
                 null_mut(),
@@ -81,23 +85,23 @@ impl Event for CudaEvent {
         Ok((status != NONE).then_some(number))
     }
 
-    fn record(&self, stream: usize) -> Result<()> {
+    fn record(&self, stream: &dyn Stream) -> Result<()> {
         let _current = self.context.enter()?;
         // SAFETY: the stream and the event are alive.
-        unsafe { call!(cuEventRecord(self.handle(), stream as CUstream)) }
+        unsafe { call!(cuEventRecord(self.handle(), stream.raw() as CUstream)) }
     }
 
-    fn hold(&self, stream: usize) -> Result<()> {
+    fn hold(&self, stream: &dyn Stream) -> Result<()> {
         self.wait(stream, CUevent_wait_flags::CU_EVENT_WAIT_DEFAULT)
     }
 
-    fn hold_launches(&self, stream: usize) -> Result<()> {
+    fn hold_launches(&self, stream: &dyn Stream) -> Result<()> {
         self.wait(stream, CUevent_wait_flags::CU_EVENT_WAIT_EXTERNAL)
     }
 
     /// A record that the stream captured would hold up the stream's next kernel by a microsecond.
     /// Nothing depends on this node.
-    fn record_in_launches(&self, stream: usize, node: &mut Option<usize>) -> Result<()> {
+    fn record_in_launches(&self, stream: &dyn Stream, node: &mut Option<usize>) -> Result<()> {
         let _current = self.context.enter()?;
         let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
         let (mut graph, mut last, mut count) = (null_mut(), null(), 0);
@@ -107,7 +111,7 @@ impl Event for CudaEvent {
             let get_info = GET_CAPTURE_INFO.clone()?;
             let add_edges: AddDependencies = older_form("cuGraphAddDependencies")?;
             let found = get_info(
-                stream as CUstream,
+                stream.raw() as CUstream,
                 &mut status,
                 null_mut(),
                 &mut graph,

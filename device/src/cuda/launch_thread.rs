@@ -13,7 +13,7 @@ use parking_lot::{Condvar, Mutex};
 use super::module::CudaKernel;
 use super::stream::CudaStream;
 use crate::cpu::catch_panic;
-use crate::{Error, Kernel, Result, Shape, Stream, StreamOrder};
+use crate::{Error, Event, Kernel, Result, Shape, Stream};
 
 /// How often the thread looks whether its kernels have ended. The driver's own wait would spin.
 const POLL_INTERVAL: Duration = Duration::from_millis(1);
@@ -110,7 +110,7 @@ impl Stream for LaunchThread {
         sent.or_else(|_| self.synchronize())
     }
 
-    fn create_order(&self) -> Result<Box<dyn StreamOrder>> {
+    fn create_event(&self) -> Result<Box<dyn Event>> {
         kernels_only()
     }
 

@@ -99,8 +99,8 @@ impl Driver for CudaDriver {
             .iter()
             .position(|&handle| handle == device)?;
         Some(Choice {
-            ordinal,
             context: Some(context as usize),
+            ..Choice::ordinal(ordinal)
         })
     }
 

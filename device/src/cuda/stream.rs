@@ -10,8 +10,7 @@ use super::context::{Context, call, check, query};
 use super::event::CudaEvent;
 use super::module::CudaKernel;
 use crate::gpu::argument_addresses;
-use crate::gpu::order::EventOrder;
-use crate::{HEAP_SPARE_BYTES, Kernel, Result, Shape, Store, Stream, StreamOrder};
+use crate::{Event, HEAP_SPARE_BYTES, Kernel, Result, Shape, Store, Stream};
 
 /// The driver takes fewer than 256 memory operations at once.
 const LARGEST_BATCH: usize = 255;
@@ -159,8 +158,8 @@ impl Stream for CudaStream {
         }
     }
 
-    fn create_order(&self) -> Result<Box<dyn StreamOrder>> {
-        Ok(Box::new(EventOrder::new(CudaEvent::new(self.context)?)))
+    fn create_event(&self) -> Result<Box<dyn Event>> {
+        Ok(Box::new(CudaEvent::new(self.context)?))
     }
 
     fn synchronize(&self) -> Result<()> {

@@ -3,9 +3,8 @@
 
 use hip_sys::hiprt::{self as sys, hipStreamCaptureStatus as Capture};
 
-use super::runtime::{Gpu, call, query};
-use crate::Result;
-use crate::gpu::order::Event;
+use super::runtime::{Gpu, call, check, query};
+use crate::{Event, Result, Stream};
 
 pub(super) struct HipEvent {
     gpu: Gpu,
@@ -26,17 +25,22 @@ impl HipEvent {
 }
 
 impl Event for HipEvent {
-    fn sibling(&self) -> Result<Self> {
-        Self::new(self.gpu)
+    fn has_happened(&self) -> Result<bool> {
+        let _current = self.gpu.enter()?;
+        // SAFETY: the event is alive.
+        match unsafe { sys::hipEventQuery(self.handle()) } {
+            sys::hipError_t::hipErrorNotReady => Ok(false),
+            status => check("hipEventQuery", status).map(|()| true),
+        }
     }
 
-    fn capture_of(&self, stream: usize) -> Result<Option<u64>> {
+    fn capture_of(&self, stream: &dyn Stream) -> Result<Option<u64>> {
         let _current = self.gpu.enter()?;
         let (mut status, mut number) = (Capture::hipStreamCaptureStatusNone, 0);
         // SAFETY: the stream is alive, and the call writes only to its last two arguments.
         unsafe {
             call!(hipStreamGetCaptureInfo(
-                stream as sys::hipStream_t,
+                stream.raw() as sys::hipStream_t,
                 &mut status,
                 &mut number
             ))
@@ -44,18 +48,23 @@ impl Event for HipEvent {
         Ok((status != Capture::hipStreamCaptureStatusNone).then_some(number))
     }
 
-    fn record(&self, stream: usize) -> Result<()> {
+    fn record(&self, stream: &dyn Stream) -> Result<()> {
         let _current = self.gpu.enter()?;
         // SAFETY: the stream and the event are alive.
-        unsafe { call!(hipEventRecord(self.handle(), stream as sys::hipStream_t)) }
+        unsafe {
+            call!(hipEventRecord(
+                self.handle(),
+                stream.raw() as sys::hipStream_t
+            ))
+        }
     }
 
-    fn hold(&self, stream: usize) -> Result<()> {
+    fn hold(&self, stream: &dyn Stream) -> Result<()> {
         let _current = self.gpu.enter()?;
         // SAFETY: the stream and the event are alive.
         unsafe {
             call!(hipStreamWaitEvent(
-                stream as sys::hipStream_t,
+                stream.raw() as sys::hipStream_t,
                 self.handle(),
                 0
             ))

@@ -8,8 +8,7 @@ use super::event::HipEvent;
 use super::module::HipKernel;
 use super::runtime::{Gpu, call, query};
 use crate::gpu::argument_addresses;
-use crate::gpu::order::EventOrder;
-use crate::{Duty, Kernel, Result, Shape, Stream, StreamOrder};
+use crate::{Duty, Event, Kernel, Result, Shape, Stream};
 
 /// From ROCm 6.4, a plain copy of up to 16 KiB is a kernel. That cannot start on a full GPU, and
 /// tears a word by moving it byte by byte. A 2-D copy to or from registered host memory goes to a
@@ -115,8 +114,8 @@ impl Stream for HipStream {
         }
     }
 
-    fn create_order(&self) -> Result<Box<dyn StreamOrder>> {
-        Ok(Box::new(EventOrder::new(HipEvent::new(self.gpu)?)))
+    fn create_event(&self) -> Result<Box<dyn Event>> {
+        Ok(Box::new(HipEvent::new(self.gpu)?))
     }
 
     fn synchronize(&self) -> Result<()> {

@@ -6,11 +6,10 @@
 //! gets them, so growing needs no collective call.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use crate::blocks::arena::{Lease, Shared};
-use crate::heap::GRANULE;
-use crate::stream::Queue;
+use crate::ext::GRANULE;
 use crate::{Cmp, Error, Pod, Result, Stream, SymSlice};
 
 /// The fields of a signal. A zeroed one is round 0's, and offers no room.
@@ -61,9 +60,9 @@ pub(super) struct Half {
     /// The bytes that the buffer has for each element.
     pub width: usize,
     buffer: Option<usize>,
-    /// That of the stream on which this half ended its last round. The next round begins only after
+    /// The id of the stream on which this half ended its last round. The next round begins only after
     /// a signal of that stream's, so its earlier work is done with the buffer.
-    last_queue: Weak<Queue>,
+    last_stream: u64,
 }
 
 impl Half {
@@ -75,7 +74,7 @@ impl Half {
             name: String::new(),
             width: 0,
             buffer: None,
-            last_queue: Weak::new(),
+            last_stream: 0,
         }
     }
 
@@ -92,7 +91,7 @@ impl Half {
     }
 
     pub fn view<T: Pod>(&self, pe: usize) -> Result<SymSlice<'_, T>> {
-        self.arena().context.runtime.check_pe(pe)?;
+        self.arena().world.check_pe(pe)?;
         let part = self.edges.get(&pe).map_or(0, |edge| edge.part);
         let arena = self.arena();
         Ok(arena.view(arena.context.my_pe(), part, self.count(pe)))
@@ -100,7 +99,7 @@ impl Half {
 
     /// Notes the stream that signals the end of this half's round.
     pub fn end_round_on(&mut self, stream: &Stream) {
-        self.last_queue = Arc::downgrade(stream.as_queue());
+        self.last_stream = stream.id();
     }
 
     /// Whether every peer has posted its notice of this round.
@@ -141,9 +140,8 @@ impl Half {
         let room = |edge: &Edge| (edge.count * size_of::<T>()).next_multiple_of(GRANULE);
         if let Some(old) = self.buffer.take() {
             // Any other stream may have been given a view.
-            let mut users = self.arena().users();
-            users.retain(|queue| Arc::as_ptr(queue) != self.last_queue.as_ptr());
-            self.lease.give_back(old, &users);
+            let users = self.arena().users()?.except(self.last_stream);
+            self.lease.give_back(old, users);
         }
         let buffer = self.lease.take(self.edges.values().map(room).sum());
         let mut part = buffer.map_err(|error| self.fail_job(&error.to_string()))?;

@@ -252,7 +252,7 @@ fn a_panic_in_a_librarys_thread_ends_every_wait() {
         let word = world.alloc_zeroed::<u64>(1)?;
         process.meet()?;
         if process.rank == LEAVER {
-            world.spawn("test", || panic!("a bug"))?;
+            world.extension().spawn("test", || panic!("a bug"))?;
         }
         let cause = "PE 1 failed the job: the test thread panicked: a bug";
         assert_refused(world.wait_until(&word, Cmp::Eq, 1), &[cause]);

@@ -15,8 +15,8 @@ use super::owner::Owner;
 use super::safety::Hazard;
 use crate::Address;
 use crate::job::{Handle, Job};
-use crate::shmem::rma::Blocks;
-use crate::shmem::{core, job, strict, with_core};
+use crate::shmem::rma::Runs;
+use crate::shmem::{core, job, with_core};
 
 /// The way to every PE's variables. It keeps this PE's own thread running.
 pub(in crate::shmem) struct Owners {
@@ -31,7 +31,7 @@ impl Owners {
     pub(super) fn start(job: &Job, image: Image, mailbox: Address, hazard: Hazard) -> Result<Self> {
         let own = Arc::new(Owner::new(job, image, mailbox, hazard));
         let owner = own.clone();
-        let thread = job.world.spawn("owner", move || owner.serve())?;
+        let thread = job.extension.spawn("owner", move || owner.serve())?;
         Ok(Self {
             own,
             sequence: Mutex::new(0),
@@ -60,35 +60,35 @@ impl Owners {
     /// A put or a get. False if it is empty or has a bad stride, which is for the core to judge.
     ///
     /// # Safety
-    /// The local buffer, `source` for a put and `dest` for a get, has those blocks.
+    /// The local buffer, `source` for a put and `dest` for a get, has those runs.
     #[cold]
     pub unsafe fn transfer(
         &self,
         ctx: Handle,
         is_put: bool,
         buffers: [Address; 2],
-        blocks: Blocks,
+        runs: Runs,
         pe: c_int,
     ) -> bool {
         let (remote, local) = if is_put { (0, 1) } else { (1, 0) };
-        let (Some(extent), Some(_)) = (blocks.extent(remote), blocks.extent(local)) else {
+        let (Some(extent), Some(_)) = (runs.extent(remote), runs.extent(local)) else {
             return false;
         };
         self.admit(buffers[remote], extent);
-        let at = |side: usize, index: usize| buffers[side] + index * blocks.strides[side] as usize;
-        // A request takes several short blocks, or a part of a long one.
-        let per_request = (BUFFER_BYTES / blocks.bytes).max(1);
-        for first in (0..blocks.count).step_by(per_request) {
-            for start in (0..blocks.bytes).step_by(BUFFER_BYTES) {
+        let at = |side: usize, index: usize| buffers[side] + index * runs.strides[side] as usize;
+        // A request takes several short runs, or a part of a long one.
+        let per_request = (BUFFER_BYTES / runs.bytes).max(1);
+        for first in (0..runs.count).step_by(per_request) {
+            for start in (0..runs.bytes).step_by(BUFFER_BYTES) {
                 let request = Request {
                     kind: if is_put { PUT } else { GET },
                     offset: at(remote, first) + start - self.own.image_start,
-                    stride: blocks.strides[remote] as usize,
-                    block: BUFFER_BYTES.min(blocks.bytes - start),
-                    count: per_request.min(blocks.count - first),
+                    stride: runs.strides[remote] as usize,
+                    run: BUFFER_BYTES.min(runs.bytes - start),
+                    count: per_request.min(runs.count - first),
                     ..Request::default()
                 };
-                // SAFETY: these are parts of the local buffer's blocks.
+                // SAFETY: these are parts of the local buffer's runs.
                 unsafe { self.call(ctx, request, |index| at(local, first + index) + start, pe) };
             }
         }
@@ -115,20 +115,20 @@ impl Owners {
             op: op as u32,
             offset: word - self.own.image_start,
             stride: width,
-            block: WORD_BYTES,
+            run: WORD_BYTES,
             count: 1,
             operand,
             compare,
         };
         let mut earlier = 0_u64;
         let result = &raw mut earlier as Address;
-        // SAFETY: the one block is that word.
+        // SAFETY: the one run is that word.
         unsafe { self.call(ctx, request, |_| result, pe) };
         earlier
     }
 
     /// # Safety
-    /// The request's blocks fit a buffer, and `local` gives each one's place in this process.
+    /// The request's runs fit a buffer, and `local` gives each one's place in this process.
     unsafe fn call(
         &self,
         ctx: Handle,
@@ -143,20 +143,16 @@ impl Owners {
                 team.n_pes
             ));
         }
-        if let Some(strict) = strict::of(ctx) {
-            strict.settle_fenced(pe);
-        }
         let (own, mut sequence) = (&self.own, self.sequence.lock());
-        let (buffer, Request { block, count, .. }) = (own.mailbox.callers_buffer(), request);
-        let blocks =
-            (0..count).map(|index| (local(index) as *mut u8, (buffer + index * block) as *mut u8));
-        // SAFETY: the blocks are the caller's, and the lock gives this thread the buffer and the
+        let (buffer, Request { run, count, .. }) = (own.mailbox.callers_buffer(), request);
+        let runs =
+            (0..count).map(|index| (local(index) as *mut u8, (buffer + index * run) as *mut u8));
+        // SAFETY: the runs are the caller's, and the lock gives this thread the buffer and the
         // slots. The core checks the mailbox's addresses.
         unsafe {
             if request.kind == PUT {
-                blocks
-                    .clone()
-                    .for_each(|(local, packed)| ptr::copy(local, packed, block));
+                runs.clone()
+                    .for_each(|(local, packed)| ptr::copy(local, packed, run));
             }
             if pe == team.my_pe {
                 with_core(ctx, |team, _| {
@@ -172,7 +168,7 @@ impl Owners {
                 with_core(ctx, |team, _| own.ask(team, &request, *sequence, pe));
             }
             if request.kind != PUT {
-                blocks.for_each(|(local, packed)| ptr::copy(packed, local, block));
+                runs.for_each(|(local, packed)| ptr::copy(packed, local, run));
             }
         }
     }

@@ -60,16 +60,16 @@ pub(super) const PUT: u32 = 0;
 pub(super) const GET: u32 = 1;
 pub(super) const ATOMIC: u32 = 2;
 
-/// An operation on `count` blocks of the owner's variables, which lie side by side in a buffer.
+/// An operation on `count` runs of the owner's variables, which lie side by side in a buffer.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub(super) struct Request {
     pub kind: u32,
     pub op: u32,
-    /// Of the first block, in the image.
+    /// Of the first run, in the image.
     pub offset: usize,
     pub stride: usize,
-    pub block: usize,
+    pub run: usize,
     pub count: usize,
     /// An atomic's, or the data of a put that fits.
     pub operand: u64,
@@ -78,7 +78,7 @@ pub(super) struct Request {
 
 impl Request {
     pub fn bytes(&self) -> usize {
-        self.block.saturating_mul(self.count)
+        self.run.saturating_mul(self.count)
     }
 
     pub fn is_inline(&self) -> bool {

@@ -36,7 +36,7 @@ use self::elf::Image;
 pub(super) use self::pages::release_heap;
 use self::safety::Hazard;
 use super::JOB;
-use super::rma::Blocks;
+use super::rma::Runs;
 use crate::Address;
 use crate::job::Job;
 
@@ -95,7 +95,11 @@ impl Globals {
     pub fn new(plan: Plan, job: &Job) -> Result<Self> {
         let (world, span) = (&job.world, plan.image.span());
         let room = world.alloc::<u8>(plan.room_bytes())?;
-        assert_eq!(room.as_ptr(), job.heap.as_ptr(), "the room starts the heap");
+        assert_eq!(
+            room.as_ptr() as u64,
+            job.extension.heap_address(),
+            "the room starts the heap"
+        );
         let mailbox = world.alloc::<u8>(mailbox::mailbox_bytes(world.n_pes()))?;
         let shift = (room.as_ptr() as Address).wrapping_sub(span.start);
         // SAFETY: the room spans the image, and is zero or has these constants from an earlier job.
@@ -153,20 +157,20 @@ impl Globals {
 
     /// Copies a collective's buffer between private variables and their `place` in the room.
     #[cold]
-    fn stage(&self, place: Address, blocks: Blocks, side: usize) {
+    fn stage(&self, place: Address, runs: Runs, side: usize) {
         let variable = place.wrapping_sub(self.shift);
         let owners = owners_of(variable).filter(|_| self.aliased.is_empty());
         // The core refuses strides that have no extent.
-        let (Some(owners), Some(extent)) = (owners, blocks.extent(side)) else {
+        let (Some(owners), Some(extent)) = (owners, runs.extent(side)) else {
             return;
         };
         owners.admit(variable, extent);
         let [to, from] = [[variable, place], [place, variable]][side];
-        for start in (0..blocks.count).map(|index| index * blocks.strides[side] as usize) {
-            // SAFETY: `admit` has found the blocks among the variables, which the room mirrors.
+        for start in (0..runs.count).map(|index| index * runs.strides[side] as usize) {
+            // SAFETY: `admit` has found the runs among the variables, which the room mirrors.
             unsafe {
                 let (from, to) = ((from + start) as *const u8, (to + start) as *mut u8);
-                ptr::copy_nonoverlapping(from, to, blocks.bytes);
+                ptr::copy_nonoverlapping(from, to, runs.bytes);
             }
         }
     }
@@ -181,18 +185,18 @@ pub(super) fn owners_of(address: Address) -> Option<&'static Owners> {
 
 /// Precedes a collective that reads `source`, a heap address.
 #[inline(always)]
-pub(super) fn stage_source(source: Address, blocks: Blocks) {
+pub(super) fn stage_source(source: Address, runs: Runs) {
     let globals = &JOB.expect().globals;
     if globals.owners.is_some() {
-        globals.stage(source, blocks, 1);
+        globals.stage(source, runs, 1);
     }
 }
 
 /// Follows a collective that has written `dest`, a heap address.
 #[inline(always)]
-pub(super) fn unstage_dest(dest: Address, blocks: Blocks) {
+pub(super) fn unstage_dest(dest: Address, runs: Runs) {
     let globals = &JOB.expect().globals;
     if globals.owners.is_some() {
-        globals.stage(dest, blocks, 0);
+        globals.stage(dest, runs, 0);
     }
 }

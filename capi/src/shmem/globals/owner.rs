@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering, fence};
 use std::time::{Duration, Instant};
 use std::{ptr, thread};
 
+use rocshmem::ext::device::cpu::give_way;
 use rocshmem_abi::{Agent, AtomicOp, Cmp, ContextData, SignalOp};
-use rocshmem_device::cpu::give_way;
 
 use super::elf::Image;
 use super::mailbox::{BUFFER_BYTES, GET, Mailbox, PUT, Request};
@@ -120,7 +120,7 @@ impl Owner {
         let (theirs, ours) = (mailbox.callers_buffer(), mailbox.owners_buffer());
         self.count_request();
         // SAFETY: the caller leaves its slot alone until it is answered, and any bits are a
-        // request. Its blocks fit the owner's buffer, which only this thread uses.
+        // request. Its runs fit the owner's buffer, which only this thread uses.
         unsafe {
             let request = (mailbox.slot(caller) as *const Request).read_volatile();
             if request.bytes() > BUFFER_BYTES {
@@ -156,11 +156,11 @@ impl Owner {
     /// The core fails the job if the request reaches outside this PE's variables.
     ///
     /// # Safety
-    /// `buffer` is aligned, and has room for a word and for the request's blocks.
+    /// `buffer` is aligned, and has room for a word and for the request's runs.
     pub unsafe fn execute(&self, request: &Request, buffer: Address) {
         let Request {
             stride,
-            block,
+            run,
             count,
             operand,
             compare,
@@ -168,20 +168,20 @@ impl Owner {
         } = *request;
         let variable = self.image_start.wrapping_add(request.offset);
         let view = self.view_of(variable).unwrap_or(&self.views[0]);
-        let (apart, packed) = (stride as isize, block as isize);
+        let (apart, packed) = (stride as isize, run as isize);
         // Release: a thread that sees what this writes sees what the caller did before it asked.
         fence(Ordering::Release);
         // SAFETY: the core checks the variables' side, and the caller vouches for the buffer.
         unsafe {
             match (request.kind, count) {
-                (PUT, 1) => core::put(view, variable, buffer, block, 0, true),
-                (GET, 1) => core::get(view, buffer, variable, block, 0, true),
+                (PUT, 1) => core::put(view, variable, buffer, run, 0, true),
+                (GET, 1) => core::get(view, buffer, variable, run, 0, true),
                 (PUT, _) => {
-                    core::strided(view, true, variable, buffer, apart, packed, block, count, 0)
+                    core::strided(view, true, variable, buffer, apart, packed, run, count, 0)
                 }
-                (GET, _) => core::strided(
-                    view, false, buffer, variable, packed, apart, block, count, 0,
-                ),
+                (GET, _) => {
+                    core::strided(view, false, buffer, variable, packed, apart, run, count, 0)
+                }
                 _ => {
                     let op = AtomicOp::from_code(request.op).unwrap_or(AtomicOp::Fetch);
                     let earlier = core::fetch(view, op, stride, variable, operand, compare, 0);

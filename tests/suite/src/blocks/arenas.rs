@@ -9,7 +9,7 @@ use rocshmem::{Atomic, Cmp, SignalOp, Stream, Strides, Sym, SymSlice};
 use super::{ARENA_BYTES, PAUSE};
 use crate::harness::{Checked, Job, Pe, assert_refused};
 
-const FOREIGN: [&str; 1] = ["is a piece of an arena, which only PE"];
+const FOREIGN: [&str; 1] = ["is a range of an arena, which only PE"];
 const COUNT: usize = 1024;
 
 /// Tries each call that takes a peer's memory with `view` as that memory.
@@ -110,10 +110,11 @@ fn the_heap_holds_no_address_and_no_index_of_a_halo_or_a_window() {
         };
         let _halo = Halo::<u8>::new(&arena, INDEX as usize + 1, &[lists])?;
         let _window = Window::publish(&arena, 0, &[(0, 8)])?;
+        let (extension, start) = (pe.extension(), pe.extension().heap_address());
         // SAFETY: it is only read.
-        let heap = unsafe { pe.whole_heap() };
-        let addresses = heap.as_ptr() as u64..heap.as_ptr() as u64 + heap.len() as u64;
-        for word in pe.read(heap.slice(..1 << 20).cast::<u64>())? {
+        let heap = unsafe { extension.slice_at(start, 1 << 20) }.expect("the heap has 1 MiB");
+        let addresses = start..start + (1 << 30);
+        for word in pe.read(heap.cast::<u64>())? {
             assert!(!addresses.contains(&word) && word as u32 != INDEX);
         }
         Ok(())

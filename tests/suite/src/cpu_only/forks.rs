@@ -77,7 +77,10 @@ fn a_childs_calls_are_refused() {
             assert_refused(world.stream(), &FORKED);
             assert_refused(stream.quiet(), &FORKED);
             assert_refused(stream.synchronize(), &FORKED);
-            assert_refused::<()>(Err(world.fail("the child's own trouble")), &FORKED);
+            assert_refused::<()>(
+                Err(world.extension().fail("the child's own trouble")),
+                &FORKED,
+            );
             assert_refused(world.finalize(), &FORKED);
         });
         assert_succeeds(child)?;

@@ -1,5 +1,6 @@
 //! Bugs of host programs.
 
+use rocshmem::ext::{Kind, Local, Op, RawAtomic};
 use rocshmem::settings::names;
 use rocshmem::{Atomic, Cmp, Result, SignalOp};
 use rocshmem_abi::AtomicOp;
@@ -117,17 +118,18 @@ fn a_bindings_update_is_checked() {
     job.env(names::HEAP_KIND, "host").run_without_init(|_| {
         let world = rocshmem::init()?;
         let first = world.alloc_zeroed::<u64>(1)?;
-        let strict = world.strict_context(0).expect("strict mode is on");
-        for (word, width, pe, cause) in [
-            (1 << 40, 8, 0, "is in no allocation"),
-            (usize::MAX - 7, 8, 0, "is in no allocation"),
-            (4, 8, 0, "misaligned"),
-            (0, 16, 0, "of 16 bytes"),
-            (0, 8, 1, "PE 1 is out of range"),
-        ] {
-            assert_refused(strict.update(word, AtomicOp::Set, width, 1, pe), &[cause]);
-        }
-        strict.update(0, AtomicOp::Set, 8, 7, 0)?;
+        let (extension, start) = (world.extension(), first.as_ptr() as u64);
+        // SAFETY: `first` outlives the one slice that is used.
+        let at = |address| unsafe { extension.slice_at(address, 8) };
+        assert!(at(start + (1 << 40)).is_none() && at(u64::MAX - 7).is_none());
+        let word =
+            |address| extension.span("atomic", at(address).expect("in the heap").cast::<u64>());
+        assert_refused(word(start + 4096), &["is in no allocation"]);
+        assert_refused(word(start + 4), &["misaligned"]);
+        assert_refused(extension.world_pe(&world, 1), &["PE 1 is out of range"]);
+        let set = Kind::Atomic(RawAtomic::new(AtomicOp::Set, 8, 7));
+        // SAFETY: that is an aligned word of this PE's.
+        assert!(unsafe { extension.intercept(0, &Op::new(set, word(start)?, 0, Local::EMPTY)) }?);
         world.quiet()?;
         assert_eq!(world.read(&first)?, [7]);
         Ok(world.finalize()?)

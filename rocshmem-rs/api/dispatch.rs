@@ -1,0 +1,116 @@
+//! The way of every host and stream operation: through the checks, and then along its path.
+
+use rocshmem_device::StreamOrder;
+
+use crate::op::{Kind, Local, Op};
+use crate::teams::TeamState;
+use crate::{Context, Result, Stream};
+
+impl<I, N> Context<I, N> {
+    pub(super) fn run(&self, op: Op<'_>) -> Result<()> {
+        let (paths, checks) = (&self.runtime.paths, &self.runtime.checks);
+        let is_deferrable = matches!(op.kind, Kind::Put(_) | Kind::Get | Kind::Atomic(_));
+        if is_deferrable
+            && !op.is_blocking
+            && let Some(stream) = self.deferred_stream()?
+        {
+            if op.releases() {
+                // The host's puts reach the proxy by another way than a kernel's atomic does.
+                paths.quiet_network()?;
+            }
+            return stream.run(op);
+        }
+        if let Kind::Put(Some((word, signal))) = op.kind
+            && !checks
+                .strict()
+                .is_some_and(|strict| strict.may_hold(signal.op))
+        {
+            self.run(Op {
+                kind: Kind::Put(None),
+                ..op
+            })?;
+            return self.run(Op::new(Kind::Atomic(signal), word, op.pe, Local::EMPTY));
+        }
+        if op.releases() {
+            self.run(self.own().plain(Kind::Quiet(None)))?;
+        }
+        if checks.on_host(self.id.into(), &op)? {
+            return Ok(());
+        }
+        if let (Kind::Quiet(_) | Kind::Fence(_), Some(stream)) = (op.kind, self.deferred.get()) {
+            return stream.complete();
+        }
+        paths.run(op)
+    }
+
+    /// A team's blocking collectives run one at a time.
+    pub(super) fn run_collective(&self, team: &TeamState, op: Op<'_>) -> Result<()> {
+        self.runtime.monitor.check_not_forked()?;
+        let _call = team.begin_host_call()?;
+        team.turns().enter_collective();
+        self.run(op).inspect_err(|_| self.say_collective(team, op))
+    }
+
+    #[cold]
+    pub(super) fn say_collective(&self, team: &TeamState, op: Op<'_>) {
+        if let Kind::Collective(call) = op.kind {
+            let name = format!("{:?}", call.operation()).to_lowercase();
+            self.runtime
+                .monitor
+                .say_activity(|| format!("in {name} on {}", team.turns().name()));
+        }
+    }
+
+    /// The stream for non-blocking calls. It is `None` in strict mode, which holds them, and where
+    /// they are done at once: on a host heap, and while the program's work would hold them up.
+    fn deferred_stream(&self) -> Result<Option<&Stream>> {
+        let runtime = &self.runtime;
+        if runtime.memory.is_host_heap() || runtime.checks.strict().is_some() {
+            return Ok(None);
+        }
+        let stream = match self.deferred.get() {
+            Some(stream) => stream,
+            None => {
+                let stream = Stream::own(runtime)?;
+                self.deferred.get_or_init(|| stream)
+            }
+        };
+        match runtime
+            .paths
+            .on_device(|calls| calls.kernels_get_through())?
+        {
+            true => Ok(Some(stream)),
+            // What is done at once must not overtake the stream, whose work is ahead of the program's.
+            false => stream.complete().map(|()| None),
+        }
+    }
+}
+
+impl Stream {
+    pub(super) fn run(&self, op: Op<'_>) -> Result<()> {
+        self.queue(op.resources(), |stream| self.enqueue(stream, &op))
+    }
+
+    /// A collective follows the team's last on any stream.
+    pub(super) fn run_collective(&self, team: &TeamState, op: Op<'_>) -> Result<()> {
+        let order = &mut *self.runtime.teams.lock_stream_order(team)?;
+        self.queue(op.resources(), |stream| {
+            let order = match order {
+                Some(order) => order,
+                None => order.insert(StreamOrder::new(stream)?),
+            };
+            order.append(stream, || self.enqueue(stream, &op))
+        })
+    }
+
+    fn enqueue(
+        &self,
+        stream: &dyn rocshmem_device::Stream,
+        op: &Op<'_>,
+    ) -> rocshmem_device::Result<()> {
+        if let Some(verb) = self.runtime.checks.on_stream(op) {
+            self.runtime.paths.catch_up(stream, verb)?;
+        }
+        self.runtime.paths.enqueue(stream, op)
+    }
+}

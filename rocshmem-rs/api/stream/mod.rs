@@ -1,0 +1,133 @@
+//! Work in stream order.
+
+mod launch;
+mod operations;
+
+pub use self::launch::CollectiveLaunch;
+
+use std::sync::Arc;
+
+use rocshmem_device::Duty;
+
+use crate::Result;
+use crate::job::Runtime;
+use crate::op::Target;
+use crate::sym::Resource;
+use crate::usage::Tracked;
+
+/// An ordered queue of kernels and communication. Its calls check their arguments and return at
+/// once; failures of the work itself show in [`synchronize`](Self::synchronize).
+///
+/// Dropping a stream does not wait for its work, which goes on, unless the stream was adopted.
+pub struct Stream {
+    pub(super) tracked: Arc<Tracked>,
+    is_adopted: bool,
+    pub(super) runtime: Arc<Runtime>,
+}
+
+impl Stream {
+    /// One for the library's own work, which must not queue behind the program's kernels.
+    pub(super) fn own(runtime: &Arc<Runtime>) -> Result<Self> {
+        runtime.monitor.check_not_forked()?;
+        Ok(Self::over(
+            runtime,
+            runtime.device.create_stream_for(Duty::HostCalls)?,
+            false,
+        ))
+    }
+
+    pub(super) fn over(
+        runtime: &Arc<Runtime>,
+        stream: Box<dyn rocshmem_device::Stream>,
+        is_adopted: bool,
+    ) -> Self {
+        Self {
+            tracked: runtime.usage.track(stream),
+            is_adopted,
+            runtime: runtime.clone(),
+        }
+    }
+
+    /// Waits for all work on the stream, and for what it has sent over the network.
+    ///
+    /// # Errors
+    /// [`Error::Job`](crate::Error::Job) if any PE has failed. Results then mean nothing. Or,
+    /// once, the error of a collective that a kernel of this PE was refused; the job can then go on.
+    /// A kernel does not know its stream, so every stream that had work under way gives that error.
+    pub fn synchronize(&self) -> Result<()> {
+        let monitor = &self.runtime.monitor;
+        monitor.check_not_forked()?;
+        let calls = self.tracked.calls();
+        self.complete()
+            .inspect_err(|_| monitor.say_awaited(|| "a stream".into()))?;
+        self.runtime.usage.take_refusal(&self.tracked, calls)
+    }
+
+    /// The same for the library's own streams, which leave a refusal to the program's.
+    pub(super) fn complete(&self) -> Result<()> {
+        self.tracked.synchronize(&self.runtime.monitor)?;
+        if let Some(strict) = self.runtime.checks.strict() {
+            strict.deliver_for_kernels()?;
+        }
+        self.runtime.paths.quiet_network()
+    }
+
+    /// A number that no other stream of its world has had. It is not 0.
+    pub fn id(&self) -> u64 {
+        self.tracked.id()
+    }
+
+    /// The `cudaStream_t` or `hipStream_t`, for the program's own calls. Null on the CPU.
+    pub fn raw(&self) -> *mut std::ffi::c_void {
+        self.tracked.stream().raw() as *mut _
+    }
+
+    /// Lets go of an adopted stream without waiting for its work.
+    ///
+    /// # Safety
+    /// The allocations and teams that this work uses outlive it.
+    pub unsafe fn forget(mut self) {
+        self.is_adopted = false;
+        self.runtime.usage.untrack(&self.tracked);
+    }
+
+    /// Queues work that touches these resources.
+    pub(super) fn queue(
+        &self,
+        resources: impl IntoIterator<Item = Resource>,
+        work: impl FnOnce(&dyn rocshmem_device::Stream) -> rocshmem_device::Result<()>,
+    ) -> Result<()> {
+        let _admitted = self.runtime.monitor.admit()?;
+        let result = work(self.tracked.stream());
+        self.runtime.paths.expect_traffic();
+        // The caller still borrows the resources, so none can have been dropped yet.
+        self.tracked.note(resources);
+        Ok(result?)
+    }
+
+    pub(super) fn target(&self, pe: usize) -> Result<Target<'_>> {
+        Target::new(&self.runtime.memory, pe)
+    }
+
+    pub(super) fn own_pe(&self) -> Target<'_> {
+        Target::own(&self.runtime.memory)
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        if !self.is_adopted || self.runtime.monitor.is_forked() {
+            return;
+        }
+        // The program may now destroy its stream, after which nobody can ask about it.
+        self.runtime.monitor.fail_if_panicking();
+        let _ = self.tracked.synchronize(&self.runtime.monitor);
+        self.runtime.usage.untrack(&self.tracked);
+    }
+}
+
+impl std::fmt::Debug for Stream {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "Stream({:?})", self.raw())
+    }
+}

@@ -1,0 +1,113 @@
+//! The network of a job in which some heaps are not mapped, and the host's calls through it.
+
+pub(crate) mod engines;
+mod start;
+mod tables;
+mod target;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use rocshmem_abi::REGION_HEAP;
+use rocshmem_device::Region;
+use rocshmem_net::{Location, Patience, Proxy, Way};
+
+pub(crate) use self::start::{Prerequisites, queue_depth};
+use crate::Result;
+use crate::memory::Side;
+use crate::monitor::{Monitor, awaited_network};
+
+/// Its calls take offsets in the users' part of the heap, and PEs that are not mapped.
+pub(crate) struct Network {
+    proxy: Proxy,
+    monitor: Arc<Monitor>,
+    name: &'static str,
+    nic_atomics: bool,
+    needs_flush: bool,
+    is_direct: bool,
+    /// By [`Side`]. Each starts with an `abi::Network`.
+    tables: Vec<Box<dyn Region>>,
+}
+
+impl Network {
+    /// The engine's name.
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+
+    pub fn nic_atomics(&self) -> bool {
+        self.nic_atomics
+    }
+
+    /// Whether kernels see a NIC's writes only after a flush.
+    pub fn needs_flush(&self) -> bool {
+        self.needs_flush
+    }
+
+    /// Whether a NIC reads the kernels' queues, which only a kernel can then complete.
+    pub fn is_direct(&self) -> bool {
+        self.is_direct
+    }
+
+    pub fn table(&self, side: Side) -> u64 {
+        self.tables[side as usize].address()
+    }
+
+    /// Starts a write. The bytes are free again on return.
+    pub fn write(&self, pe: usize, offset: usize, bytes: &[u8]) -> Result<()> {
+        self.with_proxy(|proxy, patience| proxy.write(pe, self.in_heap(offset), bytes, patience))
+    }
+
+    pub fn read(&self, pe: usize, offset: usize, bytes: &mut [u8]) -> Result<()> {
+        self.with_proxy(|proxy, patience| proxy.read(pe, self.in_heap(offset), bytes, patience))
+    }
+
+    /// Starts a copy between a peer's offset and this PE's.
+    pub fn transfer(&self, way: Way, pe: usize, offsets: [usize; 2], bytes: usize) -> Result<()> {
+        let ends = offsets.map(|offset| self.in_heap(offset));
+        self.with_proxy(|proxy, patience| proxy.transfer(way, pe, ends, bytes, patience))
+    }
+
+    /// Completes all that has gone through the proxy.
+    pub fn quiet(&self) -> Result<()> {
+        self.with_proxy(Proxy::quiet)
+    }
+
+    /// Lets the next quiet find out whether a peer that kernels have read directly had failed.
+    pub fn check_direct_peers(&self) -> Result<()> {
+        self.with_proxy(Proxy::check_direct_peers)
+    }
+
+    /// Kernels cannot wake the proxy, so the host does when it starts one.
+    #[inline]
+    pub fn wake(&self) {
+        self.proxy.wake();
+    }
+
+    pub fn stop(&self) {
+        self.proxy.stop();
+    }
+
+    fn in_heap(&self, offset: usize) -> Location {
+        Location {
+            region: REGION_HEAP,
+            offset: offset as u64,
+        }
+    }
+
+    /// Makes a call that waits for the proxy.
+    fn with_proxy(
+        &self,
+        call: impl FnOnce(&Proxy, Patience) -> rocshmem_net::Result<()>,
+    ) -> Result<()> {
+        self.monitor.check()?;
+        let started = Instant::now();
+        let outcome = call(&self.proxy, &mut |pe| {
+            self.monitor
+                .endure(started.elapsed(), || awaited_network(pe))
+                .is_ok()
+        });
+        outcome.map_err(|_| self.monitor.cause())?;
+        self.monitor.check()
+    }
+}

@@ -1,0 +1,236 @@
+//! The built-in kernels that carry out each kind of operation. The same call queues a kernel on a
+//! stream or, on a host heap, runs its CPU build on the calling thread.
+
+use std::any::Any;
+
+use rocshmem_abi::{ContextData, KernelCall, Phase, Reduction, SMALL_TEAM, StrictVerb, kernels};
+use rocshmem_bootstrap::interrupt;
+use rocshmem_device::cpu::CpuKernel;
+use rocshmem_device::{Result, Shape, Stream};
+
+use super::collective::Pattern;
+use super::{Collective, Kind, Op, Way};
+use crate::loader::Builtins;
+use crate::memory::{Channel, Memory, Side};
+use crate::views::Views;
+use crate::{SignalOp, Strides};
+
+const ONE_THREAD: Shape = Shape::new(1, 1);
+const THREADS: u32 = 256;
+/// What a block moves with one round of loads.
+const BYTES_PER_BLOCK: usize = 32 << 10;
+const COLLECTIVE_THREADS: u32 = 512;
+/// What one block moves in about the time that two more launches take. It is far more than a round
+/// of packets or a tree carries, so a member that splits a collective and one that does not still meet.
+const ONE_BLOCK_BYTES: usize = 256 << 10;
+
+pub(super) struct Kernels<'a> {
+    pub memory: &'a Memory,
+    pub views: &'a Views,
+    /// Those that `stream` can launch, or else the CPU's.
+    pub builtins: &'a Builtins,
+    pub stream: Option<&'a dyn Stream>,
+    /// Whose sync words a collective uses.
+    pub channel: Channel,
+    /// This PE's share of a GPU; `None` on the CPU back end.
+    pub multiprocessors: Option<u32>,
+}
+
+fn grid(items: usize, items_per_block: usize) -> Shape {
+    const MOST_BLOCKS: usize = 1 << 20;
+    Shape::new(
+        items.div_ceil(items_per_block).clamp(1, MOST_BLOCKS) as u32,
+        THREADS,
+    )
+}
+
+impl Kernels<'_> {
+    pub fn side(&self) -> Side {
+        self.stream.map_or(Side::Host, |_| Side::Kernel)
+    }
+
+    fn run<C: KernelCall>(&self, shape: Shape, call: C) -> Result<()> {
+        let kernel = self.builtins.kernel(C::KERNEL);
+        // On the CPU, fibers would only take turns, but blocks are threads.
+        let shape = (self.multiprocessors).map_or(Shape::new(shape.blocks.x.min(2), 1), |_| shape);
+        // SAFETY: an `Op` names checked memory, which stays until its kernels have ended.
+        unsafe {
+            match self.stream {
+                Some(stream) => return stream.call(kernel, shape, call),
+                None => {
+                    let kernel: &CpuKernel =
+                        (kernel as &dyn Any).downcast_ref().expect("the CPU's");
+                    call.with_arguments(|arguments| kernel.call(arguments, interrupt::poll));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Holds the stream until the strict thread has done that for its earlier kernels.
+    pub fn catch_up(&self, verb: StrictVerb) -> Result<()> {
+        self.run(
+            ONE_THREAD,
+            kernels::CatchUp(self.views.world(self.side()), verb),
+        )
+    }
+
+    /// Runs the operation's kernel with that index, and says whether another follows. Kernels find
+    /// the caller's side at `local`, which is 0 if there is none.
+    pub fn step(&self, op: &Op<'_>, local: u64, index: usize) -> Result<bool> {
+        let (ctx, pe) = (self.views.world(self.side()), op.pe as i32);
+        let address = |offset| self.memory.local(self.side(), offset);
+        let (remote, bytes, one_block) = (address(op.remote.offset), op.local.bytes, grid(1, 1));
+        // One request moves any size over the network.
+        let copy = grid(
+            if self.memory.is_mapped(op.pe) {
+                bytes
+            } else {
+                0
+            },
+            BYTES_PER_BLOCK,
+        );
+        match op.kind {
+            Kind::Put(Some((word, signal))) => {
+                // A large payload goes ahead. Stream order puts its stores before the signal's release.
+                let is_large = bytes > 2 * BYTES_PER_BLOCK;
+                if is_large {
+                    self.run(copy, kernels::Put(ctx, remote, local, bytes, pe))?;
+                }
+                let (bytes, word) = (if is_large { 0 } else { bytes }, address(word.offset));
+                let how = match signal.op {
+                    rocshmem_abi::AtomicOp::Set => SignalOp::Set,
+                    _ => SignalOp::Add,
+                };
+                self.run(
+                    one_block,
+                    kernels::PutSignal(ctx, remote, local, bytes, word, signal.operand, how, pe),
+                )
+            }
+            Kind::Put(None) | Kind::Write => {
+                self.run(copy, kernels::Put(ctx, remote, local, bytes, pe))
+            }
+            Kind::Get | Kind::Read(_) => {
+                self.run(copy, kernels::Get(ctx, local, remote, bytes, pe))
+            }
+            Kind::Strided(
+                way,
+                Strides {
+                    dest,
+                    source,
+                    block: run,
+                    count,
+                },
+            ) => {
+                let shape = grid(
+                    count,
+                    if run < THREADS as usize {
+                        THREADS as usize
+                    } else {
+                        1
+                    },
+                );
+                let (to, from, is_put) = match way {
+                    Way::Put => (remote, local, 1),
+                    Way::Get => (local, remote, 0),
+                };
+                let [dest, source] = [dest, source].map(|stride| stride as isize);
+                self.run(
+                    shape,
+                    kernels::Strided(ctx, to, from, dest, source, run, count, is_put, pe),
+                )
+            }
+            Kind::PutValue(bits) => self.run(
+                ONE_THREAD,
+                kernels::PutValue(ctx, remote, bits, op.remote.bytes as u32, pe),
+            ),
+            Kind::Atomic(a) => self.run(
+                ONE_THREAD,
+                kernels::Atomic(
+                    ctx, a.op, a.width, remote, a.operand, a.compare, local, a.order, pe,
+                ),
+            ),
+            Kind::Wait(element, cmp, bits) => {
+                let count = op.remote.bytes / element.size();
+                self.run(
+                    ONE_THREAD,
+                    kernels::WaitAll(ctx, element, remote, count, cmp, bits),
+                )
+            }
+            Kind::SetLock => self.run(ONE_THREAD, kernels::SetLock(ctx, remote)),
+            Kind::TryLock => self.run(ONE_THREAD, kernels::TryLock(ctx, remote, local)),
+            Kind::ClearLock => self.run(ONE_THREAD, kernels::ClearLock(ctx, remote)),
+            Kind::Send(number) => self.run(
+                one_block,
+                kernels::Send(ctx, remote, local, bytes, number, pe),
+            ),
+            Kind::Receive(number) => self.run(
+                one_block,
+                kernels::Receive(ctx, local, remote, bytes, number),
+            ),
+            Kind::Quiet(_) | Kind::Fence(_) => self.run(ONE_THREAD, kernels::Quiet(ctx)),
+            Kind::Collective(call) => return self.collective_step(op, call, local, index),
+        }?;
+        Ok(false)
+    }
+
+    /// A large collective moves its data with many blocks, between two kernels that synchronize.
+    fn collective_step(
+        &self,
+        op: &Op<'_>,
+        call: Collective<'_>,
+        extra: u64,
+        index: usize,
+    ) -> Result<bool> {
+        let team = self.views.context(call.team, self.side(), self.channel);
+        let (dest, source) = (op.remote, call.source);
+        let blocks = self.blocks_for(&team, call.pattern, dest.bytes.max(source.bytes));
+        let scatters = matches!(call.pattern, Pattern::Reduce(.., Reduction::Scatter));
+        let phases: &[Phase] = match (blocks, scatters && dest.offset == source.offset) {
+            (1, _) => &[Phase::Whole],
+            (_, false) => &[Phase::Open, Phase::Move, Phase::Close],
+            (_, true) => &[Phase::Open, Phase::Move, Phase::Close, Phase::Tidy],
+        };
+        let (phase, meeting) = (phases[index], Shape::new(1, SMALL_TEAM));
+        let shape = match phase {
+            Phase::Open | Phase::Close => meeting,
+            _ => Shape::new(blocks, COLLECTIVE_THREADS),
+        };
+        let [to, from] = [dest, source].map(|span| self.memory.local(self.side(), span.offset));
+        macro_rules! run {
+            ($kernel:ident, $($argument:expr),*) => {
+                self.run(shape, kernels::$kernel(team, phase, to, from, $($argument),*))
+            };
+        }
+        match call.pattern {
+            Pattern::Barrier => self.run(meeting, kernels::Barrier(team)),
+            Pattern::Broadcast(root) => run!(Broadcast, source.bytes, root as i32),
+            Pattern::Fcollect => run!(Fcollect, source.bytes),
+            Pattern::Collect => run!(Collect, source.bytes, dest.bytes, extra),
+            Pattern::Alltoall => run!(Alltoall, source.bytes / call.team.n_pes()),
+            Pattern::Alltoalls(s) => run!(
+                Alltoalls,
+                s.dest as isize,
+                s.source as isize,
+                s.block,
+                s.count
+            ),
+            Pattern::Alltoallv(size) => {
+                let [room, len] = [dest, source].map(|span| span.bytes / size.max(1));
+                run!(Alltoallv, extra, size, room, len)
+            }
+            Pattern::Reduce(element, op, kind) => run!(Reduce, dest.bytes, element, op, kind),
+        }?;
+        Ok(index + 1 < phases.len())
+    }
+
+    fn blocks_for(&self, team: &ContextData, pattern: Pattern, bytes: usize) -> u32 {
+        let is_tree = matches!(pattern, Pattern::Broadcast(_)) && team.n_pes as u32 > SMALL_TEAM;
+        if self.stream.is_none() || team.all_mapped == 0 || is_tree || bytes <= ONE_BLOCK_BYTES {
+            return 1;
+        }
+        // Enough to fill this PE's share several times, so that the last blocks end together.
+        let most = 8 * self.multiprocessors.unwrap_or(1);
+        (4 * bytes / ONE_BLOCK_BYTES).min(most as usize) as u32
+    }
+}

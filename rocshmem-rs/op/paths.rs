@@ -1,0 +1,450 @@
+//! The one place that picks an operation's way to memory.
+//!
+//! | Operation | Host heap | Device heap | Peer not mapped |
+//! |---|---|---|---|
+//! | a host's put, get, read or write | direct | copy engine | proxy |
+//! | a host's other calls | the kernel's CPU build, on this thread | kernel, awaited | the same, and the kernel posts to the network |
+//! | any call on a stream | kernel | kernel | the same |
+//!
+//! A driver's error fails the job, since it leaves work undone that peers may be waiting for.
+
+use std::slice;
+use std::sync::atomic::{Ordering, fence};
+use std::sync::{Arc, OnceLock};
+
+use rocshmem_abi::StrictVerb;
+use rocshmem_device::access::{BlockingCalls, SCRATCH_BYTES, Work, copy_shared};
+use rocshmem_device::{Device, Stream};
+
+use super::kernels::Kernels;
+use super::{Kind, Local, Op, Start, Target, Way};
+use crate::loader::Builtins;
+use crate::memory::{Channel, Memory, Side};
+use crate::monitor::Monitor;
+use crate::network::Network;
+use crate::sym::Span;
+use crate::views::Views;
+use crate::{Backend, Packet, Result, Strides, packets_for};
+
+/// What goes through host memory at a time, where nothing can copy it in one step.
+const STAGED_BYTES: usize = 4 << 20;
+
+pub(crate) struct Paths {
+    memory: Arc<Memory>,
+    monitor: Arc<Monitor>,
+    views: Arc<Views>,
+    network: Option<Arc<Network>>,
+    calls: Arc<BlockingCalls>,
+    on_device: Builtins,
+    /// From the first call that takes the device's bypass.
+    in_bypass: OnceLock<rocshmem_device::Result<Builtins>>,
+    /// Present on a host heap.
+    on_host: Option<Builtins>,
+    /// This PE's share of a GPU; `None` on the CPU back end.
+    multiprocessors: Option<u32>,
+}
+
+impl Paths {
+    pub fn new(
+        memory: Arc<Memory>,
+        monitor: Arc<Monitor>,
+        views: Arc<Views>,
+        network: Option<Arc<Network>>,
+        calls: Arc<BlockingCalls>,
+        on_device: Builtins,
+        multiprocessors: Option<u32>,
+    ) -> Result<Self> {
+        let load = || {
+            let cpu = Backend::Cpu
+                .driver()?
+                .open(rocshmem_device::Choice::ordinal(0), 64)?;
+            Builtins::load(&*cpu, network.is_some())
+        };
+        Ok(Self {
+            on_host: memory.is_host_heap().then(load).transpose()?,
+            in_bypass: OnceLock::new(),
+            memory,
+            monitor,
+            views,
+            network,
+            calls,
+            on_device,
+            multiprocessors,
+        })
+    }
+
+    /// Does a host's operation. A put to a peer that is not mapped, and a non-blocking get from one,
+    /// are complete only after [`quiet_network`](Self::quiet_network). The signal of a put is the
+    /// dispatcher's to send.
+    pub fn run(&self, op: Op<'_>) -> Result<()> {
+        match op.kind {
+            Kind::Put(signal) => {
+                debug_assert!(signal.is_none());
+                self.copy(Way::Put, op)
+            }
+            Kind::Write => self.copy(Way::Put, op),
+            // A copy engine moves whole words, and a long `memcpy` need not.
+            Kind::Read(width) if self.memory.is_host_heap() && op.local.bytes > width => {
+                let words = Strides::new(width, width, op.local.bytes / width).block(width);
+                (0..words.count).try_for_each(|word| self.run(op.runs(Way::Get, words, word, 1)))
+            }
+            Kind::Get | Kind::Read(_) => self.copy(Way::Get, op),
+            Kind::Strided(way, strides) => self.strided(op, way, strides),
+            Kind::Send(_) | Kind::Receive(_) => {
+                in_parts(op.local.bytes, SCRATCH_BYTES, |at, bytes| {
+                    let [start, len] =
+                        [at, bytes].map(|bytes| packets_for::<u8>(bytes) * size_of::<Packet>());
+                    self.run_kernels(Op {
+                        remote: op.remote.part(start, len),
+                        local: op.local.part(at, bytes),
+                        ..op
+                    })
+                })
+            }
+            Kind::Quiet(_) | Kind::Fence(_) => {
+                // Direct stores to a host heap are complete once no later load can pass them.
+                fence(Ordering::SeqCst);
+                self.quiet_network()
+            }
+            Kind::PutValue(_)
+            | Kind::Atomic(_)
+            | Kind::Wait(..)
+            | Kind::SetLock
+            | Kind::TryLock
+            | Kind::ClearLock
+            | Kind::Collective(_) => self.run_kernels(op),
+        }
+    }
+
+    /// Queues an operation whose caller's side, if it has one, is in the heap.
+    pub fn enqueue(&self, stream: &dyn Stream, op: &Op<'_>) -> rocshmem_device::Result<()> {
+        let kernels = self.kernels(&self.on_device, Some(stream), Channel::Stream);
+        let local = op
+            .local
+            .in_heap()
+            .map_or(0, |span| self.memory.local(Side::Kernel, span.offset));
+        let mut index = 0;
+        while kernels.step(op, local, index)? {
+            index += 1;
+        }
+        Ok(())
+    }
+
+    /// Holds `stream` until the strict thread has done that for its earlier kernels.
+    pub fn catch_up(&self, stream: &dyn Stream, verb: StrictVerb) -> rocshmem_device::Result<()> {
+        self.kernels(&self.on_device, Some(stream), Channel::Stream)
+            .catch_up(verb)
+    }
+
+    /// Completes all that the host has sent, and all that kernels have which are no longer running.
+    #[inline]
+    pub fn quiet_network(&self) -> Result<()> {
+        let Some(network) = &self.network else {
+            return self.monitor.check();
+        };
+        if network.is_direct() {
+            self.await_kernels(Target::own(&self.memory).plain(Kind::Quiet(None)))?;
+            network.check_direct_peers()?;
+        }
+        network.quiet()
+    }
+
+    /// Completes the host's puts alone, which needs no kernel.
+    pub fn quiet_proxy(&self) -> Result<()> {
+        self.network
+            .as_ref()
+            .map_or(Ok(()), |network| network.quiet())
+    }
+
+    /// Kernels cannot wake the proxy, so the host does when it starts one.
+    #[inline]
+    pub fn expect_traffic(&self) {
+        if let Some(network) = &self.network {
+            network.wake();
+        }
+    }
+
+    /// Makes a blocking call on the device, and then says whether its results can be trusted.
+    pub fn on_device<T>(
+        &self,
+        call: impl FnOnce(&BlockingCalls) -> rocshmem_device::Result<T>,
+    ) -> Result<T> {
+        self.monitor.check()?;
+        let value = self.monitor.fail_on_error(call(&self.calls))?;
+        // Acquire: what follows a read that saw a flag sees what preceded the flag.
+        fence(Ordering::Acquire);
+        self.monitor.check().map(|()| value)
+    }
+
+    /// Zeroes bytes of this PE's heap, which nobody uses yet.
+    pub fn zero(&self, span: Span) -> Result<()> {
+        let place = self.memory.heap(self.memory.my_pe()).plus(span.offset);
+        // SAFETY: a span is in the heap, to which safe code has no references.
+        self.on_device(|calls| unsafe {
+            if !self.memory.is_host_heap() {
+                return calls.run(Work::Kernels, |stream| {
+                    stream.zero(place.kernel, span.bytes)
+                });
+            }
+            (place.host as *mut u8).write_bytes(0, span.bytes);
+            Ok(())
+        })
+    }
+
+    /// Copies through host memory, which needs no room on a GPU.
+    pub fn staged(&self, way: Way, op: Op<'_>) -> Result<()> {
+        if let Start::Host(_) = op.local.start {
+            return self.copy(way, op);
+        }
+        let mut stage = vec![0_u8; op.local.bytes.min(STAGED_BYTES)];
+        in_parts(op.local.bytes, STAGED_BYTES, |at, bytes| {
+            let (own, stage) = (op.local.part(at, bytes), &mut stage[..bytes]);
+            let remote = op.remote.part(at, bytes);
+            if way == Way::Put {
+                self.copy_local(Way::Get, own, stage)?;
+            }
+            self.copy(way, Op::new(op.kind, remote, op.pe, Local::dest(stage)))?;
+            if way == Way::Get {
+                self.copy_local(Way::Put, own, stage)?;
+            }
+            Ok(())
+        })
+    }
+
+    /// Puts `bytes` into all of `local`, or gets them from there.
+    pub fn copy_local(&self, way: Way, local: Local<'_>, bytes: &mut [u8]) -> Result<()> {
+        assert_eq!(local.bytes, bytes.len());
+        let host = bytes.as_mut_ptr() as u64;
+        match local.start {
+            Start::Heap(_, offset) => {
+                let span = Span::untracked(offset, local.bytes);
+                self.copy(
+                    way,
+                    Op::new(Kind::Get, span, self.memory.my_pe(), Local::dest(bytes)),
+                )
+            }
+            // SAFETY: a `Local` vouches for its bytes, and the slice has as many.
+            Start::Host(address) => unsafe {
+                self.copy_mapped(way, address, host, local.bytes, true)
+            },
+            // SAFETY: the same holds for a device's.
+            Start::Device(address) => unsafe {
+                self.copy_mapped(way, address, host, local.bytes, false)
+            },
+        }
+    }
+
+    /// Copies between `op.remote` and `op.local`.
+    fn copy(&self, way: Way, op: Op<'_>) -> Result<()> {
+        let (memory, offset, bytes) = (&self.memory, op.remote.offset, op.local.bytes);
+        assert!(memory.holds(offset, bytes));
+        if bytes == 0 {
+            return self.monitor.check();
+        }
+        if let Some(network) = self.network.as_ref().filter(|_| !memory.is_mapped(op.pe)) {
+            // SAFETY: a `Local` vouches for its bytes, and for writing them in a get.
+            return unsafe {
+                match (op.local.start, way) {
+                    (Start::Heap(_, own), _) => network.transfer(way, op.pe, [offset, own], bytes),
+                    (Start::Host(from), Way::Put) => {
+                        network.write(op.pe, offset, slice::from_raw_parts(from as _, bytes))
+                    }
+                    (Start::Host(to), Way::Get) => {
+                        network.read(op.pe, offset, slice::from_raw_parts_mut(to as _, bytes))
+                    }
+                    (Start::Device(_), _) => self.staged(way, op),
+                }
+            };
+        }
+        let (is_direct, remote) = (memory.is_host_heap(), memory.heap(op.pe).plus(offset));
+        let side = if is_direct { Side::Host } else { Side::Kernel };
+        // SAFETY: the remote range is in a mapped heap, to which safe code has no references, and a
+        // `Local` vouches for the other.
+        unsafe {
+            let (local, work) = match op.local.start {
+                Start::Host(host) => {
+                    return self.copy_mapped(way, side.of(remote), host, bytes, is_direct);
+                }
+                Start::Heap(_, own) if is_direct => {
+                    return self.copy_mapped(way, remote.host, memory.local(side, own), bytes, true);
+                }
+                Start::Heap(_, own) => (memory.local(side, own), Work::Kernels),
+                Start::Device(address) if is_direct => (address, Work::Either),
+                Start::Device(address) => (address, Work::Kernels),
+            };
+            let (to, from) = ends(way, remote.kernel, local);
+            self.on_device(|calls| calls.run(work, |stream| stream.copy_within(to, from, bytes)))
+        }
+    }
+
+    /// Copies between `far`, which the host can address if it `is_direct`, and host memory.
+    ///
+    /// # Safety
+    /// Both ranges are valid, and apart.
+    #[inline]
+    unsafe fn copy_mapped(
+        &self,
+        way: Way,
+        far: u64,
+        host: u64,
+        bytes: usize,
+        is_direct: bool,
+    ) -> Result<()> {
+        let (to, from) = ends(way, far, host);
+        // SAFETY: the caller vouches for both ranges.
+        self.on_device(|calls| unsafe {
+            match way {
+                _ if is_direct || bytes == 0 => copy_shared(to, from, bytes),
+                Way::Put => calls.upload(to, slice::from_raw_parts(from as _, bytes))?,
+                Way::Get => calls.download(slice::from_raw_parts_mut(to as _, bytes), from)?,
+            }
+            Ok(())
+        })
+    }
+
+    /// Packs as many runs as fit the scratch memory, and lets a kernel spread or gather them.
+    fn strided(&self, op: Op<'_>, way: Way, strides: Strides) -> Result<()> {
+        let run = strides.block;
+        in_parts(
+            strides.count,
+            (SCRATCH_BYTES / run).max(1),
+            |first, count| {
+                let batch = op.runs(way, strides, first, count);
+                if count == 1 {
+                    return self.copy(way, batch);
+                }
+                let (packing, stride) = match way {
+                    Way::Put => (
+                        Strides {
+                            source: run,
+                            count,
+                            ..strides
+                        },
+                        strides.source,
+                    ),
+                    Way::Get => (
+                        Strides {
+                            dest: run,
+                            count,
+                            ..strides
+                        },
+                        strides.dest,
+                    ),
+                };
+                let (kind, mut packed) = (Kind::Strided(way, packing), vec![0_u8; count * run]);
+                let each_run = |way, packed: &mut [u8]| {
+                    let mut runs = packed.chunks_mut(run).zip((0..).step_by(stride));
+                    runs.try_for_each(|(bytes, at)| {
+                        self.copy_local(way, batch.local.part(at, run), bytes)
+                    })
+                };
+                if way == Way::Put {
+                    each_run(Way::Get, &mut packed)?;
+                }
+                self.run_kernels(Op::new(kind, batch.remote, op.pe, Local::dest(&mut packed)))?;
+                if way == Way::Get {
+                    each_run(Way::Put, &mut packed)?;
+                }
+                Ok(())
+            },
+        )
+    }
+
+    fn run_kernels(&self, op: Op<'_>) -> Result<()> {
+        self.expect_traffic();
+        let Some(builtins) = &self.on_host else {
+            return self.await_kernels(op);
+        };
+        let local = match op.local.start {
+            Start::Heap(_, offset) => self.memory.local(Side::Host, offset),
+            Start::Host(address) | Start::Device(address) => address,
+        };
+        let kernels = self.kernels(builtins, None, Channel::Host);
+        self.on_device(|_| kernels.step(&op, local, 0).map(drop))
+    }
+
+    /// Runs an operation's kernels on the device. Each ends before the next is queued, since it may
+    /// wait for peers while the program blocks a hardware queue.
+    fn await_kernels(&self, op: Op<'_>) -> Result<()> {
+        let bytes = op.local.bytes;
+        self.on_device(|calls| {
+            calls.lend(|mut call| {
+                let scratch = call.scratch().host();
+                let (local, on_host) = match op.local.start {
+                    Start::Heap(_, offset) => (self.memory.local(Side::Kernel, offset), None),
+                    Start::Host(address) if bytes > 0 => (call.scratch().kernel(), Some(address)),
+                    Start::Host(address) | Start::Device(address) => (address, None),
+                };
+                if let Some(address) = on_host {
+                    assert!(bytes <= SCRATCH_BYTES);
+                    // SAFETY: a `Local` vouches for its bytes, and no kernel uses the scratch memory now.
+                    unsafe { copy_shared(scratch, address, bytes) };
+                }
+                for index in 0.. {
+                    let step = |stream: &dyn Stream, bypass: Option<&dyn Device>| {
+                        let builtins =
+                            bypass.map_or(Ok(&self.on_device), |device| self.load_in(device))?;
+                        let goes_on = self
+                            .kernels(builtins, Some(stream), Channel::Host)
+                            .step(&op, local, index);
+                        self.monitor.await_interruptibly(stream);
+                        goes_on
+                    };
+                    if !call.run(Work::Kernels, step)? {
+                        break;
+                    }
+                }
+                if let Some(address) = on_host.filter(|_| op.writes_local()) {
+                    // SAFETY: such an operation's `Local` may be written, and its kernels have ended.
+                    unsafe { copy_shared(address, scratch, bytes) };
+                }
+                Ok(())
+            })
+        })
+    }
+
+    fn load_in(&self, bypass: &dyn Device) -> rocshmem_device::Result<&Builtins> {
+        let load = || Builtins::load(bypass, self.network.is_some());
+        let load = || load().map_err(|error| rocshmem_device::Error(error.to_string()));
+        self.in_bypass
+            .get_or_init(load)
+            .as_ref()
+            .map_err(Clone::clone)
+    }
+
+    fn kernels<'a>(
+        &'a self,
+        builtins: &'a Builtins,
+        stream: Option<&'a dyn Stream>,
+        channel: Channel,
+    ) -> Kernels<'a> {
+        let (memory, views, multiprocessors) = (&*self.memory, &*self.views, self.multiprocessors);
+        Kernels {
+            memory,
+            views,
+            builtins,
+            stream,
+            channel,
+            multiprocessors,
+        }
+    }
+}
+
+/// The destination and the source.
+fn ends(way: Way, remote: u64, local: u64) -> (u64, u64) {
+    match way {
+        Way::Put => (remote, local),
+        Way::Get => (local, remote),
+    }
+}
+
+/// Calls `part` with the start and the length of each `most` of `total`.
+fn in_parts(
+    total: usize,
+    most: usize,
+    mut part: impl FnMut(usize, usize) -> Result<()>,
+) -> Result<()> {
+    (0..total)
+        .step_by(most)
+        .try_for_each(|at| part(at, most.min(total - at)))
+}

@@ -1,0 +1,213 @@
+//! A team's life on one PE: taking a slot, filling it, and giving it back.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+
+use bytemuck::{bytes_of, cast_slice};
+use parking_lot::{Mutex, MutexGuard};
+use rocshmem_abi::SyncWords;
+use rocshmem_device::StreamOrder;
+use rocshmem_teams::{Members, SlotPool};
+
+use crate::fork::DropMutex;
+use crate::memory::{
+    CLEARED_BYTES, Channel, FIRST_GENERATION, FIRST_USER_SLOT, Memory, Place, Side, WORLD_SLOT,
+};
+use crate::monitor::{Monitor, Turns};
+use crate::sym::Resource;
+use crate::usage::Usage;
+use crate::views::{TeamView, Views};
+use crate::{Error, Result};
+
+pub(crate) struct Teams {
+    free: Mutex<SlotPool>,
+    /// The slots of teams that were dropped.
+    dropped: Arc<DropMutex<Vec<usize>>>,
+    last_generation: AtomicU32,
+    /// By slot, from the first collective on a stream. Captured graphs use them, and may outlive
+    /// their team.
+    stream_orders: Vec<Mutex<Option<StreamOrder>>>,
+    memory: Arc<Memory>,
+    monitor: Arc<Monitor>,
+    views: Arc<Views>,
+    usage: Arc<Usage>,
+}
+
+pub(crate) struct TeamState {
+    turns: Arc<Turns>,
+    view: TeamView,
+    host_calls: Mutex<()>,
+    is_gone: AtomicBool,
+    dropped: Arc<DropMutex<Vec<usize>>>,
+}
+
+impl TeamState {
+    #[inline]
+    pub fn check(&self) -> Result<()> {
+        match self.is_gone.load(Ordering::Relaxed) {
+            true => Err(Error::InvalidTeam),
+            false => Ok(()),
+        }
+    }
+
+    #[inline]
+    pub fn members(&self) -> &Members {
+        &self.turns.members
+    }
+
+    #[inline]
+    pub fn turns(&self) -> &Turns {
+        &self.turns
+    }
+
+    pub fn view(&self) -> &TeamView {
+        &self.view
+    }
+
+    /// Waits until no other thread is in a blocking collective or a split of this team.
+    pub fn begin_host_call(&self) -> Result<MutexGuard<'_, ()>> {
+        let guard = self.host_calls.lock();
+        self.check().map(|()| guard)
+    }
+}
+
+impl Drop for TeamState {
+    fn drop(&mut self) {
+        if self.turns.slot >= FIRST_USER_SLOT
+            && self.check().is_ok()
+            && let Some(mut dropped) = self.dropped.lock_in_drop()
+        {
+            dropped.push(self.turns.slot);
+        }
+    }
+}
+
+impl Teams {
+    pub fn new(
+        memory: Arc<Memory>,
+        monitor: Arc<Monitor>,
+        views: Arc<Views>,
+        usage: Arc<Usage>,
+    ) -> Self {
+        let count = memory.slots().count();
+        Self {
+            free: Mutex::new(SlotPool::new(FIRST_USER_SLOT..count)),
+            dropped: Arc::default(),
+            last_generation: AtomicU32::new(FIRST_GENERATION),
+            stream_orders: Vec::from_iter((0..count).map(|_| Mutex::default())),
+            memory,
+            monitor,
+            views,
+            usage,
+        }
+    }
+
+    /// Makes a team in `slot`, unless another thread has taken that.
+    pub fn create(&self, members: Members, slot: usize) -> Result<Option<Arc<TeamState>>> {
+        if !self.free.lock().take(slot) {
+            return Ok(None);
+        }
+        let last = self.last_generation.fetch_add(1, Ordering::Relaxed);
+        let generation = last.wrapping_add(1).max(FIRST_GENERATION);
+        self.install(self.monitor.add_team(members, slot, generation))
+            .map(Some)
+    }
+
+    /// Fills a slot that this PE has taken. Members must not use the team before all have done so.
+    pub fn install(&self, turns: Arc<Turns>) -> Result<Arc<TeamState>> {
+        let (team, slots) = (self.state(turns), self.memory.slots());
+        let (members, slot) = (team.members(), team.turns.slot);
+        self.reset_channels(slot, team.turns.generation)?;
+        for side in Side::ALL {
+            self.write(
+                slots.heap_table(slot, side),
+                cast_slice(&self.views.heap_table(members, side)),
+            )?;
+        }
+        let numbers = Vec::from_iter(members.iter().map(|pe| pe as i32));
+        self.write(slots.member_table(slot), cast_slice(&numbers))?;
+        Ok(team)
+    }
+
+    /// The team without members, which kernels can be given on PEs that are in no team.
+    pub fn invalid(&self) -> Arc<TeamState> {
+        self.state(Arc::new(Turns::new(Members::world(0), WORLD_SLOT, 0)))
+    }
+
+    fn state(&self, turns: Arc<Turns>) -> Arc<TeamState> {
+        Arc::new(TeamState {
+            view: self
+                .views
+                .team(&turns.members, turns.slot, turns.generation),
+            host_calls: Mutex::default(),
+            is_gone: AtomicBool::new(turns.generation == 0),
+            dropped: self.dropped.clone(),
+            turns,
+        })
+    }
+
+    /// Counts start afresh, so nothing of the slot's last team can be taken for this one's.
+    fn reset_channels(&self, slot: usize, generation: u32) -> Result<()> {
+        let mut cleared = bytes_of(&SyncWords {
+            generation,
+            ..SyncWords::default()
+        })
+        .to_vec();
+        cleared.resize(CLEARED_BYTES, 0);
+        let mut channels = Channel::ALL.into_iter();
+        channels.try_for_each(|channel| {
+            self.write(self.memory.slots().channel(slot, channel), &cleared)
+        })
+    }
+
+    fn write(&self, place: Place, bytes: &[u8]) -> Result<()> {
+        let side = if self.memory.is_host_heap() {
+            Side::Host
+        } else {
+            Side::Kernel
+        };
+        // SAFETY: callers name a part of a slot, and give no more bytes than it has.
+        unsafe { self.views.write(side, side.of(place), bytes) }
+    }
+
+    /// This PE's free slots. A peer touches a slot only during a collective that this PE is in, so
+    /// a dropped team's is free as soon as this PE's streams are done with it.
+    pub fn free_slots(&self) -> BTreeSet<usize> {
+        let (mut dropped, mut free) = (self.dropped.lock(), self.free.lock());
+        let resource =
+            |slot| Resource::at(self.memory.slots().channel(slot, Channel::Kernel).kernel);
+        for slot in dropped.extract_if(.., |&mut slot| self.usage.is_idle(resource(slot))) {
+            free.release(slot);
+        }
+        free.free().clone()
+    }
+
+    /// Held while a collective of the team is queued on a stream, and while the team is destroyed.
+    pub fn lock_stream_order(
+        &self,
+        team: &TeamState,
+    ) -> Result<MutexGuard<'_, Option<StreamOrder>>> {
+        // A forked child must not wait for a lock that another thread held at the fork.
+        self.monitor.check_not_forked()?;
+        let order = self.stream_orders[team.turns.slot].lock();
+        team.check().map(|()| order)
+    }
+
+    /// `meet` is told whether this PE's streams are done with the team, and waits for its members.
+    pub fn destroy(
+        &self,
+        team: &TeamState,
+        meet: impl FnOnce(Result<()>) -> Result<()>,
+    ) -> Result<()> {
+        let _calls = (team.begin_host_call()?, self.lock_stream_order(team)?);
+        if team.turns.slot < FIRST_USER_SLOT {
+            return Err(Error::Invalid("the shared team cannot be destroyed".into()));
+        }
+        meet(self.usage.users(team.view.resource())?.wait())?;
+        team.is_gone.store(true, Ordering::Relaxed);
+        self.reset_channels(team.turns.slot, 0)?;
+        self.free.lock().release(team.turns.slot);
+        Ok(())
+    }
+}

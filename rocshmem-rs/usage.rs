@@ -1,0 +1,233 @@
+//! Which streams still use what.
+//!
+//! A stream numbers its calls, and notes for each [`Resource`] the last call that was given it.
+//! When the stream is found idle, the notes of the calls up to then go. Nothing is freed or reused
+//! while a stream has a note of it.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use rocshmem_device::{Device, Region, Stream};
+
+use crate::Result;
+use crate::monitor::{Declined, Monitor};
+use crate::sym::Resource;
+
+pub(crate) struct Usage {
+    /// Every stream that is alive or has work left. Dropping one waits for that work.
+    streams: Mutex<Vec<Arc<Tracked>>>,
+    next_id: AtomicU64,
+    /// Device memory that has been given back, with its size and what its last users also used. It
+    /// is reused and not freed, because a GPU's driver would wait for all running kernels.
+    spares: Mutex<Vec<(Box<dyn Region>, usize, Resource)>>,
+    monitor: Arc<Monitor>,
+    device: Arc<dyn Device>,
+}
+
+/// A device's stream, with what its work may still touch.
+pub(crate) struct Tracked {
+    id: u64,
+    stream: Box<dyn Stream>,
+    uses: Mutex<Uses>,
+}
+
+#[derive(Default)]
+struct Uses {
+    calls: u64,
+    last_calls: HashMap<Resource, u64>,
+    /// The calls that the program has synchronized with.
+    reported: u64,
+    /// A kernel's refused collective, which may have been among the later calls.
+    declined: Option<Declined>,
+}
+
+/// The streams that used a resource at one time.
+#[derive(Default)]
+pub struct Users(Vec<(Weak<Tracked>, Resource, Arc<Monitor>)>);
+
+impl Tracked {
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    pub fn stream(&self) -> &dyn Stream {
+        &*self.stream
+    }
+
+    pub fn calls(&self) -> u64 {
+        self.uses.lock().calls
+    }
+
+    /// Notes a call that has just been queued.
+    pub fn note(&self, resources: impl IntoIterator<Item = Resource>) {
+        let uses = &mut *self.uses.lock();
+        uses.calls += 1;
+        let notes = resources.into_iter().map(|resource| (resource, uses.calls));
+        uses.last_calls.extend(notes);
+    }
+
+    /// Forgets the calls made so far if `finished` says that they are done.
+    fn settle(&self, finished: impl FnOnce() -> bool) {
+        let calls = self.calls();
+        if finished() {
+            self.uses
+                .lock()
+                .last_calls
+                .retain(|_, &mut call| call > calls);
+        }
+    }
+
+    fn may_use(&self, resource: Resource) -> bool {
+        let is_listed = || self.uses.lock().last_calls.contains_key(&resource);
+        if is_listed() {
+            self.settle(|| self.stream.is_idle());
+        }
+        is_listed()
+    }
+
+    /// An error fails the job at once, which ends the waits of other streams' kernels.
+    pub fn synchronize(&self, monitor: &Monitor) -> Result<()> {
+        monitor.check_not_forked()?;
+        let mut result = Ok(());
+        self.settle(|| {
+            monitor.await_interruptibly(&*self.stream);
+            result = self.stream.synchronize();
+            result.is_ok()
+        });
+        monitor.fail_on_error(result)
+    }
+}
+
+impl Users {
+    /// Leaves out the stream with that [id](crate::Stream::id).
+    #[must_use]
+    pub fn except(mut self, stream: u64) -> Self {
+        self.0
+            .retain(|(user, ..)| user.upgrade().is_some_and(|user| user.id != stream));
+        self
+    }
+
+    /// Whether none of them uses the resource any more.
+    pub fn are_done(&mut self) -> bool {
+        self.0.retain(|(user, resource, _)| {
+            user.upgrade().is_some_and(|user| user.may_use(*resource))
+        });
+        self.0.is_empty()
+    }
+
+    /// Waits for each of them, even after an error.
+    ///
+    /// # Errors
+    /// The job has failed, and some of their work may still be running.
+    pub fn wait(self) -> Result<()> {
+        let users = self
+            .0
+            .iter()
+            .filter_map(|(user, _, monitor)| Some((user.upgrade()?, monitor)));
+        users
+            .map(|(user, monitor)| user.synchronize(monitor))
+            .fold(Ok(()), Result::and)
+    }
+}
+
+impl Usage {
+    pub fn new(monitor: Arc<Monitor>, device: Arc<dyn Device>) -> Self {
+        Self {
+            streams: Mutex::default(),
+            next_id: AtomicU64::new(1),
+            spares: Mutex::default(),
+            monitor,
+            device,
+        }
+    }
+
+    pub fn track(&self, stream: Box<dyn Stream>) -> Arc<Tracked> {
+        let id = self.next_id.fetch_add(1, Ordering::Relaxed);
+        let tracked = Arc::new(Tracked {
+            id,
+            stream,
+            uses: Mutex::default(),
+        });
+        let mut streams = self.streams.lock();
+        streams.retain(|other| Arc::strong_count(other) > 1 || !other.stream.is_idle());
+        streams.push(tracked.clone());
+        tracked
+    }
+
+    pub fn untrack(&self, stream: &Tracked) {
+        self.streams.lock().retain(|other| other.id != stream.id);
+    }
+
+    /// A forked child must not wait for a lock that another thread held at the fork.
+    pub fn users(&self, resource: Resource) -> Result<Users> {
+        self.monitor.check_not_forked()?;
+        let streams = self.streams.lock().clone();
+        let users = streams.iter().filter(|stream| stream.may_use(resource));
+        Ok(Users(
+            users
+                .map(|user| (Arc::downgrade(user), resource, self.monitor.clone()))
+                .collect(),
+        ))
+    }
+
+    pub fn is_idle(&self, resource: Resource) -> bool {
+        self.users(resource).is_ok_and(|users| users.0.is_empty())
+    }
+
+    /// Waits for everything that runs on the device, even after an error.
+    pub fn drain(&self) -> Result<()> {
+        self.monitor.check_not_forked()?;
+        let streams = self.streams.lock().clone();
+        let each = streams
+            .iter()
+            .map(|stream| stream.synchronize(&self.monitor));
+        let queued = each.fold(Ok(()), Result::and);
+        queued.and(self.monitor.fail_on_error(self.device.synchronize()))
+    }
+
+    /// Ends every stream, once its work is done.
+    pub fn close(&self) {
+        self.streams.lock().clear();
+    }
+
+    /// The error of a collective that a kernel was refused, now that `stream` has finished so many
+    /// `calls`. A kernel does not know its stream, so each that had work under way gives it once.
+    pub fn take_refusal(&self, stream: &Tracked, calls: u64) -> Result<()> {
+        let streams = self.streams.lock();
+        if let Some(declined) = self.monitor.take_declined() {
+            for other in streams.iter() {
+                let mut uses = other.uses.lock();
+                if uses.calls > uses.reported || other.id == stream.id {
+                    uses.declined = Some(declined);
+                }
+            }
+        }
+        let mut uses = stream.uses.lock();
+        uses.reported = calls;
+        uses.declined
+            .take()
+            .map_or(Ok(()), |declined| Err(declined.into()))
+    }
+
+    /// Device memory of exactly that size, which nothing uses.
+    pub fn take_memory(&self, bytes: usize) -> Result<Box<dyn Region>> {
+        let mut spares = self.spares.lock();
+        match spares
+            .iter()
+            .position(|spare| spare.1 == bytes && self.is_idle(spare.2))
+        {
+            Some(index) => Ok(spares.swap_remove(index).0),
+            None => Ok(self.device.allocate(bytes)?),
+        }
+    }
+
+    /// Keeps it for another taker, once no stream uses `companion`.
+    pub fn give_back(&self, memory: Box<dyn Region>, bytes: usize, companion: Resource) {
+        match self.monitor.is_forked() {
+            true => std::mem::forget(memory),
+            false => self.spares.lock().push((memory, bytes, companion)),
+        }
+    }
+}

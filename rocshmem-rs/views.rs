@@ -1,0 +1,267 @@
+//! The job as device code sees it: its contexts, and the [`State`] and tables that they point to.
+//! The device's kernels have one such view. On a host heap, the device code that host threads call
+//! has another.
+
+use std::mem::offset_of;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytemuck::{bytes_of, cast_slice};
+use rocshmem_abi::{Agent, ContextData, Operation, State, TICKS_PER_BEAT_LOG2, Tally};
+use rocshmem_device::access::{BlockingCalls, copy_shared};
+use rocshmem_device::{Device, HostMemory, Region, cpu};
+use rocshmem_teams::Members;
+
+use crate::memory::{Channel, FIRST_GENERATION, Memory, Side, WORLD_SLOT};
+use crate::monitor::linger_time;
+use crate::network::Network;
+use crate::sym::Resource;
+use crate::{Result, Settings};
+
+pub(crate) struct Views {
+    memory: Arc<Memory>,
+    calls: Arc<BlockingCalls>,
+    /// The world's default context, by [`Side`].
+    world: Vec<ContextData>,
+    /// The address of the kernels' statistics, or 0.
+    tallies: u64,
+    storage: Vec<Box<dyn Region>>,
+}
+
+/// A team's default context, by [`Side`].
+#[derive(Debug)]
+pub(crate) struct TeamView {
+    slot: usize,
+    contexts: Vec<ContextData>,
+}
+
+impl TeamView {
+    /// `usize::MAX` in the invalid team.
+    pub fn my_pe(&self) -> usize {
+        self.contexts[0].my_pe as usize
+    }
+
+    pub fn n_pes(&self) -> usize {
+        self.contexts[0].n_pes as usize
+    }
+
+    /// Its slot.
+    pub fn resource(&self) -> Resource {
+        Resource::at(self.contexts[0].sync)
+    }
+}
+
+impl Views {
+    pub fn new(
+        device: &dyn Device,
+        calls: Arc<BlockingCalls>,
+        memory: Arc<Memory>,
+        network: Option<&Network>,
+        agent: Agent,
+        settings: &Settings,
+    ) -> Result<Self> {
+        // Each side's storage has its state, its service rows, its statistics and its context pool.
+        let (n_pes, rows) = (memory.n_pes(), size_of::<State>());
+        let tallies = rows + n_pes * size_of::<u64>();
+        let counts = usize::from(settings.stats) * Operation::ALL.len() * n_pes;
+        let pool = tallies + counts * size_of::<Tally>();
+        let end = pool + settings.max_num_contexts * size_of::<u32>();
+
+        let mut views = Self {
+            memory: memory.clone(),
+            calls,
+            world: Vec::new(),
+            tallies: 0,
+            storage: Vec::new(),
+        };
+        for &side in memory.sides() {
+            let (storage, clock_hz): (Box<dyn Region>, _) = match side {
+                Side::Kernel => (device.allocate(end)?, device.info().clock_hz),
+                Side::Host => (Box::new(HostMemory::new(end)?), cpu::CLOCK_HZ),
+            };
+            let start = storage.address();
+            let agent = match (side, agent) {
+                // A service thread uses the CPU's instructions on a host heap, so host calls may too.
+                (Side::Host, Agent::Service) => Agent::Caller,
+                _ => agent,
+            };
+            let context = ContextData {
+                heap: memory.local(side, 0),
+                heap_size: memory.heap_size() as u64,
+                state: start,
+                agent: agent as u32,
+                uses_network: network.is_some().into(),
+                needs_flush: network.is_some_and(Network::needs_flush).into(),
+                ..ContextData::default()
+            };
+            let all = Members::world(n_pes);
+            let world = views.team_context(side, context, &all, WORLD_SLOT, FIRST_GENERATION);
+            // A float saturates, and no wait outlasts the largest count.
+            let beats_a_second = clock_hz as f64 / f64::from(1 << TICKS_PER_BEAT_LOG2);
+            let beats = |time: Duration| (time.as_secs_f64() * beats_a_second).ceil() as u32;
+            let state = State {
+                health: side.of(memory.health(side)),
+                abort: side.of(memory.abort_flag()),
+                timeout_beats: beats(settings.timeout.unwrap_or(Duration::MAX)),
+                linger_beats: beats(linger_time(settings)),
+                clock_khz: (clock_hz / 1000) as u32,
+                service_rows: start + rows as u64,
+                network: network.map_or(0, |network| network.table(side)),
+                world,
+                tallies: if settings.stats {
+                    start + tallies as u64
+                } else {
+                    0
+                },
+                pool: start + pool as u64,
+                pool_size: settings.max_num_contexts as u32,
+                ..State::default()
+            };
+            let mut rows = vec![0; n_pes];
+            for &owner in memory.mapped() {
+                rows[owner] = side.of(memory.service_row(owner, memory.my_pe()));
+            }
+            let mut bytes = [bytes_of(&state), cast_slice(&rows)].concat();
+            bytes.resize(end, 0);
+            // SAFETY: the storage has that size, and is that side's.
+            unsafe { views.write(side, start, &bytes) }?;
+            if side == Side::Kernel {
+                views.tallies = state.tallies;
+            }
+            views.world.push(world);
+            views.storage.push(storage);
+        }
+        Ok(views)
+    }
+
+    /// # Safety
+    /// Code of that side finds room for the bytes at `address`.
+    pub unsafe fn write(&self, side: Side, address: u64, bytes: &[u8]) -> Result<()> {
+        // SAFETY: the caller vouches for the destination.
+        unsafe {
+            match side {
+                Side::Kernel => self.calls.upload(address, bytes)?,
+                Side::Host => copy_shared(address, bytes.as_ptr() as u64, bytes.len()),
+            }
+        }
+        Ok(())
+    }
+
+    /// Stores a copy of a context.
+    ///
+    /// # Safety
+    /// Code of that side finds room for one at `address`.
+    pub unsafe fn bind(&self, side: Side, address: u64, context: ContextData) -> Result<()> {
+        // SAFETY: the caller vouches for the destination.
+        unsafe { self.write(side, address, bytes_of(&context)) }
+    }
+
+    /// The world's default context.
+    pub fn world(&self, side: Side) -> ContextData {
+        self.world[side as usize]
+    }
+
+    pub fn kernel_tallies(&self) -> u64 {
+        self.tallies
+    }
+
+    /// Tells kernels where strict mode's state is.
+    pub fn set_strict_state(&self, address: u64) -> Result<()> {
+        let field = self.world(Side::Kernel).state + offset_of!(State, strict) as u64;
+        // SAFETY: that is a word of the kernels' storage.
+        unsafe { self.write(Side::Kernel, field, bytes_of(&address)) }
+    }
+
+    /// Of a team that has this PE, or no members.
+    pub fn team(&self, members: &Members, slot: usize, generation: u32) -> TeamView {
+        let context = |&side| match members.len() {
+            0 => ContextData {
+                my_pe: -1,
+                n_pes: 0,
+                generation,
+                ..self.world(side)
+            },
+            _ => self.team_context(side, self.world(side), members, slot, generation),
+        };
+        TeamView {
+            slot,
+            contexts: self.memory.sides().iter().map(context).collect(),
+        }
+    }
+
+    /// A team's default context, for the calls of `channel`.
+    pub fn context(&self, team: &TeamView, side: Side, channel: Channel) -> ContextData {
+        ContextData {
+            sync: side.of(self.memory.slots().channel(team.slot, channel)),
+            ..team.contexts[side as usize]
+        }
+    }
+
+    /// Each member's heap, or 0.
+    pub fn heap_table(&self, members: &Members, side: Side) -> Vec<u64> {
+        members
+            .iter()
+            .map(|pe| side.of(self.memory.heap(pe)))
+            .collect()
+    }
+
+    fn team_context(
+        &self,
+        side: Side,
+        world: ContextData,
+        members: &Members,
+        slot: usize,
+        generation: u32,
+    ) -> ContextData {
+        let (heaps, slots) = (self.heap_table(members, side), self.memory.slots());
+        let first = heaps
+            .iter()
+            .position(|&heap| heap != 0)
+            .expect("the own heap");
+        let (window_stride, window_count) = window(&heaps[first..]);
+        ContextData {
+            window: heaps[first],
+            window_stride,
+            peer_heaps: side.of(slots.heap_table(slot, side)),
+            sync: side.of(slots.channel(slot, Channel::Kernel)),
+            members: match slot {
+                WORLD_SLOT => 0,
+                _ => side.of(slots.member_table(slot)),
+            },
+            my_pe: members.member(self.memory.my_pe()).expect("a member") as i32,
+            n_pes: members.len() as i32,
+            window_first: first as i32,
+            window_count,
+            generation,
+            all_mapped: (!heaps.contains(&0)).into(),
+            ..world
+        }
+    }
+}
+
+/// The distance between the first two heaps, and how many heaps keep to it.
+fn window(heaps: &[u64]) -> (u64, u32) {
+    let mut distances = heaps
+        .windows(2)
+        .take_while(|pair| pair[1] != 0)
+        .map(|pair| pair[1].wrapping_sub(pair[0]))
+        .peekable();
+    let stride = distances.peek().copied().unwrap_or(0);
+    (
+        stride,
+        1 + distances.take_while(|&distance| distance == stride).count() as u32,
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::window;
+
+    #[test]
+    fn the_window_ends_at_the_first_heap_out_of_step() {
+        assert_eq!(window(&[8]), (0, 1));
+        assert_eq!(window(&[8, 0, 12]), (0, 1));
+        assert_eq!(window(&[8, 12, 16, 24, 28]), (4, 3));
+        assert_eq!(window(&[16, 12, 8]), (4_u64.wrapping_neg(), 3));
+    }
+}
