@@ -21,6 +21,7 @@ mod error;
 mod exit;
 pub mod fork;
 mod hub;
+pub mod interrupt;
 mod key;
 mod leaving;
 mod link;

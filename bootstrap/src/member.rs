@@ -68,7 +68,7 @@ impl Member {
         self.key = SharedKey::derived_from(&door.key);
         let data = door.enter(Purpose::Data { meeting }, patience)?;
         let (pe, n_pes, ticket) = (self.pe(), self.n_pes, data.ticket);
-        let relay = Relay::new(&data, door.host, &self.liveness)?;
+        let relay = Relay::new(&data, door.host, &self.liveness);
         self.relay = Some(relay.clone());
         let (receiver, liveness) = (relay.clone(), self.liveness.clone());
         self.spawn("data", move || receiver.receive_all(data, &liveness))?;

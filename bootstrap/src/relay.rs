@@ -1,19 +1,21 @@
 //! A PE's end of its data connection: all-gathers by way of the hub.
 
+use std::collections::VecDeque;
 use std::collections::hash_map::{Entry, HashMap};
-use std::io::{ErrorKind, Write};
-use std::mem;
+use std::io::{self, ErrorKind};
 use std::net::{Shutdown, TcpStream};
+use std::os::fd::AsRawFd;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use serde_bytes::ByteBuf;
+use socket2::SockRef;
 
 use crate::link::{Host, Link};
 use crate::patience::{Patience, name_pes};
 use crate::wire::{Call, Contribution, ToHub, ToPe, frame};
-use crate::{Error, Liveness, Notice};
+use crate::{Error, Liveness, Notice, interrupt};
 
 /// How long to expect something that a working hub sends at once.
 const REPLY_LIMIT: Duration = Duration::from_millis(500);
@@ -23,8 +25,8 @@ const SEND_SLICE: Duration = Duration::from_millis(100);
 pub(crate) struct Relay {
     host: Host,
     stream: Arc<TcpStream>,
-    /// Locked by whoever writes. It holds the end of a question that found the socket full.
-    unsent: Mutex<Vec<u8>>,
+    /// Bytes that found the socket full. Any sender writes them, and none blocks with the lock.
+    unsent: Mutex<VecDeque<u8>>,
     inbox: Mutex<Inbox>,
     changed: Condvar,
 }
@@ -45,11 +47,8 @@ struct Inbox {
 }
 
 impl Relay {
-    pub fn new(link: &Link, host: Host, liveness: &Liveness) -> Result<Arc<Self>, Error> {
+    pub fn new(link: &Link, host: Host, liveness: &Liveness) -> Arc<Self> {
         let stream = link.stream.clone();
-        stream
-            .set_write_timeout(Some(SEND_SLICE))
-            .map_err(Error::io("set a send timeout"))?;
         let (unsent, inbox, changed) = Default::default();
         let relay = Arc::new(Self {
             host,
@@ -61,7 +60,7 @@ impl Relay {
         liveness.post_through(relay.clone());
         let waiters = relay.clone();
         liveness.on_failure(move |_| waiters.update(|inbox| inbox.failed = true));
-        Ok(relay)
+        relay
     }
 
     /// Files what the hub sends, until it has no more to say.
@@ -116,8 +115,8 @@ impl Relay {
             let mut inbox = self.wait_while(patience.left(), healthy);
             if inbox.failed {
                 // News of the failure may have overtaken the result. It is repeated behind it.
-                self.changed
-                    .wait_while_for(&mut inbox, unanswered, REPLY_LIMIT);
+                drop(inbox);
+                inbox = self.wait_while(REPLY_LIMIT, unanswered);
             }
             if let Some(parts) = inbox.results.remove(call) {
                 return Ok(parts.into_iter().map(ByteBuf::into_vec).collect());
@@ -132,38 +131,31 @@ impl Relay {
     }
 
     fn send(&self, message: &ToHub, patience: &mut Patience) -> Result<(), Error> {
-        let frame = frame(message);
-        let mut unsent = self.unsent.lock();
-        let frame = if unsent.is_empty() {
-            frame
-        } else {
-            [mem::take(&mut *unsent), frame].concat()
-        };
-        let mut rest = &frame[..];
-        loop {
-            match (&*self.stream).write(rest) {
-                Ok(count) if count == rest.len() => return Ok(()),
-                Ok(count) => rest = &rest[count..],
-                Err(error)
-                    if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
-                Err(_) => return Err(self.broken(patience)),
-            }
+        self.enqueue(message);
+        while !self.flush().map_err(|_| self.broken(patience))? {
+            interrupt::poll();
             patience.liveness.check()?;
             patience.check(|| self.silent_hub())?;
+            let mut socket = libc::pollfd {
+                fd: self.stream.as_raw_fd(),
+                events: libc::POLLOUT,
+                revents: 0,
+            };
+            let limit = interrupt::sleep_limit(SEND_SLICE).as_millis() as _;
+            // SAFETY: the pointer is to one entry, as the count says.
+            unsafe { libc::poll(&mut socket, 1, limit) };
         }
+        Ok(())
     }
 
-    /// Sends a notice, unless the connection is busy. One at a time is under way on a channel, so
-    /// that they do not pile up while the hub is stopped.
+    /// Sends a notice without waiting. One at a time is under way on a channel, so that they do
+    /// not pile up while the hub is stopped.
     pub fn post(&self, team: Call, notice: Notice) {
-        let Some(mut unsent) = self.unsent.try_lock() else {
-            return;
-        };
         if let Entry::Vacant(entry) = self.inbox.lock().posted.entry(team.channel) {
             entry.insert(notice.id);
-            unsent.extend(frame(&ToHub::Waiting(team, notice)));
+            self.enqueue(&ToHub::Waiting(team, notice));
         }
-        self.send_what_fits(&mut unsent);
+        let _ = self.flush();
     }
 
     pub fn answer(&self, channel: u64, id: u64) -> Option<Vec<usize>> {
@@ -176,17 +168,31 @@ impl Relay {
         self.inbox.lock().leaver
     }
 
-    /// Sends a short message, unless the connection stays busy.
+    /// Sends a short message without waiting. What does not fit goes out with the next one.
     pub fn tell(&self, message: &ToHub) {
-        if let Some(mut unsent) = self.unsent.try_lock_for(REPLY_LIMIT) {
-            unsent.extend(frame(message));
-            self.send_what_fits(&mut unsent);
+        self.enqueue(message);
+        let _ = self.flush();
+    }
+
+    fn enqueue(&self, message: &ToHub) {
+        let (frame, mut unsent) = (frame(message), self.unsent.lock());
+        match unsent.is_empty() {
+            true => *unsent = frame.into(),
+            false => unsent.extend(frame),
         }
     }
 
-    fn send_what_fits(&self, unsent: &mut Vec<u8>) {
-        let sent = (&*self.stream).write(unsent).unwrap_or(0);
-        unsent.drain(..sent);
+    /// Writes what the socket has room for, and says whether that was everything.
+    fn flush(&self) -> io::Result<bool> {
+        let (socket, mut unsent) = (SockRef::from(&*self.stream), self.unsent.lock());
+        let flags = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
+        match socket.send_with_flags(unsent.make_contiguous(), flags) {
+            Ok(count) if count == unsent.len() => *unsent = VecDeque::new(),
+            Ok(count) => drop(unsent.drain(..count)),
+            Err(error) if error.kind() == ErrorKind::WouldBlock || unsent.is_empty() => {}
+            Err(error) => return Err(error),
+        }
+        Ok(unsent.is_empty())
     }
 
     fn ask_who_is_missing(&self, call: &Call) -> String {
@@ -221,11 +227,19 @@ impl Relay {
     fn wait_while(
         &self,
         limit: Duration,
-        condition: impl FnMut(&mut Inbox) -> bool,
+        mut condition: impl FnMut(&mut Inbox) -> bool,
     ) -> MutexGuard<'_, Inbox> {
-        let mut inbox = self.inbox.lock();
-        self.changed.wait_while_for(&mut inbox, condition, limit);
-        inbox
+        let start = Instant::now();
+        loop {
+            interrupt::poll();
+            let sleep = interrupt::sleep_limit(limit.saturating_sub(start.elapsed()));
+            let mut inbox = self.inbox.lock();
+            self.changed
+                .wait_while_for(&mut inbox, &mut condition, sleep);
+            if !condition(&mut inbox) || start.elapsed() >= limit {
+                return inbox;
+            }
+        }
     }
 
     fn update(&self, change: impl FnOnce(&mut Inbox)) {

@@ -10,13 +10,13 @@ use std::{mem, thread};
 
 use mpi::ffi;
 use mpi::traits::{AsRaw, Communicator, Equivalence, Source};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLockReadGuard};
 use serde_bytes::{ByteBuf, Bytes};
 
 use super::lifetime::{CALLS, Duplicate};
-use crate::Error;
 use crate::patience::{Patience, name_pes};
 use crate::wire::Call;
+use crate::{Error, interrupt};
 
 /// One tag for all: MPI has too few to give each call its own, so a message carries its call.
 const TAG: c_int = 0;
@@ -82,7 +82,7 @@ impl Messages {
         bytes: &[u8],
         patience: &mut Patience,
     ) -> Result<Vec<Vec<u8>>, Error> {
-        let _calling = CALLS.read_recursive();
+        let mut calling = CALLS.read_recursive();
         let mut sending = self.send(call, bytes);
         let mut parts = vec![None; call.members.len()];
         let (start, mut failed_at) = (Instant::now(), None);
@@ -90,6 +90,9 @@ impl Messages {
             let missing = self.collect(call, &mut parts);
             if sending.is_complete() && missing.is_empty() {
                 return Ok(parts.into_iter().flatten().collect());
+            }
+            if interrupt::is_hooked() {
+                RwLockReadGuard::unlocked(&mut calling, interrupt::poll);
             }
             match patience.liveness.check() {
                 Ok(()) => patience.check(|| name_pes(&missing))?,

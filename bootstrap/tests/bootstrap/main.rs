@@ -4,6 +4,7 @@ mod descriptors;
 mod environment;
 mod failures;
 mod gathering;
+mod interrupts;
 mod meeting;
 mod shared_root;
 mod slow_lines;

@@ -121,6 +121,21 @@ fn a_dropped_pe_is_named(#[values(Threading::Single, Threading::Multiple)] level
 }
 
 #[test]
+fn a_hook_ends_a_wait_for_mpis_messages() {
+    as_pe(|| {
+        let _universe = mpi::initialize_with_threading(Threading::Multiple).unwrap();
+        let job = meet(Meeting::mpi_world(), &settings());
+        if job.pe() == 0 {
+            crate::interrupts::assert_hook_ends(&job, || job.barrier("pending"));
+        }
+        while job.liveness().failure().is_none() {
+            thread::sleep(Duration::from_millis(10));
+        }
+    });
+    succeeds(2);
+}
+
+#[test]
 fn a_failed_job_exits_without_waiting_in_mpi_finalize() {
     as_pe(|| {
         let job = meet(
