@@ -20,6 +20,7 @@ mod environment;
 mod error;
 mod exit;
 pub mod fork;
+pub mod handshake;
 mod hub;
 pub mod interrupt;
 mod key;

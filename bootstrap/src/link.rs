@@ -11,10 +11,10 @@ use serde::de::DeserializeOwned;
 use socket2::{Domain, Socket, Type};
 
 use crate::fork::close_on_fork;
-use crate::key::{self, JobId, Key, Prover, Transcript};
+use crate::key::JobId;
 use crate::patience::Patience;
 use crate::wire::{self, Answer, Challenge, Decoder, Purpose, ToPe, Verdict};
-use crate::{Error, Failure, descriptors, sockets};
+use crate::{Error, Failure, SharedKey, descriptors, handshake, sockets};
 
 /// Until a PE has met the hub, it looks this often at the clock and for a failure.
 pub(crate) const GLANCE: Duration = Duration::from_millis(100);
@@ -52,7 +52,7 @@ impl Host {
 #[derive(Clone, Copy)]
 pub(crate) struct Door {
     pub address: SocketAddr,
-    pub key: Key,
+    pub key: SharedKey,
     pub job: JobId,
     pub host: Host,
 }
@@ -137,22 +137,12 @@ impl Door {
         if challenge.job != self.job.0 {
             return Err(io::Error::new(ErrorKind::ConnectionRefused, OTHER_JOB).into());
         }
-        let nonce = key::random()?;
-        let transcript = Transcript {
-            hub_nonce: challenge.nonce,
-            pe_nonce: nonce,
-            purpose,
-        };
-        let proof = self.key.prove(Prover::Pe, &transcript);
-        (&*link.stream).write_all(&wire::frame(&Answer {
-            nonce,
-            purpose,
-            proof,
-        }))?;
+        let claim = postcard::to_allocvec(&purpose).expect("a purpose serializes");
+        let (answered, answer) =
+            handshake::answer(&self.key, &self.job.0, &challenge.nonce, &claim)?;
+        (&*link.stream).write_all(&wire::frame(&Answer::from(answer)))?;
         match self.hear(&mut link, patience)? {
-            Verdict::Accepted { proof, ticket }
-                if self.key.accepts(Prover::Hub, &transcript, &proof) =>
-            {
+            Verdict::Accepted { proof, ticket } if answered.check(&self.key, &proof).is_ok() => {
                 link.stream.set_read_timeout(None)?;
                 Ok(Link { ticket, ..link })
             }

@@ -12,7 +12,7 @@ use rocshmem_settings::{
 
 use crate::environment::{self, Rank};
 use crate::hub::{Hub, Serves};
-use crate::key::{JobId, Key};
+use crate::key::{JobId, SharedKey};
 use crate::link::{Door, Host};
 use crate::member::Member;
 use crate::patience::{Limits, Patience};
@@ -78,7 +78,7 @@ struct History {
 }
 
 /// All such meetings share one address, so only their order can tell them apart.
-static HISTORIES: Mutex<BTreeMap<(Key, usize), History>> = Mutex::new(BTreeMap::new());
+static HISTORIES: Mutex<BTreeMap<([u8; 32], usize), History>> = Mutex::new(BTreeMap::new());
 
 /// Does the part of a meeting that belongs on the caller's thread. Only under MPI does it wait for
 /// other PEs.
@@ -183,9 +183,9 @@ fn no_way_to_meet(rank: &Rank) -> Error {
     ))
 }
 
-fn next_meeting(key: Key, pe: usize) -> History {
+fn next_meeting(key: SharedKey, pe: usize) -> History {
     let mut histories = HISTORIES.lock();
-    let history = histories.entry((key, pe)).or_default();
+    let history = histories.entry((key.0, pe)).or_default();
     history.count += 1;
     history.clone()
 }
@@ -197,7 +197,7 @@ fn launcher_door(settings: &Settings) -> Result<Option<Door>, Error> {
     let address = sockets::resolve(address)?;
     Ok(Some(Door {
         address,
-        key: Key::of(secret),
+        key: SharedKey::of(secret.expose().as_bytes()),
         job: JobId::default(),
         host: Host::Launcher,
     }))

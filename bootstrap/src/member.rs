@@ -31,10 +31,9 @@ pub(crate) struct Member {
 
 impl Member {
     pub fn new(liveness: Liveness, n_pes: usize, limits: Limits) -> Result<Self, Error> {
-        // A job of one PE has no secret, so nobody may know its key.
-        let secret = SharedKey::nonce().map_err(Error::io("draw a secret"))?;
         Ok(Self {
-            key: SharedKey::of(&secret),
+            // `join` replaces it. A job of one PE has no secret, so nobody may know its key.
+            key: SharedKey::random()?,
             n_pes,
             limits,
             liveness,
@@ -65,7 +64,7 @@ impl Member {
         meeting: u64,
         patience: &mut Patience,
     ) -> Result<(), Error> {
-        self.key = SharedKey::derived_from(&door.key);
+        self.key = door.key.derive(b"shared key");
         let data = door.enter(Purpose::Data { meeting }, patience)?;
         let (pe, n_pes, ticket) = (self.pe(), self.n_pes, data.ticket);
         let relay = Relay::new(&data, door.host, &self.liveness);

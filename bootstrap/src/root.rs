@@ -13,7 +13,7 @@ use rocshmem_settings::names::{JOB_SECRET, ROOT_ADDR};
 use rocshmem_settings::{Secret, Settings};
 
 use crate::environment::Rank;
-use crate::key::{JobId, Key};
+use crate::key::{JobId, SharedKey};
 use crate::link::{Door, GLANCE, Host, OTHER_JOB};
 use crate::patience::Patience;
 use crate::wire::{Challenge, Decoder, HANDSHAKE_LIMIT, PROTOCOL};
@@ -68,7 +68,7 @@ impl Root {
         Ok(Self {
             door: Door {
                 address,
-                key: Key::of(secret).for_job(job),
+                key: SharedKey::of(secret.expose().as_bytes()).derive(&job.0),
                 job,
                 host: Host::ExpectedRoot,
             },

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use rocshmem_settings::{Secret, names};
 
 use crate::hub::{Hub, Serves};
-use crate::key::{self, JobId, Key};
+use crate::key::{JobId, SharedKey};
 use crate::{Error, Failure, sockets};
 
 /// The hub at which the PEs of a launcher meet, any number of times.
@@ -23,12 +23,12 @@ impl Supervisor {
     /// Listens on loopback. `on_end` gets the failure that ends the job, which names the PE that
     /// failed first. It must not call back into the supervisor.
     pub fn start(on_end: impl FnOnce(Failure) + Send + 'static) -> Result<Self, Error> {
-        let random = key::random().map_err(Error::io("draw a secret"))?;
+        let random = SharedKey::random()?.0;
         let secret = Secret::new(random.map(|byte| format!("{byte:02x}")).concat());
         let (listener, address) = sockets::listen((sockets::LOOPBACK, 0).into())?;
         let hub = Hub::start(
             listener,
-            Key::of(&secret),
+            SharedKey::of(secret.expose().as_bytes()),
             JobId::default(),
             Serves::Launcher,
         )?;

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::environment::Rank;
-use crate::key::{self, JobId, Key};
+use crate::key::{JobId, SharedKey};
 use crate::link::{Door, Host};
 use crate::wire::PROTOCOL;
 use crate::{Error, descriptors, sockets};
@@ -18,7 +18,7 @@ use crate::{Error, descriptors, sockets};
 const SIZE: usize = 128;
 
 /// An id is plain bytes, so its socket waits here until PE 0 comes for it.
-static LISTENERS: Mutex<BTreeMap<Key, TcpListener>> = Mutex::new(BTreeMap::new());
+static LISTENERS: Mutex<BTreeMap<[u8; 32], TcpListener>> = Mutex::new(BTreeMap::new());
 
 /// An invitation to one meeting. It contains the job's secret, so pass it on by private means.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -27,7 +27,7 @@ pub struct UniqueId([u8; SIZE]);
 #[derive(Serialize, Deserialize)]
 struct Contents {
     protocol: [u8; 12],
-    key: Key,
+    key: [u8; 32],
     host: HostId,
     address: SocketAddr,
 }
@@ -75,7 +75,7 @@ impl UniqueId {
     }
 
     pub(crate) fn listening_on(ip: IpAddr) -> Result<Self, Error> {
-        let key = Key(key::random().map_err(Error::io("draw a secret"))?);
+        let key = SharedKey::random()?.0;
         let (listener, address) = sockets::listen((ip, 0).into())?;
         LISTENERS.lock().insert(key, listener);
         let mut bytes = [0; SIZE];
@@ -101,7 +101,7 @@ impl UniqueId {
         }
         Ok(Door {
             address,
-            key,
+            key: SharedKey(key),
             job: JobId::default(),
             host: Host::ReadyRoot,
         })

@@ -5,11 +5,11 @@ use std::io::{self, ErrorKind, Read};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_bytes::ByteBuf;
 
-use crate::key::{Nonce, Proof};
+use crate::handshake::{Nonce, Proof};
 use crate::{Failure, Notice};
 
 /// Changes whenever a message does.
-pub(crate) const PROTOCOL: [u8; 12] = *b"rocshmem-rs4";
+pub(crate) const PROTOCOL: [u8; 12] = *b"rocshmem-rs5";
 /// The longest frame from a peer that has not proved itself.
 pub(crate) const HANDSHAKE_LIMIT: usize = 256;
 /// The most bytes that one all-gather may return.
@@ -27,12 +27,8 @@ pub(crate) struct Challenge {
     pub job: [u8; 32],
 }
 
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Answer {
-    pub nonce: Nonce,
-    pub purpose: Purpose,
-    pub proof: Proof,
-}
+/// The handshake's answer. Its claim is an encoded [`Purpose`].
+pub(crate) type Answer = ByteBuf;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Verdict {

@@ -1,6 +1,6 @@
 //! The hub's sockets: accepting, checking proofs, and queueing output.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, ErrorKind, Write};
 use std::net::Shutdown;
 use std::sync::Arc;
@@ -11,9 +11,10 @@ use serde::Serialize;
 use socket2::SockRef;
 
 use crate::fork::close_on_fork;
-use crate::key::{self, JobId, Key, Nonce, Prover, Transcript};
-use crate::sockets;
+use crate::handshake::{self, Challenged, Proof};
+use crate::key::JobId;
 use crate::wire::{self, Answer, Challenge, Decoder, Purpose, ToHub, Verdict};
+use crate::{SharedKey, sockets};
 
 pub(super) const WAKER: Token = Token(0);
 pub(super) const LISTENER: Token = Token(1);
@@ -22,19 +23,18 @@ pub(super) const LISTENER: Token = Token(1);
 const STRANGER_LIMIT: usize = 256;
 
 pub(super) struct Connections {
-    key: Key,
+    key: SharedKey,
     job: JobId,
     registry: Registry,
     listener: Option<TcpListener>,
     open: BTreeMap<Token, Connection>,
-    strangers: BTreeSet<Token>,
+    strangers: BTreeMap<Token, Challenged>,
     /// Tokens are never reused, so a stale one names nothing.
     last_token: Token,
 }
 
 struct Connection {
     stream: TcpStream,
-    challenge: Nonce,
     decoder: Decoder,
     /// Shared, because every member of an all-gather gets the same frame.
     outbox: VecDeque<Arc<Vec<u8>>>,
@@ -44,7 +44,7 @@ struct Connection {
 
 pub(super) enum Incoming {
     /// The peer knows the secret. [`Connections::admit`] lets it in.
-    Proven(Transcript),
+    Proven(Purpose, Proof),
     Message(ToHub),
     Closed,
 }
@@ -52,7 +52,7 @@ pub(super) enum Incoming {
 impl Connections {
     pub fn new(
         listener: std::net::TcpListener,
-        key: Key,
+        key: SharedKey,
         job: JobId,
         registry: Registry,
     ) -> io::Result<Self> {
@@ -79,13 +79,10 @@ impl Connections {
                 Ok(stream) => drop(self.challenge(stream)),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => break,
                 Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
-                Err(error) => self.close(*self.strangers.first().ok_or(error)?),
+                Err(error) => self.close_oldest_unproven().ok_or(error)?,
             }
-            if let (true, Some(&oldest)) = (
-                self.strangers.len() > STRANGER_LIMIT,
-                self.strangers.first(),
-            ) {
-                self.close(oldest);
+            if self.strangers.len() > STRANGER_LIMIT {
+                self.close_oldest_unproven();
             }
         }
         Ok(())
@@ -93,7 +90,7 @@ impl Connections {
 
     fn challenge(&mut self, mut stream: TcpStream) -> io::Result<()> {
         self.last_token.0 += 1;
-        let (token, nonce) = (self.last_token, key::random()?);
+        let (token, (challenged, nonce)) = (self.last_token, handshake::challenge(&self.job.0)?);
         sockets::tune((&stream).into())?;
         self.registry
             .register(&mut stream, token, Interest::READABLE | Interest::WRITABLE)?;
@@ -102,13 +99,12 @@ impl Connections {
             token,
             Connection {
                 stream,
-                challenge: nonce,
                 decoder,
                 outbox,
                 sent: 0,
             },
         );
-        self.strangers.insert(token);
+        self.strangers.insert(token, challenged);
         self.send(
             [token],
             &Challenge {
@@ -123,19 +119,14 @@ impl Connections {
     /// The next thing that `token` has said, if any.
     pub fn receive(&mut self, token: Token) -> Option<Incoming> {
         let Connection {
-            stream,
-            decoder,
-            challenge,
-            ..
+            stream, decoder, ..
         } = self.open.get_mut(&token)?;
-        let incoming = if self.strangers.contains(&token) {
-            let hub_nonce = *challenge;
+        let incoming = if self.strangers.contains_key(&token) {
             let answer = decoder.read(stream, wire::HANDSHAKE_LIMIT);
-            answer.map(|answer| self.judge(token, hub_nonce, answer))
+            answer.map(|answer| self.check_answer(token, &answer))
         } else {
-            decoder
-                .read(stream, wire::FRAME_LIMIT)
-                .map(Incoming::Message)
+            let message = decoder.read(stream, wire::FRAME_LIMIT);
+            message.map(Incoming::Message)
         };
         match incoming {
             Err(error) if error.kind() == ErrorKind::WouldBlock => None,
@@ -143,32 +134,22 @@ impl Connections {
         }
     }
 
-    fn judge(&mut self, token: Token, hub_nonce: Nonce, answer: Answer) -> Incoming {
-        let transcript = Transcript {
-            hub_nonce,
-            pe_nonce: answer.nonce,
-            purpose: answer.purpose,
+    fn check_answer(&mut self, token: Token, answer: &Answer) -> Incoming {
+        let Ok((claim, proof)) = self.strangers[&token].check(&self.key, answer) else {
+            self.send([token], &Verdict::WrongSecret);
+            return Incoming::Closed;
         };
-        if self.key.accepts(Prover::Pe, &transcript, &answer.proof) {
-            return Incoming::Proven(transcript);
-        }
-        self.send([token], &Verdict::WrongSecret);
-        Incoming::Closed
+        postcard::from_bytes(claim).map_or(Incoming::Closed, |claim| Incoming::Proven(claim, proof))
     }
 
-    pub fn admit(&mut self, token: Token, transcript: &Transcript) {
+    /// Ends the handshake by sending the hub's `proof`.
+    pub fn admit(&mut self, token: Token, purpose: Purpose, proof: Proof) {
         self.strangers.remove(&token);
-        if !matches!(transcript.purpose, Purpose::Data { .. }) {
+        if !matches!(purpose, Purpose::Data { .. }) {
             let _ = sockets::limit_silence((&self.open[&token].stream).into());
         }
-        let proof = self.key.prove(Prover::Hub, transcript);
-        self.send(
-            [token],
-            &Verdict::Accepted {
-                proof,
-                ticket: token.0,
-            },
-        );
+        let ticket = token.0;
+        self.send([token], &Verdict::Accepted { proof, ticket });
     }
 
     pub fn send(&mut self, to: impl IntoIterator<Item = Token>, message: &impl Serialize) {
@@ -203,9 +184,12 @@ impl Connections {
             // Unlike a close, this frees the address even if a forked child holds the socket.
             let _ = SockRef::from(&listener).shutdown(Shutdown::Both);
         }
-        while let Some(stranger) = self.strangers.pop_first() {
-            self.close(stranger);
-        }
+        while self.close_oldest_unproven().is_some() {}
+    }
+
+    fn close_oldest_unproven(&mut self) -> Option<()> {
+        let (oldest, _) = self.strangers.pop_first()?;
+        self.open.remove(&oldest).map(drop)
     }
 }
 

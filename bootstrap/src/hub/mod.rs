@@ -18,7 +18,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use self::connections::{Connections, WAKER};
 use self::state::State;
-use crate::key::{JobId, Key};
+use crate::key::{JobId, SharedKey};
 use crate::panics::panic_in;
 use crate::{Error, Failure};
 
@@ -39,7 +39,7 @@ pub(crate) struct Hub {
 impl Hub {
     pub fn start(
         listener: TcpListener,
-        key: Key,
+        key: SharedKey,
         job: JobId,
         serves: Serves,
     ) -> Result<Self, Error> {

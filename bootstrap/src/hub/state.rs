@@ -9,7 +9,7 @@ use super::Serves;
 use super::connections::{Connections, Incoming, LISTENER};
 use super::world::{Seat, World};
 use crate::Failure;
-use crate::key::Transcript;
+use crate::handshake::Proof;
 use crate::wire::{Call, Contribution, Purpose, ToHub, ToPe};
 
 /// How long a stopping hub goes on writing results that are complete.
@@ -136,24 +136,24 @@ impl State {
         self.connections.flush(token);
         while let Some(incoming) = self.connections.receive(token) {
             match incoming {
-                Incoming::Proven(transcript) => self.admit(token, &transcript),
+                Incoming::Proven(purpose, proof) => self.admit(token, purpose, proof),
                 Incoming::Message(message) => self.obey(token, message),
                 Incoming::Closed => self.lose(token),
             }
         }
     }
 
-    fn admit(&mut self, token: Token, transcript: &Transcript) {
+    fn admit(&mut self, token: Token, purpose: Purpose, proof: Proof) {
         if let (
             Purpose::Data { meeting } | Purpose::Liveness { meeting, .. },
             Serves::Meeting(ours),
-        ) = (transcript.purpose, self.serves)
+        ) = (purpose, self.serves)
             && meeting != ours
         {
             return self.connections.close(token);
         }
-        self.connections.admit(token, transcript);
-        match transcript.purpose {
+        self.connections.admit(token, purpose, proof);
+        match purpose {
             Purpose::Data { .. } => {}
             Purpose::Liveness {
                 meeting,

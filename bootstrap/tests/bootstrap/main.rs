@@ -4,6 +4,7 @@ mod descriptors;
 mod environment;
 mod failures;
 mod gathering;
+mod handshake;
 mod interrupts;
 mod meeting;
 mod shared_root;

@@ -1,117 +1,90 @@
-//! The start of a connection, in which each end proves that it holds the job's key.
+//! The bootstrap's [`handshake`] on a non-blocking socket, at the start of each connection.
 //!
-//! The listener sends a nonce. The dialler sends its PE number, a nonce and a proof. The listener
-//! sends a proof. Each proof covers both nonces, the number, the listener's address and its author.
+//! The context is the listener's address, and the claim is the dialler's PE number. So each message
+//! has a fixed length, and no byte after the handshake is read. A new socket has room for all that
+//! is written.
 
 use std::io::{self, ErrorKind, Read, Write};
+use std::mem;
 use std::net::SocketAddr;
 
 use mio::net::TcpStream;
 use rocshmem_bootstrap::fork::close_on_fork;
+use rocshmem_bootstrap::handshake::{self, ANSWER_TAIL, Answered, Challenged, Nonce, Proof};
 use rocshmem_bootstrap::{SharedKey, sockets};
 
-const NONCE: usize = 32;
-const PROOF: usize = 32;
-const CLAIM: usize = size_of::<u64>() + NONCE;
-
-#[derive(Clone, Copy, PartialEq)]
+/// The message that this end reads next.
 enum Awaits {
-    Nonce,
-    DiallersProof,
-    ListenersProof,
+    Challenge { context: String },
+    Answer(Challenged),
+    Proof(Answered),
 }
 
 pub(super) struct Greeting {
     pub socket: TcpStream,
     awaits: Awaits,
-    /// The dialler's number.
+    /// The dialler's PE number. A listener knows it once the handshake is over.
     pub dialler: usize,
-    /// What both ends sign.
-    transcript: Vec<u8>,
-    heard: Vec<u8>,
+    /// The start of the awaited message.
+    received: Vec<u8>,
 }
 
 impl Greeting {
     pub fn dial(listener: SocketAddr, my_pe: usize) -> io::Result<Self> {
-        Self::new(
-            close_on_fork(|| TcpStream::connect(listener))?,
-            Awaits::Nonce,
-            listener,
-            my_pe,
-        )
+        let socket = close_on_fork(|| TcpStream::connect(listener))?;
+        let context = listener.to_string();
+        Self::new(socket, Awaits::Challenge { context }, my_pe)
     }
 
     pub fn answer(socket: TcpStream, listener: SocketAddr) -> io::Result<Self> {
-        let mut greeting = Self::new(socket, Awaits::DiallersProof, listener, 0)?;
-        let nonce = SharedKey::nonce()?;
-        greeting.transcript.extend(nonce);
-        // A new socket has room for all that a greeting sends.
+        let (challenged, nonce) = handshake::challenge(listener.to_string().as_bytes())?;
+        let mut greeting = Self::new(socket, Awaits::Answer(challenged), 0)?;
         greeting.socket.write_all(&nonce)?;
         Ok(greeting)
     }
 
-    fn new(
-        socket: TcpStream,
-        awaits: Awaits,
-        listener: SocketAddr,
-        dialler: usize,
-    ) -> io::Result<Self> {
+    fn new(socket: TcpStream, awaits: Awaits, dialler: usize) -> io::Result<Self> {
         sockets::tune((&socket).into())?;
         Ok(Self {
             socket,
             awaits,
             dialler,
-            transcript: listener.to_string().into(),
-            heard: Vec::new(),
+            received: Vec::new(),
         })
     }
 
     /// Goes on as far as it can without blocking. True once the other end has proved itself.
     pub fn advance(&mut self, key: &SharedKey) -> io::Result<bool> {
-        if self.awaits == Awaits::Nonce {
-            let Some(nonce) = self.hear(NONCE)? else {
-                return Ok(false);
-            };
-            let claim = [
-                &(self.dialler as u64).to_le_bytes()[..],
-                &SharedKey::nonce()?,
-            ]
-            .concat();
-            self.transcript.extend(nonce.iter().chain(&claim));
-            let proof = key.prove(&self.signed(Awaits::DiallersProof));
-            self.socket.write_all(&[&claim[..], &proof].concat())?;
-            self.awaits = Awaits::ListenersProof;
+        while let Some(message) = self.receive()? {
+            match &self.awaits {
+                Awaits::Challenge { context } => {
+                    let claim = (self.dialler as u64).to_le_bytes();
+                    let (answered, answer) =
+                        handshake::answer(key, context.as_bytes(), &message, &claim)?;
+                    self.socket.write_all(&answer)?;
+                    self.awaits = Awaits::Proof(answered);
+                }
+                Awaits::Answer(challenged) => {
+                    let (claim, proof) = challenged.check(key, &message)?;
+                    self.dialler = u64::from_le_bytes(claim.try_into().expect("8 bytes")) as usize;
+                    return self.socket.write_all(&proof).map(|()| true);
+                }
+                Awaits::Proof(answered) => return answered.check(key, &message).map(|()| true),
+            }
         }
-        let is_listener = self.awaits == Awaits::DiallersProof;
-        let claim_bytes = if is_listener { CLAIM } else { 0 };
-        let Some(heard) = self.hear(claim_bytes + PROOF)? else {
-            return Ok(false);
+        Ok(false)
+    }
+
+    /// The awaited message, once it is whole.
+    fn receive(&mut self) -> io::Result<Option<Vec<u8>>> {
+        let bytes = match self.awaits {
+            Awaits::Challenge { .. } => size_of::<Nonce>(),
+            Awaits::Answer(_) => size_of::<u64>() + ANSWER_TAIL,
+            Awaits::Proof(_) => size_of::<Proof>(),
         };
-        let (claim, proof) = heard.split_at(claim_bytes);
-        self.transcript.extend(claim);
-        if !key.accepts(&self.signed(self.awaits), proof) {
-            return Err(io::Error::new(
-                ErrorKind::PermissionDenied,
-                "it does not know the job's secret",
-            ));
-        }
-        if let Some(number) = claim.first_chunk() {
-            self.dialler = u64::from_le_bytes(*number) as usize;
-            self.socket
-                .write_all(&key.prove(&self.signed(Awaits::ListenersProof)))?;
-        }
-        Ok(true)
-    }
-
-    fn signed(&self, author: Awaits) -> Vec<u8> {
-        [&[author as u8][..], &self.transcript].concat()
-    }
-
-    /// The next `bytes`, once they have come. It reads no further.
-    fn hear(&mut self, bytes: usize) -> io::Result<Option<Vec<u8>>> {
-        let missing = (bytes - self.heard.len()) as u64;
-        match (&self.socket).take(missing).read_to_end(&mut self.heard) {
-            _ if self.heard.len() == bytes => Ok(Some(std::mem::take(&mut self.heard))),
+        let missing = (bytes - self.received.len()) as u64;
+        match (&self.socket).take(missing).read_to_end(&mut self.received) {
+            _ if self.received.len() == bytes => Ok(Some(mem::take(&mut self.received))),
             Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(None),
             Err(error) => Err(error),
             Ok(_) => Err(io::Error::new(

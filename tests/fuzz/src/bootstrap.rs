@@ -9,24 +9,25 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use self::wire::*;
 
-/// The first two bytes choose the kind of message and the size of the pieces.
+/// The first two bytes choose the kind of message and the size of each read.
 pub fn decode(input: &[u8]) {
-    let &[kind, piece, ref stream @ ..] = input else {
+    let &[kind, chunk, ref stream @ ..] = input else {
         return;
     };
     let check = [
         check::<Challenge, HANDSHAKE_LIMIT>,
         check::<Answer, HANDSHAKE_LIMIT>,
+        check::<Purpose, HANDSHAKE_LIMIT>,
         check::<Verdict, HANDSHAKE_LIMIT>,
         check::<ToHub, FRAME_LIMIT>,
         check::<ToPe, FRAME_LIMIT>,
     ];
-    check[usize::from(kind) % check.len()](stream, usize::from(piece) + 1);
+    check[usize::from(kind) % check.len()](stream, usize::from(chunk) + 1);
 }
 
-fn check<T: Serialize + DeserializeOwned, const LIMIT: usize>(stream: &[u8], piece: usize) {
+fn check<T: Serialize + DeserializeOwned, const LIMIT: usize>(stream: &[u8], chunk: usize) {
     let whole = frames::<T>(stream, usize::MAX, LIMIT);
-    assert_eq!(frames::<T>(stream, piece, LIMIT), whole);
+    assert_eq!(frames::<T>(stream, chunk, LIMIT), whole);
     let again = whole.0.concat();
     assert!(again.len() <= stream.len());
     assert_eq!(frames::<T>(&again, usize::MAX, LIMIT), (whole.0, false));
@@ -35,14 +36,14 @@ fn check<T: Serialize + DeserializeOwned, const LIMIT: usize>(stream: &[u8], pie
 /// The stream's messages, encoded again, and whether the rest was refused.
 fn frames<T: Serialize + DeserializeOwned>(
     stream: &[u8],
-    piece: usize,
+    chunk: usize,
     limit: usize,
 ) -> (Vec<Vec<u8>>, bool) {
     let (mut decoder, mut frames) = (Decoder::default(), Vec::new());
-    for mut piece in stream.chunks(piece) {
+    for mut chunk in stream.chunks(chunk) {
         loop {
             match decoder
-                .read::<T>(&mut piece, limit)
+                .read::<T>(&mut chunk, limit)
                 .map_err(|error| error.kind())
             {
                 Ok(message) => frames.push(frame(&message)),

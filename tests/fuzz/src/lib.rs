@@ -11,12 +11,8 @@ mod tcp;
 use std::sync::LazyLock;
 
 // What the included files expect at their crate's root.
-use rocshmem_bootstrap::{Failure, Notice};
+use rocshmem_bootstrap::{Failure, Notice, handshake};
 use rocshmem_net::{Atomic, Location, RegionInfo};
-mod key {
-    pub type Nonce = [u8; 32];
-    pub type Proof = [u8; 32];
-}
 #[allow(dead_code, reason = "the TCP decoder needs only some of it")]
 mod extents;
 
