@@ -4,6 +4,7 @@ use std::{fmt, marker::PhantomData, time::Duration};
 
 const MASK: &str = "(hidden)";
 
+/// One syntax of values. The table gives each setting a form.
 pub(crate) trait Form {
     type Value;
     /// Completes "expected …" in an error.
@@ -135,7 +136,30 @@ impl Form for Seconds {
     }
 }
 
-/// A number of bytes. Every suffix is binary, as in OpenSHMEM.
+/// Each is 1,024 times the one before, as in OpenSHMEM.
+const SIZE_SUFFIXES: [char; 4] = ['k', 'm', 'g', 't'];
+
+/// Parses a number of bytes as OpenSHMEM defines `SHMEM_SYMMETRIC_SIZE`: a number, which may be 0
+/// or have a fraction, and an optional K, M, G or T. Whatever follows that suffix is ignored.
+pub fn parse_size(text: &str) -> Option<u64> {
+    let text = text.trim().to_ascii_lowercase();
+    let (number, unit) = text.split_at(text.find(SIZE_SUFFIXES).unwrap_or(text.len()));
+    scale(number, unit)
+}
+
+/// `number` times the suffix that `unit` starts with, if any, rounded up.
+fn scale(number: &str, unit: &str) -> Option<u64> {
+    let suffix = SIZE_SUFFIXES.iter().position(|&s| unit.starts_with(s));
+    let factor: u64 = suffix.map_or(1, |index| 1024 << (10 * index));
+    // A float would round whole numbers above 2^53.
+    if let Ok(whole) = number.parse::<u64>() {
+        return whole.checked_mul(factor);
+    }
+    let bytes = (number.parse::<f64>().ok()? * factor as f64).ceil();
+    (bytes >= 0.0 && bytes < u64::MAX as f64).then_some(bytes as u64)
+}
+
+/// A number of bytes. Unlike [`parse_size`], it refuses 0 and a misspelt unit.
 pub(crate) struct Size;
 
 impl Form for Size {
@@ -146,23 +170,12 @@ impl Form for Size {
     fn parse(text: &str) -> Option<u64> {
         let text = text.to_ascii_lowercase();
         let number = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
-        let unit: u64 = match &text[number.len()..] {
-            "" | "b" => 1,
-            "k" | "kb" | "ki" | "kib" => 1 << 10,
-            "m" | "mb" | "mi" | "mib" => 1 << 20,
-            "g" | "gb" | "gi" | "gib" => 1 << 30,
-            "t" | "tb" | "ti" | "tib" => 1 << 40,
-            _ => return None,
+        let unit = &text[number.len()..];
+        let is_unit = match unit.strip_prefix(SIZE_SUFFIXES) {
+            Some(rest) => matches!(rest, "" | "b" | "i" | "ib"),
+            None => matches!(unit, "" | "b"),
         };
-        let number = number.trim_end();
-        let bytes = match number.parse::<u64>() {
-            Ok(whole) => whole.checked_mul(unit)?,
-            Err(_) => {
-                let bytes = (number.parse::<f64>().ok()? * unit as f64).ceil();
-                (bytes < u64::MAX as f64).then_some(bytes as u64)?
-            }
-        };
-        (bytes > 0).then_some(bytes)
+        scale(number.trim_end(), unit).filter(|&bytes| is_unit && bytes > 0)
     }
 
     fn show(bytes: &u64) -> String {

@@ -16,7 +16,7 @@ mod forms;
 mod table;
 
 pub use choices::{AtomicsChoice, DeviceChoice, HeapKind, NetChoice};
-pub use forms::Secret;
+pub use forms::{Secret, parse_size};
 pub use table::{Settings, names};
 
 /// A variable whose value is not in any form that its setting accepts.

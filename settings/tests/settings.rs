@@ -38,7 +38,7 @@ fn accepts(#[case] name: &str, #[case] typed: &str, #[case] shown: &str) {
 }
 
 #[rstest]
-#[case(HEAP_SIZE, &["0", "0.0g", "-1", "-1.5g", "G", "1X", "1,5g", "16777216T", "1e30", "inf", "1é"])]
+#[case(HEAP_SIZE, &["0", "0.0g", "-1", "-1.5g", "G", "1X", "1,5g", "16777216T", "1e30", "inf", "1é", "1kk", "1k5", "1ib"])]
 #[case(TIMEOUT, &["0", "-1", "nan", "inf", "5m", "1e99"])]
 #[case(DEVICE, &["gpu"])]
 #[case(DISABLE_IPC, &["2"])]
@@ -55,6 +55,24 @@ fn refuses_and_keeps_the_default(#[case] name: &str, #[case] values: &[&str]) {
         let start = format!("{name}={value:?} is not valid: expected ");
         assert!(errors[0].to_string().starts_with(&start), "{}", errors[0]);
     }
+}
+
+#[rstest]
+#[case("0", Some(0))]
+#[case(" 20m\n", Some(20 << 20))]
+#[case(".5G", Some(1 << 29))]
+#[case("1T", Some(1 << 40))]
+#[case("3200kk", Some(3200 << 10))]
+#[case("1k 5é", Some(1024))]
+#[case("1e3", Some(1000))]
+#[case("-1", None)]
+#[case("lots", None)]
+#[case("1x", None)]
+#[case("nan", None)]
+#[case("1e30", None)]
+#[case("16777216T", None)]
+fn openshmem_sizes(#[case] typed: &str, #[case] bytes: Option<u64>) {
+    assert_eq!(rocshmem_settings::parse_size(typed), bytes);
 }
 
 #[rstest]

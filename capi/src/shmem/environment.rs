@@ -1,9 +1,10 @@
-//! The specification's environment variables.
+//! OpenSHMEM's environment variables.
 
 use std::env;
 use std::io::{self, Write};
 
 use rocshmem::output::without_signals;
+use rocshmem::settings::parse_size;
 use rocshmem::{Error, Result, World};
 
 use super::setup::VERSION;
@@ -36,21 +37,6 @@ pub(super) fn symmetric_size() -> Result<Option<(String, u64)>> {
         ))),
     };
     variable("SYMMETRIC_SIZE").map(parse).transpose()
-}
-
-/// Unlike our own sizes, it may be 0, and whatever follows its suffix is ignored.
-fn parse_size(text: &str) -> Option<u64> {
-    let text = text.trim().to_ascii_lowercase();
-    let end = text.find(['k', 'm', 'g', 't']).unwrap_or(text.len());
-    let power = text[end..]
-        .chars()
-        .next()
-        .and_then(|suffix| "kmgt".find(suffix))
-        .map_or(0, |index| index + 1);
-    let bytes = (text[..end].parse::<f64>().ok()? * 1024_f64.powi(power as i32)).ceil();
-    (0.0..u64::MAX as f64)
-        .contains(&bytes)
-        .then_some(bytes as u64)
 }
 
 /// Prints what the variables ask for at start-up.
