@@ -1,14 +1,42 @@
-//! Writing to outputs that may be closed or full, without ending the process.
+//! The library's reports, and writing to outputs that may be closed or full.
 
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::{mem, ptr};
 
-/// Prints `rocshmem: ` and `message` to standard error. One write keeps the line whole among those
-/// of other PEs. A line that cannot be written is dropped: there is nowhere left to say so.
+use log::{Level, Metadata};
+
+const TARGET: &str = "rocshmem";
+
+/// Logs a warning with the target `rocshmem`. If the program has set no logger, prints `rocshmem: `
+/// and `message` to standard error.
 pub fn report(message: impl Display) {
-    let line = format!("rocshmem: {message}\n");
+    emit(Level::Warn, &message);
+}
+
+/// Like [`report`], at the level `Info`.
+pub fn inform(message: impl Display) {
+    emit(Level::Info, &message);
+}
+
+fn emit(level: Level, message: &dyn Display) {
+    if has_logger() {
+        log::log!(target: TARGET, level, "{message}");
+        // The process may be about to end without running its exit handlers.
+        return log::logger().flush();
+    }
+    // One write keeps the line whole among those of other PEs. If it fails, nobody can be told.
+    let line = format!("{TARGET}: {message}\n");
     let _ = without_signals(|| io::stderr().write_all(line.as_bytes()));
+}
+
+/// `log` does not say, and its maximum level is no guide, since that is set apart from the logger.
+/// But its stand-in for a logger has no fields and enables nothing. A program's logger that is like
+/// it in both ways is taken for it, which errs towards printing.
+fn has_logger() -> bool {
+    let mut error = Metadata::builder();
+    error.level(Level::Error).target(TARGET);
+    size_of_val(log::logger()) > 0 || log::logger().enabled(&error.build())
 }
 
 /// Runs `write`. A closed pipe or `ulimit -f` then gives its error, and no SIGPIPE or SIGXFSZ. The

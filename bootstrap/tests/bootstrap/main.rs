@@ -7,6 +7,7 @@ mod gathering;
 mod handshake;
 mod interrupts;
 mod meeting;
+mod reports;
 mod shared_root;
 mod slow_lines;
 mod support;
