@@ -25,7 +25,7 @@ pub fn lift<T: Into<OwnedFd> + From<OwnedFd>>(descriptor: T) -> T {
     fork::exclude(|| lift_unforked(descriptor))
 }
 
-/// The caller keeps forks out, since a child would inherit the raised limit.
+/// The caller holds the [`fork`] lock, since a child would inherit the raised limit.
 pub(crate) fn lift_unforked<T: Into<OwnedFd> + From<OwnedFd>>(descriptor: T) -> T {
     let descriptor = descriptor.into();
     let limit = getrlimit(Resource::Nofile);

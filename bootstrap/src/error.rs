@@ -1,3 +1,5 @@
+//! The bootstrap's errors.
+
 use std::io;
 
 use crate::Failure;

@@ -25,13 +25,13 @@ pub fn end_process(status: i32, flushed: Instant) -> ! {
             abort_mpi();
         }
     }
-    // SAFETY: it takes any status.
+    // SAFETY: `_exit` takes any status, and runs none of the program's code.
     unsafe { libc::_exit(status) }
 }
 
 /// MPI is looked up at run time, since a program may use one that this library was not built with.
 fn symbol(name: &CStr) -> Option<*mut c_void> {
-    // SAFETY: the name is a C string.
+    // SAFETY: the name is a C string, and `RTLD_DEFAULT` needs no open library.
     let address = unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) };
     (!address.is_null()).then_some(address)
 }

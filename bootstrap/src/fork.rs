@@ -32,7 +32,7 @@ struct Registry {
 /// The standard library's mutex is one word, which a child can release whoever waited for it. It is
 /// boxed because a C program's static data may still be shared with the parent at that time.
 static REGISTRY: LazyLock<Box<Mutex<Registry>>> = LazyLock::new(|| {
-    // SAFETY: the handlers are plain functions, and the child's only makes system calls.
+    // SAFETY: the handlers do not unwind, and the child's neither allocates nor waits for a lock.
     unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
     Box::default()
 });

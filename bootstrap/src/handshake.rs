@@ -6,10 +6,11 @@
 //! 2. The dialler sends a *claim* of who it is, a nonce of its own, and its proof: the *answer*.
 //! 3. The listener checks that proof, and only then sends its own.
 //!
-//! A proof is the HMAC of its author's role and the *transcript*: a context that both ends know, the
-//! challenge, the claim and the dialler's nonce. The nonces make it good for one connection, the
-//! context for one listener, and the role keeps it from being reflected to its author. Under one
-//! key, either all contexts or all claims have one length, so a transcript has only one reading.
+//! A proof is the HMAC of its author's role and the *transcript*: a context that both ends know,
+//! the challenge, the claim and the dialler's nonce. The nonces make it good for one connection,
+//! the context for one listener, and the role keeps it from being reflected to its author. Under
+//! one key, either all contexts or all claims have one length, so a transcript has only one
+//! reading.
 
 use std::io::{self, ErrorKind};
 

@@ -3,6 +3,9 @@
 //! The caller sets a hook around a blocking call with [`with_hook`]. While [`is_hooked`], a wait
 //! sleeps for at most [`INTERVAL`] at a time, and calls [`poll`] in between with no lock held. The
 //! hook ends the wait by failing the job with [`Liveness::fail`](crate::Liveness::fail).
+//!
+//! That covers all-gathers and finalize. A meeting gives its caller no `Liveness` until it is over,
+//! so a hook cannot end one.
 
 use std::cell::Cell;
 use std::mem::transmute;

@@ -6,17 +6,17 @@ use crate::{Failure, Liveness};
 impl Liveness {
     /// Tells all PEs that this one is at its exit. That is no failure yet.
     pub fn announce_leaving(&self) {
-        if let Some(relay) = self.relay() {
-            relay.tell(&ToHub::Leaving);
+        if let Some(client) = self.client() {
+            client.tell(&ToHub::Leaving);
         }
     }
 
-    /// The first PE that has announced so.
-    pub fn leaver(&self) -> Option<usize> {
-        self.relay()?.leaver()
+    /// The first PE that has called [`announce_leaving`](Self::announce_leaving).
+    pub fn first_leaving_pe(&self) -> Option<usize> {
+        self.client()?.first_leaving_pe()
     }
 
-    /// Fails the job as if `pe` had gone. The notice has been sent when this returns.
+    /// Fails the job as if `pe` had gone. The hub has been told when this returns.
     pub fn count_as_lost(&self, pe: usize) {
         self.announce(|_| Failure::Lost { pe });
     }

@@ -2,7 +2,8 @@
 //!
 //! PEs meet at a hub, which is a thread of the launcher under `rocshmem run` and of PE 0 otherwise.
 //! Each PE has two connections to it. One carries all-gathers. The other carries only news of
-//! failure, which therefore never waits behind data; when it closes, the PE is gone.
+//! failure, which therefore never waits behind data; when it closes, the PE is gone. Each starts
+//! with the [`handshake`].
 //!
 //! ```
 //! use rocshmem_bootstrap::{Meeting, prepare};
@@ -15,7 +16,9 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod client;
 pub mod descriptors;
+mod endpoint;
 mod environment;
 mod error;
 mod exit;
@@ -25,7 +28,6 @@ mod hub;
 pub mod interrupt;
 mod key;
 mod leaving;
-mod link;
 mod liveness;
 mod meeting;
 mod member;
@@ -34,11 +36,10 @@ pub mod output;
 #[cfg(feature = "mpi")]
 mod over_mpi;
 mod panics;
-mod patience;
-mod relay;
 mod root;
 pub mod sockets;
 mod supervisor;
+mod timer;
 mod unique_id;
 mod wire;
 
@@ -53,8 +54,8 @@ pub use mpi;
 pub use notice::Notice;
 #[cfg(feature = "mpi")]
 pub use over_mpi::MpiMeeting;
-pub use patience::name_pes;
 pub use supervisor::Supervisor;
+pub use timer::name_pes;
 pub use unique_id::{UniqueId, host_id};
 
 /// One PE's connection to its job.
@@ -73,7 +74,7 @@ pub trait Bootstrap: Send + Sync {
 
     /// Returns the `bytes` of each of `members`, in the order of `members`. Lengths may differ.
     ///
-    /// `members` includes the caller. Calls that differ in `channel` or in their set of members may
+    /// `members` includes the caller. Calls that differ in `tag` or in their set of members may
     /// run at once on different threads. `what` names the operation in stall reports and errors.
     ///
     /// A call that every member has entered returns its result even if one of them leaves at once,
@@ -84,17 +85,17 @@ pub trait Bootstrap: Send + Sync {
     fn all_gather_among(
         &self,
         what: &str,
-        channel: u64,
+        tag: u64,
         members: &[usize],
         bytes: &[u8],
     ) -> Result<Vec<Vec<u8>>, Error>;
 
-    /// [`all_gather_among`](Self::all_gather_among) all PEs, on channel 0.
+    /// [`all_gather_among`](Self::all_gather_among) all PEs, with tag 0.
     fn all_gather(&self, what: &str, bytes: &[u8]) -> Result<Vec<Vec<u8>>, Error> {
         self.all_gather_among(what, 0, &Vec::from_iter(0..self.n_pes()), bytes)
     }
 
-    /// Waits for all PEs, on channel 0.
+    /// Waits for all PEs, with tag 0.
     fn barrier(&self, what: &str) -> Result<(), Error> {
         self.all_gather(what, &[]).map(drop)
     }

@@ -1,4 +1,10 @@
 //! The job's first failure, and how it spreads.
+//!
+//! A PE that fails the job writes the failure to its liveness connections, ends its hub if it runs
+//! one, sets its own copy, and runs its callbacks, in that order: once the process can see the
+//! failure it may exit, so the others must have been told. A PE that learns of a failure does the
+//! same, but writes a goodbye, so that its exit is not taken for the cause. A liveness connection
+//! that closes before its world is over counts as the loss of its PE.
 
 use std::io::Write;
 use std::net::{Shutdown, TcpStream};
@@ -9,12 +15,12 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
+use crate::client::HubClient;
 use crate::hub::Hub;
 use crate::output::report;
-use crate::relay::Relay;
 use crate::wire::{ToHub, frame};
 
-/// Notices stay small enough for a socket's buffer, so sending one never blocks.
+/// Keeps a failure small enough for a socket's buffer, so that sending it never blocks.
 const CAUSE_LIMIT: usize = 8 << 10;
 
 /// What ended a job.
@@ -70,23 +76,34 @@ pub struct Liveness(Arc<Shared>);
 
 struct Shared {
     pe: usize,
-    /// Set only while `audience` is locked.
+    /// Set only while `subscribers` is locked.
     failure: OnceLock<Failure>,
-    audience: Mutex<Audience>,
+    subscribers: Mutex<Subscribers>,
     has_said_activity: Once,
 }
 
 /// All who must hear of a failure.
 #[derive(Default)]
-struct Audience {
+struct Subscribers {
     callbacks: Vec<Callback>,
-    /// Liveness connections, each with the number by which its far end knows this PE.
-    wires: Vec<(Arc<TcpStream>, usize)>,
+    /// Liveness connections, each with the number by which its hub knows this PE.
+    connections: Vec<(Arc<TcpStream>, usize)>,
     /// The hub, if this PE runs it. It is told directly, as the process may be about to exit.
     hub: Option<Hub>,
     /// The way to the hub for [`Notice`](crate::Notice)s.
-    relay: Option<Arc<Relay>>,
+    client: Option<Arc<HubClient>>,
+    /// Whether this PE has left the job, after which a closed connection is no failure.
     left: bool,
+}
+
+impl Subscribers {
+    /// Sends each hub the message for the number by which it knows this PE.
+    fn tell_hubs(&self, message: impl Fn(usize) -> ToHub) {
+        for (stream, pe) in &self.connections {
+            // If the connection is broken, its hub is gone or already counts this PE as lost.
+            let _ = (&**stream).write_all(&frame(&message(*pe)));
+        }
+    }
 }
 
 type Callback = Box<dyn FnOnce(&Failure) + Send>;
@@ -98,20 +115,15 @@ impl Liveness {
         self.0.failure.get().cloned()
     }
 
-    /// Fails the whole job. The notice has been sent when this returns.
+    /// Fails the whole job. The hub has been told when this returns.
     pub fn fail(&self, cause: &str) {
-        let starts = cause
-            .char_indices()
-            .take_while(|&(start, _)| start < CAUSE_LIMIT);
-        let cause: String = starts.map(|(_, character)| character).collect();
-        self.announce(|pe| Failure::Reported {
-            pe,
-            cause: cause.clone(),
-        });
+        let end = (CAUSE_LIMIT..cause.len()).find(|&end| cause.is_char_boundary(end));
+        let cause = || cause[..end.unwrap_or(cause.len())].to_owned();
+        self.announce(|pe| Failure::Reported { pe, cause: cause() });
     }
 
     /// Tells all PEs and the launcher to exit with `status`, unless the job has already failed. The
-    /// notice has been sent when this returns.
+    /// hub has been told when this returns.
     pub fn request_exit(&self, status: i32) {
         self.announce(|pe| Failure::Exit { pe, status });
     }
@@ -119,12 +131,12 @@ impl Liveness {
     /// Runs `f` on the thread that learns of the failure, or at once if the job has already failed.
     /// Dropping the bootstrap discards callbacks that have not run.
     pub fn on_failure(&self, f: impl FnOnce(&Failure) + Send + 'static) {
-        let mut audience = self.0.audience.lock();
+        let mut subscribers = self.0.subscribers.lock();
         if let Some(failure) = self.0.failure.get() {
-            drop(audience);
+            drop(subscribers);
             f(failure);
         } else {
-            audience.callbacks.push(Box::new(f));
+            subscribers.callbacks.push(Box::new(f));
         }
     }
 
@@ -147,7 +159,7 @@ impl Liveness {
         Self(Arc::new(Shared {
             pe,
             failure: OnceLock::new(),
-            audience: Mutex::default(),
+            subscribers: Mutex::default(),
             has_said_activity: Once::new(),
         }))
     }
@@ -167,78 +179,80 @@ impl Liveness {
         self.check().expect_err("the job has just failed")
     }
 
-    /// Wires are told in the order in which they were added.
-    pub(crate) fn add_wire(&self, wire: Arc<TcpStream>, known_as: usize) {
-        self.0.audience.lock().wires.push((wire, known_as));
+    /// Hubs are told in the order in which they were added.
+    pub(crate) fn add_connection(&self, stream: Arc<TcpStream>, known_as: usize) {
+        self.0
+            .subscribers
+            .lock()
+            .connections
+            .push((stream, known_as));
     }
 
-    pub(crate) fn post_through(&self, relay: Arc<Relay>) {
-        self.0.audience.lock().relay = Some(relay);
+    pub(crate) fn set_client(&self, client: Arc<HubClient>) {
+        self.0.subscribers.lock().client = Some(client);
     }
 
-    pub(crate) fn relay(&self) -> Option<Arc<Relay>> {
-        self.0.audience.lock().relay.clone()
+    pub(crate) fn client(&self) -> Option<Arc<HubClient>> {
+        self.0.subscribers.lock().client.clone()
     }
 
-    pub(crate) fn host(&self, hub: Hub) {
-        self.0.audience.lock().hub = Some(hub);
+    pub(crate) fn own_hub(&self, hub: Hub) {
+        self.0.subscribers.lock().hub = Some(hub);
     }
 
     /// Takes note of a failure that began elsewhere.
     pub(crate) fn learn(&self, failure: Failure) {
-        self.raise(failure, |audience| {
+        self.raise(failure, |subscribers| {
             // If this process now exits, the launcher must not take it for the cause.
-            for (wire, _) in &audience.wires {
-                let _ = (&**wire).write_all(&frame(&ToHub::Goodbye));
-            }
-            !audience.left
+            subscribers.tell_hubs(|_| ToHub::Goodbye);
+            !subscribers.left
         });
     }
 
+    /// Raises a failure that begins here. `failure_of` takes this PE's number, as each hub knows
+    /// it.
     pub(crate) fn announce(&self, failure_of: impl Fn(usize) -> Failure) {
-        self.raise(failure_of(self.0.pe), |audience| {
-            for (wire, pe) in &audience.wires {
-                // If the wire is broken, its far end is gone or already counts us as lost.
-                let _ = (&**wire).write_all(&frame(&ToHub::Fail(failure_of(*pe))));
-            }
+        self.raise(failure_of(self.0.pe), |subscribers| {
+            subscribers.tell_hubs(|pe| ToHub::Fail(failure_of(pe)));
             true
         });
     }
 
-    /// Keeps `failure` if it is the first and `admit` agrees.
-    fn raise(&self, failure: Failure, admit: impl FnOnce(&Audience) -> bool) {
-        let mut audience = self.0.audience.lock();
-        if self.0.failure.get().is_some() || !admit(&audience) {
+    /// If `failure` is the first, runs `tell`, and keeps the failure unless that returns false.
+    fn raise(&self, failure: Failure, tell: impl FnOnce(&Subscribers) -> bool) {
+        let mut subscribers = self.0.subscribers.lock();
+        if self.0.failure.get().is_some() || !tell(&subscribers) {
             return;
         }
         // Others hear first: once this process can see the failure, it may exit.
-        if let Some(hub) = &audience.hub {
+        if let Some(hub) = &subscribers.hub {
             hub.lock().end(failure.clone());
         }
         let failure = self.0.failure.get_or_init(|| failure);
-        let callbacks = mem::take(&mut audience.callbacks);
-        drop(audience);
+        let callbacks = mem::take(&mut subscribers.callbacks);
+        drop(subscribers);
         for callback in callbacks {
             callback(failure);
         }
     }
 
-    /// Closes the wires and stops the hub. Unless `finalized`, the others count this PE as lost.
+    /// Closes the connections and stops the hub. Unless `finalized`, the others count this PE as
+    /// lost.
     pub(crate) fn leave(&self, finalized: bool) {
-        let left = Audience {
+        let left = Subscribers {
             left: true,
-            ..Audience::default()
+            ..Subscribers::default()
         };
-        let audience = mem::replace(&mut *self.0.audience.lock(), left);
+        let subscribers = mem::replace(&mut *self.0.subscribers.lock(), left);
         let blameless = finalized || self.0.failure.get().is_some();
-        for (wire, _) in &audience.wires {
-            if blameless {
-                let _ = (&**wire).write_all(&frame(&ToHub::Goodbye));
-            }
-            // Unlike a close, this also works when a forked child holds the socket.
-            let _ = wire.shutdown(Shutdown::Both);
+        if blameless {
+            subscribers.tell_hubs(|_| ToHub::Goodbye);
         }
-        if let Some(hub) = audience.hub.as_ref().filter(|_| !blameless) {
+        for (stream, _) in &subscribers.connections {
+            // Unlike a close, this also works when a forked child holds the socket.
+            let _ = stream.shutdown(Shutdown::Both);
+        }
+        if let Some(hub) = subscribers.hub.as_ref().filter(|_| !blameless) {
             hub.lock().end(Failure::Lost { pe: self.0.pe });
         }
     }

@@ -1,4 +1,7 @@
 //! From a way to meet to a connected job.
+//!
+//! [`prepare`] finds this PE's number and its hub, on the caller's thread. [`Pending::connect`]
+//! then starts the hub if this PE runs it, joins it, and waits for the other PEs, on any thread.
 
 use std::collections::BTreeMap;
 use std::net::TcpListener;
@@ -10,14 +13,13 @@ use rocshmem_settings::{
     names::{JOB_SECRET, N_PES, ROOT_ADDR},
 };
 
+use crate::endpoint::{HubEndpoint, HubOwner};
 use crate::environment::{self, Rank};
 use crate::hub::{Hub, Serves};
-use crate::key::{JobId, SharedKey};
-use crate::link::{Door, Host};
 use crate::member::Member;
-use crate::patience::{Limits, Patience};
 use crate::root::Root;
-use crate::{Bootstrap, Error, Liveness, UniqueId, descriptors, sockets};
+use crate::timer::{WaitLimits, WaitTimer};
+use crate::{Bootstrap, Error, Liveness, SharedKey, UniqueId, descriptors, sockets};
 
 /// How a PE finds the others.
 #[derive(Debug)]
@@ -45,39 +47,33 @@ pub struct Pending {
     pe: usize,
     n_pes: usize,
     settings: Settings,
-    place: Place,
+    hub: HubLocation,
     #[cfg(feature = "mpi")]
     mpi: Option<crate::MpiMeeting>,
 }
 
-enum Place {
-    Alone,
-    /// At a hub that another process runs.
-    Guest {
-        door: Door,
-        meeting: u64,
-    },
-    /// At this PE, on the socket of a unique id.
-    Listening {
-        door: Door,
-        listener: TcpListener,
-    },
-    /// At this PE, on the root address, which meetings take in turns.
-    Root {
-        root: Root,
-        meeting: u64,
-        turn: Arc<Mutex<()>>,
-    },
+/// Where a meeting's hub is, as one PE sees it.
+enum HubLocation {
+    /// The job has one PE, and needs none.
+    Absent,
+    /// In another process. The number is the meeting's.
+    Remote(HubEndpoint, u64),
+    /// In this PE, on the socket of a unique id.
+    OnSocket(HubEndpoint, TcpListener),
+    /// In this PE, on the root address, which the meetings take in turns.
+    OnRoot(Root, History),
 }
 
 /// The meetings that one PE of one job has prepared from the environment.
 #[derive(Default, Clone)]
 struct History {
+    /// Also the number of the latest.
     count: u64,
+    /// Held by the meeting that listens on the root address.
     turn: Arc<Mutex<()>>,
 }
 
-/// All such meetings share one address, so only their order can tell them apart.
+/// By key and PE. All such meetings share one address, so only their order can tell them apart.
 static HISTORIES: Mutex<BTreeMap<([u8; 32], usize), History>> = Mutex::new(BTreeMap::new());
 
 /// Does the part of a meeting that belongs on the caller's thread. Only under MPI does it wait for
@@ -94,15 +90,12 @@ pub fn prepare(meeting: Meeting, settings: &Settings) -> Result<Pending, Error> 
 }
 
 fn from_id(id: UniqueId, pe: usize, n_pes: usize, settings: Settings) -> Result<Pending, Error> {
-    let door = id.door()?;
-    let place = match pe {
-        0 => Place::Listening {
-            door,
-            listener: id.take_listener()?,
-        },
-        _ => Place::Guest { door, meeting: 0 },
+    let endpoint = id.endpoint()?;
+    let hub = match pe {
+        0 => HubLocation::OnSocket(endpoint, id.take_listener()?),
+        _ => HubLocation::Remote(endpoint, 0),
     };
-    Pending::new(pe, n_pes, settings, place)
+    Pending::new(pe, n_pes, settings, hub)
 }
 
 #[cfg(feature = "mpi")]
@@ -116,7 +109,7 @@ fn from_mpi(mut mpi: crate::MpiMeeting, settings: Settings) -> Result<Pending, E
 
 fn from_environment(settings: Settings) -> Result<Pending, Error> {
     let Some(rank) = Rank::of(&settings)? else {
-        return Pending::new(0, 1, settings, Place::Alone);
+        return Pending::new(0, 1, settings, HubLocation::Absent);
     };
     #[cfg(feature = "mpi")]
     if settings.launcher_addr.is_none() && settings.root_addr.is_none() && rank.could_use_mpi() {
@@ -131,37 +124,21 @@ fn from_environment(settings: Settings) -> Result<Pending, Error> {
             .ok_or_else(|| no_way_to_meet(&rank));
     }
     let (pe, n_pes) = (rank.pe, rank.n_pes.ok_or_else(|| no_way_to_meet(&rank))?);
-    let place = match (
-        launcher_door(&settings)?,
-        &settings.root_addr,
-        &settings.job_secret,
-    ) {
-        (Some(door), ..) => Place::Guest {
-            door,
-            meeting: next_meeting(door.key, pe).count,
-        },
-        _ if n_pes == 1 => Place::Alone,
+    let launcher = launcher_endpoint(&settings)?;
+    let hub = match (launcher, &settings.root_addr, &settings.job_secret) {
+        (Some(endpoint), ..) => HubLocation::Remote(endpoint, next_meeting(endpoint.key, pe).count),
+        _ if n_pes == 1 => HubLocation::Absent,
         (None, Some(address), Some(secret)) => {
             let root = Root::find(address, secret, &rank, &settings)?;
-            let History {
-                count: meeting,
-                turn,
-            } = next_meeting(root.door.key, pe);
+            let history = next_meeting(root.endpoint.key, pe);
             match pe {
-                0 => Place::Root {
-                    root,
-                    meeting,
-                    turn,
-                },
-                _ => Place::Guest {
-                    door: root.door,
-                    meeting,
-                },
+                0 => HubLocation::OnRoot(root, history),
+                _ => HubLocation::Remote(root.endpoint, history.count),
             }
         }
         _ => return Err(no_way_to_meet(&rank)),
     };
-    Pending::new(pe, n_pes, settings, place)
+    Pending::new(pe, n_pes, settings, hub)
 }
 
 fn no_way_to_meet(rank: &Rank) -> Error {
@@ -190,21 +167,16 @@ fn next_meeting(key: SharedKey, pe: usize) -> History {
     history.clone()
 }
 
-fn launcher_door(settings: &Settings) -> Result<Option<Door>, Error> {
+fn launcher_endpoint(settings: &Settings) -> Result<Option<HubEndpoint>, Error> {
     let (Some(address), Some(secret)) = (&settings.launcher_addr, &settings.job_secret) else {
         return Ok(None);
     };
     let address = sockets::resolve(address)?;
-    Ok(Some(Door {
-        address,
-        key: SharedKey::of(secret.expose().as_bytes()),
-        job: JobId::default(),
-        host: Host::Launcher,
-    }))
+    Ok(Some(HubEndpoint::of_launcher(address, secret)))
 }
 
 impl Pending {
-    fn new(pe: usize, n_pes: usize, settings: Settings, place: Place) -> Result<Self, Error> {
+    fn new(pe: usize, n_pes: usize, settings: Settings, hub: HubLocation) -> Result<Self, Error> {
         if pe >= n_pes {
             return Err(Error::Meeting(format!(
                 "PE {pe} is out of range in a job of {n_pes} PEs"
@@ -214,7 +186,7 @@ impl Pending {
             pe,
             n_pes,
             settings,
-            place,
+            hub,
             #[cfg(feature = "mpi")]
             mpi: None,
         })
@@ -229,43 +201,35 @@ impl Pending {
 
     fn meet(self, liveness: &Liveness) -> Result<Box<dyn Bootstrap>, Error> {
         let settings = &self.settings;
-        let patience = &mut Patience::new("init", Limits::of_meeting(settings), liveness);
-        let mut member = Member::new(liveness.clone(), self.n_pes, Limits::of_calls(settings))?;
+        let timer = &mut WaitTimer::new("init", WaitLimits::of_meeting(settings), liveness);
+        let mut member = Member::new(liveness.clone(), self.n_pes, WaitLimits::of_calls(settings))?;
         #[cfg(feature = "mpi")]
         {
             member.mpi = self.mpi;
         }
+        // PEs of `rocshmem run` that meet elsewhere must still hear when it ends the job.
         let at_launcher =
-            matches!(self.place, Place::Guest { door, .. } if door.host == Host::Launcher);
+            matches!(self.hub, HubLocation::Remote(hub, _) if hub.owner == HubOwner::Launcher);
         if let (false, Some(launcher), Some(pe)) =
-            (at_launcher, launcher_door(settings)?, settings.pe)
+            (at_launcher, launcher_endpoint(settings)?, settings.pe)
         {
-            member.report_to(&launcher, pe, patience)?;
+            member.report_to(&launcher, pe, timer)?;
         }
-        let mut host = |listener, door: Door, meeting, patience: &mut Patience| {
+        let mut run_hub = |listener, endpoint: HubEndpoint, meeting, timer: &mut WaitTimer| {
             // Each PE has two connections to the hub.
             if let Err(error) = descriptors::check_room("PE 0", 2, self.n_pes) {
                 return Err(liveness.fail_with(&error.to_string()));
             }
-            liveness.host(Hub::start(
-                listener,
-                door.key,
-                door.job,
-                Serves::Meeting(meeting),
-            )?);
-            member.join(&door, meeting, patience)
+            liveness.own_hub(Hub::start(listener, endpoint, Serves::Meeting(meeting))?);
+            member.join(&endpoint, meeting, timer)
         };
-        match self.place {
-            Place::Alone => {}
-            Place::Guest { door, meeting } => member.join(&door, meeting, patience)?,
-            Place::Listening { door, listener } => host(listener, door, 0, patience)?,
-            Place::Root {
-                root,
-                meeting,
-                turn,
-            } => {
-                let _turn = turn.lock();
-                host(root.listen(patience)?, root.door, meeting, patience)?;
+        match self.hub {
+            HubLocation::Absent => {}
+            HubLocation::Remote(endpoint, meeting) => member.join(&endpoint, meeting, timer)?,
+            HubLocation::OnSocket(endpoint, listener) => run_hub(listener, endpoint, 0, timer)?,
+            HubLocation::OnRoot(root, history) => {
+                let _turn = history.turn.lock();
+                run_hub(root.listen(timer)?, root.endpoint, history.count, timer)?;
             }
         }
         Ok(Box::new(member))

@@ -1,4 +1,7 @@
-//! A PE that has taken its seat: the one implementation of [`Bootstrap`].
+//! A PE in a job: the one implementation of [`Bootstrap`].
+//!
+//! Each connection to a hub has a reader thread. The data reader files results for the calling
+//! threads, and a liveness reader waits for one message: that the job is finalized or has failed.
 
 use std::collections::HashSet;
 use std::os::unix::thread::JoinHandleExt;
@@ -8,36 +11,37 @@ use std::thread::{self, JoinHandle};
 
 use parking_lot::Mutex;
 
-use crate::link::{Door, Link};
+use crate::client::HubClient;
+use crate::endpoint::{HubConnection, HubEndpoint};
 use crate::panics::panic_in;
-use crate::patience::{Limits, Patience};
-use crate::relay::Relay;
-use crate::wire::{Call, GATHER_LIMIT, Purpose, ToPe};
+use crate::timer::{WaitLimits, WaitTimer};
+use crate::wire::{GATHER_LIMIT, GatherId, Purpose, Registration, ToPe};
 use crate::{Bootstrap, Error, Liveness, SharedKey};
 
 pub(crate) struct Member {
     n_pes: usize,
-    limits: Limits,
+    limits: WaitLimits,
     liveness: Liveness,
     key: SharedKey,
     /// Absent in a job of one PE.
-    relay: Option<Arc<Relay>>,
+    client: Option<Arc<HubClient>>,
     #[cfg(feature = "mpi")]
     pub mpi: Option<crate::over_mpi::MpiMeeting>,
-    in_progress: Mutex<HashSet<Call>>,
+    /// The all-gathers that threads are in. Two with one id would take each other's results.
+    in_progress: Mutex<HashSet<GatherId>>,
     finalized: AtomicBool,
     readers: Vec<JoinHandle<()>>,
 }
 
 impl Member {
-    pub fn new(liveness: Liveness, n_pes: usize, limits: Limits) -> Result<Self, Error> {
+    pub fn new(liveness: Liveness, n_pes: usize, limits: WaitLimits) -> Result<Self, Error> {
         Ok(Self {
             // `join` replaces it. A job of one PE has no secret, so nobody may know its key.
             key: SharedKey::random()?,
             n_pes,
             limits,
             liveness,
-            relay: None,
+            client: None,
             #[cfg(feature = "mpi")]
             mpi: None,
             in_progress: Mutex::default(),
@@ -49,46 +53,52 @@ impl Member {
     /// Lets the launcher, which knows this process as `pe`, hear of failures and raise them.
     pub fn report_to(
         &mut self,
-        launcher: &Door,
+        launcher: &HubEndpoint,
         pe: usize,
-        patience: &mut Patience,
+        timer: &mut WaitTimer,
     ) -> Result<(), Error> {
-        let link = launcher.enter(Purpose::Supervision { pe }, patience)?;
-        self.watch(link, launcher, pe)
+        let connection = launcher.connect(Purpose::Supervision { pe }, timer)?;
+        self.watch(connection, launcher, pe)
     }
 
-    /// Takes a seat at `meeting`, and waits until all seats are taken.
+    /// Registers for `meeting`, and waits until all PEs have.
     pub fn join(
         &mut self,
-        door: &Door,
+        endpoint: &HubEndpoint,
         meeting: u64,
-        patience: &mut Patience,
+        timer: &mut WaitTimer,
     ) -> Result<(), Error> {
-        self.key = door.key.derive(b"shared key");
-        let data = door.enter(Purpose::Data { meeting }, patience)?;
-        let (pe, n_pes, ticket) = (self.pe(), self.n_pes, data.ticket);
-        let relay = Relay::new(&data, door.host, &self.liveness);
-        self.relay = Some(relay.clone());
-        let (receiver, liveness) = (relay.clone(), self.liveness.clone());
+        self.key = endpoint.key.derive(b"shared key");
+        let data = endpoint.connect(Purpose::Data { meeting }, timer)?;
+        let registration = Registration {
+            meeting,
+            pe: self.pe(),
+            n_pes: self.n_pes,
+            data_id: data.id,
+        };
+        let client = HubClient::new(&data, endpoint.owner, &self.liveness);
+        self.client = Some(client.clone());
+        let (receiver, liveness) = (client.clone(), self.liveness.clone());
         self.spawn("data", move || receiver.receive_all(data, &liveness))?;
 
-        let link = door.opened().enter(
-            Purpose::Liveness {
-                meeting,
-                pe,
-                n_pes,
-                ticket,
-            },
-            patience,
-        )?;
-        self.watch(link, door, pe)?;
-        relay.wait(&Call::MEETING, patience).map(drop)
+        let connection = endpoint
+            .reached()
+            .connect(Purpose::Liveness(registration), timer)?;
+        self.watch(connection, endpoint, registration.pe)?;
+        client.wait(&GatherId::MEETING, timer).map(drop)
     }
 
-    fn watch(&mut self, mut link: Link, door: &Door, known_as: usize) -> Result<(), Error> {
-        self.liveness.add_wire(link.stream.clone(), known_as);
-        let (liveness, loss) = (self.liveness.clone(), door.host.loss());
-        self.spawn("live", move || match link.receive() {
+    /// Makes a connection carry news of failure both ways. Its hub knows this PE as `known_as`.
+    fn watch(
+        &mut self,
+        mut connection: HubConnection,
+        endpoint: &HubEndpoint,
+        known_as: usize,
+    ) -> Result<(), Error> {
+        self.liveness
+            .add_connection(connection.stream.clone(), known_as);
+        let (liveness, loss) = (self.liveness.clone(), endpoint.owner.loss());
+        self.spawn("live", move || match connection.receive() {
             Ok(ToPe::Finalized) => {}
             Ok(ToPe::Failed(failure)) => liveness.learn(failure),
             _ => liveness.learn(loss),
@@ -116,7 +126,7 @@ impl Member {
     fn gather(
         &self,
         what: &str,
-        call: &Call,
+        call: &GatherId,
         finalizes: bool,
         bytes: &[u8],
     ) -> Result<Vec<Vec<u8>>, Error> {
@@ -126,7 +136,7 @@ impl Member {
             return Err(Error::call(what, "the job has been finalized"));
         }
         if !self.in_progress.lock().insert(call.clone()) {
-            let problem = "another thread is in a call with the same channel and members";
+            let problem = "another thread is in a call with the same tag and members";
             return Err(Error::call(what, problem));
         }
         let result = self.exchange(what, call, finalizes, bytes);
@@ -137,44 +147,35 @@ impl Member {
     fn exchange(
         &self,
         what: &str,
-        call: &Call,
+        call: &GatherId,
         finalizes: bool,
         bytes: &[u8],
     ) -> Result<Vec<Vec<u8>>, Error> {
-        let patience = &mut Patience::new(what, self.limits, &self.liveness);
+        let timer = &mut WaitTimer::new(what, self.limits, &self.liveness);
         // Finalizing always goes through the hub, which must know that PEs may now leave.
         #[cfg(feature = "mpi")]
-        if let Some(messages) = self
-            .mpi
-            .as_ref()
-            .and_then(|mpi| mpi.messages())
-            .filter(|_| !finalizes)
-        {
-            return messages.gather(call, bytes, patience);
+        if !finalizes && let Some(messages) = self.mpi.as_ref().and_then(|mpi| mpi.messages()) {
+            return messages.gather(call, bytes, timer);
         }
-        match &self.relay {
-            Some(relay) => relay.gather(call, finalizes, bytes, patience),
+        match &self.client {
+            Some(client) => client.gather(call, finalizes, bytes, timer),
             None => Ok(vec![bytes.to_vec()]),
         }
     }
 
+    /// What is wrong with the arguments of an all-gather among the `sorted` PEs.
     fn problem_with(&self, sorted: &[usize], bytes: &[u8]) -> Option<String> {
         let (pe, n_pes) = (self.pe(), self.n_pes);
-        if let Some(outsider) = sorted.last().filter(|&&last| last >= n_pes) {
-            Some(format!(
-                "PE {outsider} is out of range in a job of {n_pes} PEs"
-            ))
+        let length = bytes.len();
+        if let Some(last) = sorted.last().filter(|&&last| last >= n_pes) {
+            Some(format!("PE {last} is out of range in a job of {n_pes} PEs"))
         } else if let Some(pair) = sorted.windows(2).find(|pair| pair[0] == pair[1]) {
             Some(format!("PE {} is a member twice", pair[0]))
         } else if sorted.binary_search(&pe).is_err() {
             Some(format!("the caller, PE {pe}, is not a member"))
-        } else if bytes.len() > GATHER_LIMIT {
-            Some(format!(
-                "{} bytes exceed the limit of {GATHER_LIMIT}",
-                bytes.len()
-            ))
         } else {
-            None
+            (length > GATHER_LIMIT)
+                .then(|| format!("{length} bytes exceed the limit of {GATHER_LIMIT}"))
         }
     }
 }
@@ -199,24 +200,18 @@ impl Bootstrap for Member {
     fn all_gather_among(
         &self,
         what: &str,
-        channel: u64,
+        tag: u64,
         members: &[usize],
         bytes: &[u8],
     ) -> Result<Vec<Vec<u8>>, Error> {
-        let mut call = Call {
-            channel,
-            members: members.to_vec(),
-        };
-        call.members.sort_unstable();
+        let call = GatherId::new(tag, members.to_vec());
         if let Some(problem) = self.problem_with(&call.members, bytes) {
             return Err(Error::call(what, problem));
         }
-        let mut parts = self.gather(what, &call, false, bytes)?;
+        let mut portions = self.gather(what, &call, false, bytes)?;
         let position = |pe| call.members.partition_point(|other| other < pe);
-        Ok(members
-            .iter()
-            .map(|pe| std::mem::take(&mut parts[position(pe)]))
-            .collect())
+        let take = |pe| std::mem::take(&mut portions[position(pe)]);
+        Ok(members.iter().map(take).collect())
     }
 
     fn shared_key(&self) -> SharedKey {
@@ -228,10 +223,7 @@ impl Bootstrap for Member {
     }
 
     fn finalize(&self) -> Result<(), Error> {
-        let everyone = Call {
-            channel: 0,
-            members: (0..self.n_pes).collect(),
-        };
+        let everyone = GatherId::new(0, (0..self.n_pes).collect());
         self.gather("finalize", &everyone, true, &[])?;
         self.finalized.store(true, Ordering::Release);
         #[cfg(feature = "mpi")]
@@ -246,13 +238,13 @@ impl Bootstrap for Member {
 impl Drop for Member {
     fn drop(&mut self) {
         self.liveness.leave(*self.finalized.get_mut());
-        if let Some(relay) = &self.relay {
-            relay.close();
+        if let Some(client) = &self.client {
+            client.close();
         }
         for reader in self.readers.drain(..) {
             // A failure callback runs on a reader, and may be what drops us. `thread::current`
             // would give a C program's main thread a handle, which valgrind reports as lost.
-            // SAFETY: the call has no preconditions.
+            // SAFETY: `pthread_self` has no preconditions.
             if reader.as_pthread_t() != unsafe { libc::pthread_self() } {
                 let _ = reader.join();
             }
@@ -273,7 +265,8 @@ mod tests {
     fn a_readers_panic_fails_the_job() {
         let (liveness, (tell, told)) = (Liveness::new(0), mpsc::channel());
         liveness.on_failure(move |failure| tell.send(failure.to_string()).unwrap());
-        let mut member = Member::new(liveness, 1, Limits::of_calls(&Settings::default())).unwrap();
+        let mut member =
+            Member::new(liveness, 1, WaitLimits::of_calls(&Settings::default())).unwrap();
         member.spawn("live", || panic!("a bug")).unwrap();
         let failure = told.recv_timeout(Duration::from_secs(20)).unwrap();
         assert!(failure.ends_with("the live thread panicked: a bug"));

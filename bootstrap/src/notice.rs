@@ -1,14 +1,18 @@
-//! What a PE tells the hub of a collective call that it has been in for long.
+//! Notices of long waits in collective calls, most of which do not pass through the hub.
+//!
+//! A PE that has waited long posts a [`Notice`], and renews it while it waits. The hub answers each
+//! with the members that have none for the same turn, and fails the job if two members are seen to
+//! stay in different calls.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::Liveness;
-use crate::wire::Call;
+use crate::wire::GatherId;
 
 /// Keeps the answers to notices apart from those about all-gathers.
-const NOTICE_CHANNELS: u64 = 1 << 62;
+const NOTICE_TAGS: u64 = 1 << 62;
 
 /// A PE's long wait for the other members of a team.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,7 +23,8 @@ pub struct Notice {
     pub turn: u64,
     /// The same on all members that make the same call.
     pub call: String,
-    /// Whether the call is an all-gather. Those compare themselves, and let the job go on.
+    /// Whether the call is an all-gather. Two that differ are no conflict here: they complete,
+    /// and their callers see the mismatch in the result.
     pub is_gather: bool,
 }
 
@@ -30,19 +35,17 @@ impl Notice {
 }
 
 impl Liveness {
-    /// Tells the hub of a wait among `members`, which all name the same `channel`, without waiting
+    /// Tells the hub of a wait among `members`, which all name the same `tag`, without waiting
     /// for an answer. The hub fails the job if their calls differ for a second.
-    pub fn post(&self, channel: u32, mut members: Vec<usize>, notice: Notice) {
-        members.sort_unstable();
-        let channel = NOTICE_CHANNELS | u64::from(channel);
-        if let Some(relay) = self.relay() {
-            relay.post(Call { channel, members }, notice);
+    pub fn post(&self, tag: u32, members: Vec<usize>, notice: Notice) {
+        let tag = NOTICE_TAGS | u64::from(tag);
+        if let Some(client) = self.client() {
+            client.post(GatherId::new(tag, members), notice);
         }
     }
 
     /// The members that were missing at the hub's last answer, if that was about this wait.
-    pub fn missing(&self, channel: u32, id: u64) -> Option<Vec<usize>> {
-        self.relay()?
-            .answer(NOTICE_CHANNELS | u64::from(channel), id)
+    pub fn missing(&self, tag: u32, id: u64) -> Option<Vec<usize>> {
+        self.client()?.answer(NOTICE_TAGS | u64::from(tag), id)
     }
 }

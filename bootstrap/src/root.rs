@@ -12,18 +12,18 @@ use std::time::{Duration, Instant};
 use rocshmem_settings::names::{JOB_SECRET, ROOT_ADDR};
 use rocshmem_settings::{Secret, Settings};
 
+use crate::endpoint::{HubEndpoint, HubOwner, OTHER_JOB, RETRY_INTERVAL};
 use crate::environment::Rank;
 use crate::key::{JobId, SharedKey};
-use crate::link::{Door, GLANCE, Host, OTHER_JOB};
-use crate::patience::Patience;
+use crate::timer::WaitTimer;
 use crate::wire::{Challenge, Decoder, HANDSHAKE_LIMIT, PROTOCOL};
 use crate::{Error, sockets};
 
-/// What holds the address for this long without a challenge is no hub.
-const STRANGER_LIMIT: Duration = Duration::from_secs(2);
+/// A process that holds the address for this long without sending a challenge is no hub.
+const CHALLENGE_LIMIT: Duration = Duration::from_secs(2);
 
 pub(crate) struct Root {
-    pub door: Door,
+    pub endpoint: HubEndpoint,
     /// Where PE 0 listens.
     bind: SocketAddr,
     /// The variable that numbers the PEs.
@@ -42,7 +42,8 @@ impl Root {
         if one_host {
             address.set_ip(sockets::LOOPBACK);
         }
-        // Slurm places each step where there is room. Elsewhere, a translated address may lead here.
+        // Only under srun is this surely a mistake: Slurm places each step where there is room.
+        // Under other launchers, the address may reach this host through NAT.
         if rank.pe == 0 && rank.is_from_srun() && is_another_hosts(address.ip()) {
             return Err(Error::Meeting(format!(
                 "{ROOT_ADDR}={name} is not the host on which srun has started PE 0, {}",
@@ -66,11 +67,11 @@ impl Root {
         };
         let job = rank.job();
         Ok(Self {
-            door: Door {
+            endpoint: HubEndpoint {
                 address,
                 key: SharedKey::of(secret.expose().as_bytes()).derive(&job.0),
                 job,
-                host: Host::ExpectedRoot,
+                owner: HubOwner::ExpectedRoot,
             },
             bind: (ip, address.port()).into(),
             numbered_by: rank.variable(),
@@ -78,7 +79,7 @@ impl Root {
     }
 
     /// Listens, as soon as no other job is meeting at the address.
-    pub fn listen(&self, patience: &mut Patience) -> Result<TcpListener, Error> {
+    pub fn listen(&self, timer: &mut WaitTimer) -> Result<TcpListener, Error> {
         let mut last_hub_seen = Instant::now();
         loop {
             let in_use = match sockets::listen(self.bind) {
@@ -87,7 +88,7 @@ impl Root {
                 Err(error) => return Err(error),
             };
             match self.occupant() {
-                Some(job) if job == self.door.job => {
+                Some(job) if job == self.endpoint.job => {
                     return Err(Error::Meeting(format!(
                         "two processes claim to be PE 0 at {}: either {} is 0 in both, or they \
                          are of two jobs that their launcher does not tell apart, which need a \
@@ -97,28 +98,28 @@ impl Root {
                 }
                 Some(_) => {
                     last_hub_seen = Instant::now();
-                    patience.liveness.check()?;
-                    patience.check(|| format!("the address {} ({OTHER_JOB})", self.bind))?;
+                    timer.liveness.check()?;
+                    timer.check(|| format!("the address {} ({OTHER_JOB})", self.bind))?;
                 }
-                None if last_hub_seen.elapsed() > STRANGER_LIMIT => return Err(in_use),
+                None if last_hub_seen.elapsed() > CHALLENGE_LIMIT => return Err(in_use),
                 None => {}
             }
-            thread::sleep(GLANCE);
+            thread::sleep(RETRY_INTERVAL);
         }
     }
 
     /// The job whose hub holds the address.
     fn occupant(&self) -> Option<JobId> {
         let ask = |address: SocketAddr| {
-            let stream = TcpStream::connect_timeout(&address, STRANGER_LIMIT).ok()?;
-            stream.set_read_timeout(Some(STRANGER_LIMIT)).ok()?;
+            let stream = TcpStream::connect_timeout(&address, CHALLENGE_LIMIT).ok()?;
+            stream.set_read_timeout(Some(CHALLENGE_LIMIT)).ok()?;
             let challenge: Challenge = Decoder::default().read(&stream, HANDSHAKE_LIMIT).ok()?;
             (challenge.protocol == PROTOCOL).then_some(JobId(challenge.job))
         };
         // A job on one host listens on loopback, which is in the way of listening everywhere.
         let loopback = (sockets::LOOPBACK, self.bind.port()).into();
         let is_everywhere = self.bind.ip().is_unspecified();
-        ask(self.door.address).or_else(|| is_everywhere.then(|| ask(loopback))?)
+        ask(self.endpoint.address).or_else(|| is_everywhere.then(|| ask(loopback))?)
     }
 }
 

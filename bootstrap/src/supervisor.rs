@@ -4,9 +4,9 @@ use std::net::SocketAddr;
 
 use rocshmem_settings::{Secret, names};
 
+use crate::endpoint::HubEndpoint;
 use crate::hub::{Hub, Serves};
-use crate::key::{JobId, SharedKey};
-use crate::{Error, Failure, sockets};
+use crate::{Error, Failure, SharedKey, sockets};
 
 /// The hub at which the PEs of a launcher meet, any number of times.
 ///
@@ -26,12 +26,8 @@ impl Supervisor {
         let random = SharedKey::random()?.0;
         let secret = Secret::new(random.map(|byte| format!("{byte:02x}")).concat());
         let (listener, address) = sockets::listen((sockets::LOOPBACK, 0).into())?;
-        let hub = Hub::start(
-            listener,
-            SharedKey::of(secret.expose().as_bytes()),
-            JobId::default(),
-            Serves::Launcher,
-        )?;
+        let endpoint = HubEndpoint::of_launcher(address, &secret);
+        let hub = Hub::start(listener, endpoint, Serves::Launcher)?;
         hub.lock().on_end = Some(Box::new(on_end));
         Ok(Self {
             hub,
@@ -50,7 +46,7 @@ impl Supervisor {
         ]
     }
 
-    /// Takes note that the process of `pe` is over. If that or the PE's last words end the job,
+    /// Takes note that the process of `pe` is over. If that or the PE's last messages end the job,
     /// `on_end` has run when this returns.
     pub fn pe_exited(&self, pe: usize, success: bool) {
         self.hub.lock().pe_exited(pe, success);

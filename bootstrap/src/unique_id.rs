@@ -9,9 +9,9 @@ use rocshmem_settings::{Settings, names::BOOTSTRAP_SOCKET_IFNAME};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use crate::endpoint::{HubEndpoint, HubOwner};
 use crate::environment::Rank;
 use crate::key::{JobId, SharedKey};
-use crate::link::{Door, Host};
 use crate::wire::PROTOCOL;
 use crate::{Error, descriptors, sockets};
 
@@ -20,7 +20,8 @@ const SIZE: usize = 128;
 /// An id is plain bytes, so its socket waits here until PE 0 comes for it.
 static LISTENERS: Mutex<BTreeMap<[u8; 32], TcpListener>> = Mutex::new(BTreeMap::new());
 
-/// An invitation to one meeting. It contains the job's secret, so pass it on by private means.
+/// The address and the key of one meeting. It contains the job's secret, so pass it on by private
+/// means.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct UniqueId([u8; SIZE]);
 
@@ -89,7 +90,7 @@ impl UniqueId {
         Ok(Self(bytes))
     }
 
-    pub(crate) fn door(&self) -> Result<Door, Error> {
+    pub(crate) fn endpoint(&self) -> Result<HubEndpoint, Error> {
         let Contents {
             key, host, address, ..
         } = self.contents()?;
@@ -99,11 +100,11 @@ impl UniqueId {
                  set {BOOTSTRAP_SOCKET_IFNAME} where it is made"
             )));
         }
-        Ok(Door {
+        Ok(HubEndpoint {
             address,
             key: SharedKey(key),
             job: JobId::default(),
-            host: Host::ReadyRoot,
+            owner: HubOwner::ReadyRoot,
         })
     }
 

@@ -1,4 +1,8 @@
 //! The messages between a PE and the hub. A frame is a 32-bit length and a postcard body.
+//!
+//! Every connection starts with the [handshake](crate::handshake): the hub sends a [`Challenge`],
+//! the PE an [`Answer`], and the hub a [`Verdict`]. The context is the job's id, and the claim is a
+//! [`Purpose`]. After that the PE sends [`ToHub`] and the hub sends [`ToPe`].
 
 use std::io::{self, ErrorKind, Read};
 
@@ -18,7 +22,7 @@ pub(crate) const FRAME_LIMIT: usize = GATHER_LIMIT + (1 << 26);
 
 const HEADER: usize = size_of::<u32>();
 
-/// The hub's first words on a connection.
+/// The first message of a connection.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Challenge {
     pub protocol: [u8; 12],
@@ -32,11 +36,8 @@ pub(crate) type Answer = ByteBuf;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Verdict {
-    /// `ticket` names the connection.
-    Accepted {
-        proof: Proof,
-        ticket: usize,
-    },
+    /// With the hub's proof, and its number for the connection.
+    Accepted(Proof, usize),
     WrongSecret,
 }
 
@@ -45,58 +46,73 @@ pub(crate) enum Verdict {
 pub(crate) enum Purpose {
     /// All-gathers. `meeting` tells apart the worlds that meet at one address.
     Data { meeting: u64 },
-    /// Takes a seat, together with the data connection that got `ticket`.
-    Liveness {
-        meeting: u64,
-        pe: usize,
-        n_pes: usize,
-        ticket: usize,
-    },
+    /// News of failure. Opening it registers the PE in a world.
+    Liveness(Registration),
     /// Ties a world that met elsewhere to the launcher, which knows this process as `pe`.
     Supervision { pe: usize },
 }
 
-/// Identifies an all-gather. A PE has at most one in progress for each value.
+/// Who a PE is, and which world it joins.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Registration {
+    pub meeting: u64,
+    pub pe: usize,
+    pub n_pes: usize,
+    /// The hub's number for the PE's data connection.
+    pub data_id: usize,
+}
+
+/// Identifies an all-gather, or the team of a [`Notice`]. A PE has at most one in progress for
+/// each value.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) struct Call {
-    pub channel: u64,
+pub(crate) struct GatherId {
+    pub tag: u64,
     /// In ascending order.
     pub members: Vec<usize>,
 }
 
-impl Call {
+impl GatherId {
     /// The meeting itself, which is awaited like an all-gather.
     pub const MEETING: Self = Self {
-        channel: 0,
+        tag: 0,
         members: Vec::new(),
     };
+
+    pub fn new(tag: u64, mut members: Vec<usize>) -> Self {
+        members.sort_unstable();
+        Self { tag, members }
+    }
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Contribution {
     pub what: String,
+    /// Whether the call is `finalize`, which must not pair with another all-gather.
     pub finalizes: bool,
     pub bytes: ByteBuf,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum ToHub {
-    Gather(Call, Contribution),
-    WhoIsMissing(Call),
+    /// The hub answers with [`ToPe::Gathered`] once all members have sent theirs.
+    Gather(GatherId, Contribution),
+    /// The hub answers with [`ToPe::Missing`].
+    WhoIsMissing(GatherId),
     Fail(Failure),
     /// The close that follows is not this PE's fault.
     Goodbye,
     /// The hub answers with [`ToPe::Missing`].
-    Waiting(Call, Notice),
+    Waiting(GatherId, Notice),
     /// The hub passes the first of these on, as [`ToPe::Leaving`].
     Leaving,
 }
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum ToPe {
-    Gathered(Call, Vec<ByteBuf>),
-    Missing(Call, Vec<usize>),
+    Gathered(GatherId, Vec<ByteBuf>),
+    Missing(GatherId, Vec<usize>),
     Failed(Failure),
+    /// All PEs have finalized, so the close that follows is no failure.
     Finalized,
     Leaving(usize),
 }
@@ -109,7 +125,8 @@ pub(crate) fn frame(message: &impl Serialize) -> Vec<u8> {
     frame
 }
 
-/// Cuts a byte stream into messages. It holds only bytes that have arrived, whatever a length claims.
+/// Cuts a byte stream into messages. It holds only bytes that have arrived, whatever a length
+/// claims.
 #[derive(Default)]
 pub(crate) struct Decoder {
     buffer: Vec<u8>,
@@ -168,10 +185,10 @@ mod tests {
             any::<bool>(),
             vec(any::<u8>(), 0..300),
         )
-            .prop_map(|(channel, members, finalizes, bytes)| {
+            .prop_map(|(tag, members, finalizes, bytes)| {
                 let (what, bytes) = ("é".to_owned(), bytes.into());
                 ToHub::Gather(
-                    Call { channel, members },
+                    GatherId { tag, members },
                     Contribution {
                         what,
                         finalizes,
@@ -183,11 +200,11 @@ mod tests {
 
     proptest! {
         #[test]
-        fn messages_survive_any_cuts(sent in vec(gather(), 0..5), piece in 1..400usize) {
+        fn messages_survive_any_cuts(sent in vec(gather(), 0..5), chunk in 1..400usize) {
             let stream: Vec<u8> = sent.iter().flat_map(frame).collect();
             let (mut decoder, mut received) = (Decoder::default(), Vec::<ToHub>::new());
-            for mut piece in stream.chunks(piece) {
-                while let Ok(message) = decoder.read(&mut piece, FRAME_LIMIT) {
+            for mut chunk in stream.chunks(chunk) {
+                while let Ok(message) = decoder.read(&mut chunk, FRAME_LIMIT) {
                     received.push(message);
                 }
             }

@@ -12,7 +12,7 @@ pub struct Host {
 }
 
 impl Host {
-    /// This process's host. A `name` sets processes with different names apart.
+    /// This process's host. Processes that give different `name`s count as on different hosts.
     ///
     /// # Errors
     /// `/proc` is not mounted.

@@ -1,4 +1,9 @@
 //! Passing handles through abstract Unix sockets, which leave no file behind.
+//!
+//! Each PE listens on a socket with a random name, and all-gathers its address. A sender connects,
+//! checks that the listener runs as the same user, sends one message and closes. The message is the
+//! receiver's token, the sender's index among the host's PEs, and the handle, whose descriptor goes
+//! by `SCM_RIGHTS`. It waits in the listener's backlog, so neither side ever blocks.
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
@@ -19,22 +24,14 @@ const MOST_HANDLE_BYTES: usize = 256;
 
 fn socket() -> io::Result<OwnedFd> {
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-    Ok(net::socket_with(
-        AddressFamily::UNIX,
-        SocketType::SEQPACKET,
-        flags,
-        None,
-    )?)
+    let socket = net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None);
+    Ok(socket?)
 }
 
 fn name(address: &[u8]) -> io::Result<SocketAddrUnix> {
-    let digits: String = address[..NAME_BYTES]
-        .iter()
-        .map(|byte| format!("{byte:02x}"))
-        .collect();
-    Ok(SocketAddrUnix::new_abstract_name(
-        format!("rocshmem-{digits}").as_bytes(),
-    )?)
+    let number = u128::from_be_bytes(*address.first_chunk::<NAME_BYTES>().expect("an address"));
+    let name = format!("rocshmem-{number:032x}");
+    Ok(SocketAddrUnix::new_abstract_name(name.as_bytes())?)
 }
 
 pub(crate) struct Inbox {
@@ -56,7 +53,8 @@ impl Inbox {
         &self.address
     }
 
-    /// The next handle that has arrived, with its sender's slot. Strangers are passed over.
+    /// The next handle that has arrived, with its sender's index. Messages without the token are
+    /// skipped.
     pub fn take(&self) -> io::Result<(usize, Handle)> {
         loop {
             let connection = net::accept_with(&self.listener, SocketFlags::CLOEXEC)?;
@@ -64,38 +62,26 @@ impl Inbox {
             let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
             let mut control = RecvAncillaryBuffer::new(&mut space);
             let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
-            let received = net::recvmsg(
-                &connection,
-                &mut [IoSliceMut::new(&mut bytes)],
-                &mut control,
-                flags,
-            );
+            let buffers = &mut [IoSliceMut::new(&mut bytes)];
+            let received = net::recvmsg(&connection, buffers, &mut control, flags);
             let length = received.map_or(0, |message| message.bytes);
             if length < HEADER_BYTES || bytes[..TOKEN_BYTES] != self.address[NAME_BYTES..] {
                 continue;
             }
-            let slot = usize::from_ne_bytes(
-                bytes[TOKEN_BYTES..HEADER_BYTES]
-                    .try_into()
-                    .expect("a usize"),
-            );
+            let sender =
+                usize::from_ne_bytes(*bytes[TOKEN_BYTES..].first_chunk().expect("a header"));
             let fd = control.drain().find_map(|message| match message {
                 RecvAncillaryMessage::ScmRights(mut fds) => fds.next(),
                 _ => None,
             });
-            return Ok((
-                slot,
-                Handle {
-                    bytes: bytes[HEADER_BYTES..length].into(),
-                    fd,
-                },
-            ));
+            let bytes = bytes[HEADER_BYTES..length].into();
+            return Ok((sender, Handle { bytes, fd }));
         }
     }
 }
 
 /// Leaves `handle` in the inbox at `address`, without waiting.
-pub(crate) fn send(address: &[u8], slot: usize, handle: &Handle) -> io::Result<()> {
+pub(crate) fn send(address: &[u8], sender: usize, handle: &Handle) -> io::Result<()> {
     assert!(handle.bytes.len() <= MOST_HANDLE_BYTES);
     let connection = socket()?;
     net::connect(&connection, &name(address)?)?;
@@ -109,13 +95,9 @@ pub(crate) fn send(address: &[u8], slot: usize, handle: &Handle) -> io::Result<(
     if !fds.is_empty() {
         control.push(SendAncillaryMessage::ScmRights(&fds));
     }
-    let message = [&address[NAME_BYTES..], &slot.to_ne_bytes(), &handle.bytes].concat();
-    net::sendmsg(
-        &connection,
-        &[IoSlice::new(&message)],
-        &mut control,
-        SendFlags::NOSIGNAL,
-    )?;
+    let message = [&address[NAME_BYTES..], &sender.to_ne_bytes(), &handle.bytes].concat();
+    let buffers = &[IoSlice::new(&message)];
+    net::sendmsg(&connection, buffers, &mut control, SendFlags::NOSIGNAL)?;
     Ok(())
 }
 
@@ -141,9 +123,9 @@ mod tests {
         )
         .unwrap();
 
-        let (slot, handle) = inbox.take().unwrap();
+        let (sender, handle) = inbox.take().unwrap();
         assert_eq!(
-            (slot, handle.bytes, handle.fd.is_some()),
+            (sender, handle.bytes, handle.fd.is_some()),
             (2, vec![7], true)
         );
         assert_eq!(inbox.take().unwrap_err().kind(), io::ErrorKind::WouldBlock);

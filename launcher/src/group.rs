@@ -1,7 +1,8 @@
 //! The PEs' process group.
 //!
 //! A group of their own keeps Ctrl-C from killing PEs before their kernels have drained, and lets a
-//! signal reach what a wrapper script started. A small shell leads it, and outlives a killed launcher.
+//! signal reach what a wrapper script started. A small shell leads it, and outlives a killed
+//! launcher.
 
 use std::collections::BTreeMap;
 use std::io::{self, IsTerminal, Write};
@@ -79,6 +80,7 @@ impl Group {
         }
     }
 
+    /// Gives the leader the running PEs' ids, which it signals if the launcher dies.
     fn tell_leader(&mut self) {
         let pids: Vec<_> = self
             .running

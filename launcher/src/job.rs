@@ -9,7 +9,7 @@ use std::time::Duration;
 use rocshmem_bootstrap::descriptors;
 use rocshmem_settings::names::BOOTSTRAP_HOSTID;
 
-use crate::lines::Direct;
+use crate::lines::Unbuffered;
 use crate::{Error, Outcome, supervise};
 
 /// A program to run as several PEs on this host.
@@ -66,7 +66,7 @@ impl Job {
         self
     }
 
-    /// Makes the PEs act as if they were on `nodes` hosts, in blocks of consecutive numbers.
+    /// Makes the PEs act as if they were on `nodes` hosts, each with consecutive numbers.
     pub fn nodes(self, nodes: usize) -> Self {
         Self { nodes, ..self }
     }
@@ -96,14 +96,15 @@ impl Job {
         }
     }
 
-    /// How long the PEs of a failed job have before a signal, and again before SIGKILL. 2 s unless set.
+    /// How long the PEs of a failed job have before a signal, and again before SIGKILL. 2 s unless
+    /// set.
     pub fn grace(self, grace: Duration) -> Self {
         Self { grace, ..self }
     }
 
     /// Runs the job. Its lines go to our standard output and error, whole.
     pub fn run(&self) -> Result<Outcome, Error> {
-        // What this process has printed comes first. A failure shows again with the PEs' lines.
+        // What this process has printed comes first. If this fails, so will the PEs' first line.
         let _ = io::stdout().flush();
         // A person at a terminal must see a prompt in order to answer it.
         let prompts = [io::stdout().is_terminal(), io::stderr().is_terminal()]
@@ -111,8 +112,8 @@ impl Job {
         self.check()?;
         supervise::run(
             self,
-            &mut Direct(io::stdout()),
-            &mut Direct(io::stderr()),
+            &mut Unbuffered(io::stdout()),
+            &mut Unbuffered(io::stderr()),
             prompts,
         )
     }
@@ -141,7 +142,7 @@ impl Job {
         if nodes == 0 || nodes > n_pes {
             return Err(Error::Shape { n_pes, nodes });
         }
-        // Two pipes, and two connections to the hub.
+        // Each PE has two pipes, and two connections to the hub.
         Ok(descriptors::check_room("the launcher", 4, n_pes)?)
     }
 

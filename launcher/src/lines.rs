@@ -1,4 +1,7 @@
 //! Merges the PEs' output without mixing their lines.
+//!
+//! One thread reads all PEs' pipes for one stream, and holds each PE's bytes back until a newline.
+//! If it must write part of a line, it adds a newline before it writes another PE's bytes.
 
 use std::collections::BTreeMap;
 use std::io::{self, PipeReader, Read, Write};
@@ -9,7 +12,7 @@ use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, ioctl_fionread, retry_on_intr};
 
-/// Longer lines are passed on in pieces.
+/// Longer lines are passed on in several writes.
 const LINE_LIMIT: usize = 1 << 20;
 const PROMPT_DELAY: Timespec = Timespec {
     tv_sec: 0,
@@ -20,9 +23,9 @@ const STOP: u64 = u64::MAX;
 
 /// One of our standard streams. It has no buffer that would be written again at exit, and waits for
 /// room even if another process has made the stream non-blocking.
-pub(crate) struct Direct<T>(pub T);
+pub(crate) struct Unbuffered<T>(pub T);
 
-impl<T: AsFd> Write for Direct<T> {
+impl<T: AsFd> Write for Unbuffered<T> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         loop {
             match rustix::io::write(&self.0, bytes) {
@@ -37,14 +40,14 @@ impl<T: AsFd> Write for Direct<T> {
     }
 }
 
-struct Source {
+struct PeOutput {
     pe: usize,
     pipe: PipeReader,
     /// The start of a line.
     held: Vec<u8>,
 }
 
-struct Sink<'a> {
+struct MergedOutput<'a> {
     out: &'a mut dyn Write,
     /// The PE whose line has been written without its end.
     open_line: Option<usize>,
@@ -52,15 +55,15 @@ struct Sink<'a> {
 
 /// Copies from `pipes`, one for each PE, until all are closed, or `stop` is and they are drained.
 ///
-/// If `out` fails the pipes are closed, so that the PEs meet a closed pipe as they would without us.
-/// If `prompts`, a line that PE 0 leaves unfinished is passed on once all PEs are quiet.
+/// If `out` fails the pipes are closed, so that the PEs meet a closed pipe as they would without
+/// us. If `prompts`, a line that PE 0 leaves unfinished is passed on once all PEs are quiet.
 pub(crate) fn merge(
     pipes: Vec<PipeReader>,
     stop: &PipeReader,
     out: &mut dyn Write,
     prompts: bool,
 ) -> io::Result<()> {
-    // Unlike `poll`, it takes more descriptors than the soft limit.
+    // Unlike `poll`, epoll takes more descriptors than the soft limit.
     let poller = epoll::create(CreateFlags::CLOEXEC)?;
     let watch =
         |pipe: &PipeReader, key| epoll::add(&poller, pipe, EventData::new_u64(key), EventFlags::IN);
@@ -69,21 +72,21 @@ pub(crate) fn merge(
     for (pe, pipe) in pipes.into_iter().enumerate() {
         watch(&pipe, pe as u64)?;
         let held = Vec::new();
-        sources.insert(pe as u64, Source { pe, pipe, held });
+        sources.insert(pe as u64, PeOutput { pe, pipe, held });
     }
-    let mut sink = Sink {
+    let mut sink = MergedOutput {
         out,
         open_line: None,
     };
     let mut events = Vec::with_capacity(sources.len() + 1);
     while !sources.is_empty() {
         events.clear();
-        let prompter = sources
+        let prompting = sources
             .get_mut(&0)
             .filter(|source| prompts && !source.held.is_empty());
-        let limit = prompter.is_some().then_some(&PROMPT_DELAY);
+        let limit = prompting.is_some().then_some(&PROMPT_DELAY);
         retry_on_intr(|| epoll::wait(&poller, spare_capacity(&mut events), limit))?;
-        if let Some(source) = prompter.filter(|_| events.is_empty()) {
+        if let Some(source) = prompting.filter(|_| events.is_empty()) {
             source.pass_on(true, &mut sink)?;
         }
         let mut ready = Vec::from_iter(events.iter().map(|event| event.data.u64()));
@@ -105,14 +108,15 @@ pub(crate) fn merge(
     Ok(())
 }
 
-impl Source {
+impl PeOutput {
     /// Takes what the pipe holds now.
     fn read(&mut self) -> io::Result<usize> {
         let available = ioctl_fionread(&self.pipe)?;
         (&self.pipe).take(available).read_to_end(&mut self.held)
     }
 
-    fn pass_on(&mut self, all: bool, sink: &mut Sink) -> io::Result<()> {
+    /// Writes the whole lines that are held, or `all` that is.
+    fn pass_on(&mut self, all: bool, sink: &mut MergedOutput) -> io::Result<()> {
         let length = match self.held.iter().rposition(|&byte| byte == b'\n') {
             _ if all => self.held.len(),
             Some(newline) => newline + 1,
@@ -123,7 +127,7 @@ impl Source {
     }
 }
 
-impl Sink<'_> {
+impl MergedOutput<'_> {
     fn write(&mut self, pe: usize, bytes: &[u8]) -> io::Result<()> {
         let Some(&last) = bytes.last() else {
             return Ok(());

@@ -11,7 +11,7 @@ use crate::Job;
 const CONNECTIONS: &str = "CUDA_DEVICE_MAX_CONNECTIONS";
 /// The hardware queues that the clients of one GPU share.
 const CONNECTIONS_PER_GPU: usize = 96;
-/// A PE may open a second context, to get past its own streams.
+/// A PE may open a second CUDA context, whose work does not queue behind the program's streams.
 const CONTEXTS_PER_PE: usize = 2;
 /// CUDA's default for one process.
 const USUAL_CONNECTIONS: usize = 8;
@@ -19,24 +19,25 @@ const USUAL_CONNECTIONS: usize = 8;
 /// A job's use of a daemon. Dropping it stops a private one.
 pub(crate) struct Mps {
     /// The shell that runs `mps.sh`.
-    keeper: Child,
+    script: Child,
     private_directory: Option<PathBuf>,
     connections: Option<usize>,
 }
 
 impl Mps {
-    /// `None` if the job needs no daemon, or can have none, which `warnings` is told.
+    /// `None` if the job needs no daemon, or can have none. The reason for that goes to `warnings`.
     pub fn start(job: &Job, warnings: &mut dyn Write) -> io::Result<Option<Self>> {
         if job.nvidia_gpus == 0 || job.n_pes <= job.nvidia_gpus {
             return Ok(None);
         }
         let pes_per_gpu = job.n_pes.div_ceil(job.nvidia_gpus);
-        // No percentage of the GPU: it would reserve nothing, and could keep a PE's blocks from
-        // multiprocessors that are free. A collective launch counts each PE's share instead.
+        // `CUDA_MPS_ACTIVE_THREAD_PERCENTAGE` stays unset: it would reserve nothing, and could keep
+        // a PE's blocks from free multiprocessors. A collective launch counts each PE's share
+        // instead.
         let connections = (!job.sets(CONNECTIONS)).then(|| {
             (CONNECTIONS_PER_GPU / (CONTEXTS_PER_PE * pes_per_gpu)).clamp(1, USUAL_CONNECTIONS)
         });
-        let keeper = Command::new("/bin/sh")
+        let script = Command::new("/bin/sh")
             .args(["-c", include_str!("mps.sh"), "rocshmem-mps"])
             .envs(&job.env)
             .stdin(Stdio::piped())
@@ -45,13 +46,13 @@ impl Mps {
             .process_group(0)
             .spawn()?;
         let mut mps = Self {
-            keeper,
+            script,
             private_directory: None,
             connections,
         };
 
         let mut line = Vec::new();
-        let report = mps.keeper.stdout.take().expect("stdout is piped");
+        let report = mps.script.stdout.take().expect("stdout is piped");
         BufReader::new(report).read_until(b'\n', &mut line)?;
         let line = line.trim_ascii_end();
         if let Some(directory) = line.strip_prefix(b"private ") {
@@ -68,8 +69,8 @@ impl Mps {
         Ok(Some(mps))
     }
 
-    /// Makes a PE a client.
-    pub fn enrol(&self, pe: &mut Command) {
+    /// Makes a PE a client of the daemon.
+    pub fn configure(&self, pe: &mut Command) {
         pe.envs(
             self.connections
                 .map(|count| (CONNECTIONS, count.to_string())),
@@ -85,7 +86,7 @@ impl Mps {
 
 impl Drop for Mps {
     fn drop(&mut self) {
-        // Waiting closes the keeper's input first.
-        let _ = self.keeper.wait();
+        // Waiting closes the script's input first.
+        let _ = self.script.wait();
     }
 }

@@ -65,11 +65,12 @@ impl Record {
         }
     }
 
-    /// A culprit that exited with 0, or not by itself, has no status that would show the failure.
-    fn status_for(&self, culprit: usize) -> i32 {
+    /// The status of the PE that failed first. If that is 0 or the launcher had to end the PE, it
+    /// is the first other status that is not 0, or else 1.
+    fn status_for(&self, failed_pe: usize) -> i32 {
         let failed = self.exits.iter().filter(|(_, status)| !status.success());
         let status = failed
-            .min_by_key(|(pe, _)| *pe != culprit)
+            .min_by_key(|(pe, _)| *pe != failed_pe)
             .map(|(_, status)| status);
         status
             .and_then(|status| status.code().or(status.signal().map(|signal| 128 + signal)))

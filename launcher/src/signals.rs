@@ -11,26 +11,28 @@ use signal_hook::iterator::{Handle, Signals};
 
 const CAUGHT: [i32; 2] = [SIGINT, SIGTERM];
 
-/// A handler cannot be taken out again, so one acts as the default whenever no job is catching.
-static CATCHERS: Mutex<Option<Catchers>> = Mutex::new(None);
+/// `signal_hook` cannot restore a signal's default action, so it is made to emulate that action
+/// whenever no job is catching.
+static HANDLERS: Mutex<Option<Handlers>> = Mutex::new(None);
 
-struct Catchers {
+struct Handlers {
     count: usize,
-    none: Arc<AtomicBool>,
+    /// Whether `count` is 0, for the signal handler to read.
+    use_default: Arc<AtomicBool>,
 }
 
 /// Catches until it is dropped.
-pub(crate) struct Catcher {
+pub(crate) struct SignalHandler {
     handle: Handle,
     thread: Option<JoinHandle<()>>,
 }
 
-impl Catcher {
+impl SignalHandler {
     pub fn start(on_signal: impl FnMut(i32) + Send + 'static) -> io::Result<Self> {
         let mut signals = Signals::new(CAUGHT)?;
         let handle = signals.handle();
         let thread = thread::Builder::new().spawn(move || signals.forever().for_each(on_signal))?;
-        count_catchers(1)?;
+        count_handlers(1)?;
         Ok(Self {
             handle,
             thread: Some(thread),
@@ -38,27 +40,32 @@ impl Catcher {
     }
 }
 
-impl Drop for Catcher {
+impl Drop for SignalHandler {
     fn drop(&mut self) {
-        let _ = count_catchers(-1);
+        let _ = count_handlers(-1);
         self.handle.close();
         let _ = self.thread.take().map(JoinHandle::join);
     }
 }
 
-fn count_catchers(change: isize) -> io::Result<()> {
-    let mut catchers = CATCHERS.lock();
-    let catchers = match &mut *catchers {
-        Some(catchers) => catchers,
+fn count_handlers(change: isize) -> io::Result<()> {
+    let mut handlers = HANDLERS.lock();
+    let handlers = match &mut *handlers {
+        Some(handlers) => handlers,
         first_time => {
-            let none = Arc::new(AtomicBool::new(false));
+            let use_default = Arc::new(AtomicBool::new(false));
             for signal in CAUGHT {
-                signal_hook::flag::register_conditional_default(signal, none.clone())?;
+                signal_hook::flag::register_conditional_default(signal, use_default.clone())?;
             }
-            first_time.insert(Catchers { count: 0, none })
+            first_time.insert(Handlers {
+                count: 0,
+                use_default,
+            })
         }
     };
-    catchers.count = catchers.count.saturating_add_signed(change);
-    catchers.none.store(catchers.count == 0, Ordering::SeqCst);
+    handlers.count = handlers.count.saturating_add_signed(change);
+    handlers
+        .use_default
+        .store(handlers.count == 0, Ordering::SeqCst);
     Ok(())
 }

@@ -1,4 +1,8 @@
 //! Starting a job's PEs, and watching them until all have ended.
+//!
+//! One thread for each PE waits for its exit. Those threads, the hub and the signal handler send
+//! events to the calling thread, which alone acts. When the job fails, the hub first tells the PEs,
+//! so that their kernels drain. PEs that outlast the grace get a signal, and later SIGKILL.
 
 use std::io::{self, PipeReader, Write};
 use std::mem;
@@ -14,11 +18,11 @@ use rustix::process::Signal;
 use crate::group::Group;
 use crate::mps::Mps;
 use crate::outcome::Record;
-use crate::signals::Catcher;
+use crate::signals::SignalHandler;
 use crate::{Error, Failure, Job, Outcome, lines};
 
 /// Signals this close together count as one: `timeout` signals both its child and its group.
-const SIGNAL_ECHO: Duration = Duration::from_millis(100);
+const DUPLICATE_SIGNAL_TIME: Duration = Duration::from_millis(100);
 
 enum Event {
     Exited(usize, io::Result<ExitStatus>),
@@ -53,15 +57,15 @@ pub(crate) fn run(
 ) -> Result<Outcome, Error> {
     let (events, inbox) = mpsc::channel();
     let (on_signal, on_end) = (events.clone(), events.clone());
-    let catch = || Catcher::start(move |signal| drop(on_signal.send(Event::Signal(signal))));
-    let catcher = job.handle_signals.then(catch).transpose()?;
+    let catch = || SignalHandler::start(move |signal| drop(on_signal.send(Event::Signal(signal))));
+    let handler = job.handle_signals.then(catch).transpose()?;
     let mps = Mps::start(job, stderr)?;
-    let (stop, stopper) = io::pipe()?;
+    let (stop, stop_writer) = io::pipe()?;
 
     // Locals drop in reverse on every path: first the PEs go, then their output ends.
     scope(|scope| {
-        let _catcher = catcher;
-        let stopper = stopper;
+        let _handler = handler;
+        let stop_writer = stop_writer;
         let mut run = Run {
             job,
             group: Group::new(job.grace)?,
@@ -76,24 +80,25 @@ pub(crate) fn run(
             outs.push(out);
             errs.push(err);
         }
-        let relays = [
+        let forwarders = [
+            Builder::new().spawn_scoped(scope, || {
+                forward("output", outs, &stop, stdout, out_prompts)
+            })?,
             Builder::new()
-                .spawn_scoped(scope, || relay("output", outs, &stop, stdout, out_prompts))?,
-            Builder::new()
-                .spawn_scoped(scope, || relay("error", errs, &stop, stderr, err_prompts))?,
+                .spawn_scoped(scope, || forward("error", errs, &stop, stderr, err_prompts))?,
         ];
         run.watch(&inbox)?;
         let mut record = mem::take(&mut run.record);
-        drop((run, stopper));
+        drop((run, stop_writer));
         let [out, err] =
-            relays.map(|relay| relay.join().unwrap_or_else(|panic| resume_unwind(panic)));
+            forwarders.map(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic)));
         record.lost_output = out.and(err).err();
         Ok(record.outcome())
     })
 }
 
 /// Passes on the PEs' standard `stream`, or says why it cannot.
-fn relay(
+fn forward(
     stream: &str,
     pipes: Vec<PipeReader>,
     stop: &PipeReader,
@@ -118,7 +123,7 @@ impl Run<'_> {
         command.envs(self.supervisor.environment(pe, self.job.n_pes));
         command.stdout(out_end).stderr(err_end);
         if let Some(mps) = mps {
-            mps.enrol(&mut command);
+            mps.configure(&mut command);
         }
         let mut child = self
             .group
@@ -163,7 +168,7 @@ impl Run<'_> {
             Event::Signal(signal) => {
                 self.record.signal.get_or_insert(signal);
                 // A second Ctrl-C cuts the grace short.
-                if self.stage == Stage::Running || self.since.elapsed() > SIGNAL_ECHO {
+                if self.stage == Stage::Running || self.since.elapsed() > DUPLICATE_SIGNAL_TIME {
                     self.escalate();
                 }
             }

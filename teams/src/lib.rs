@@ -1,4 +1,4 @@
-//! Rank arithmetic and the slot pool of rocshmem-rs teams.
+//! Rank arithmetic and the pool of team slots, for rocshmem-rs.
 
 #![forbid(unsafe_code)]
 

@@ -26,34 +26,43 @@ pub enum BadSplit {
 
 /// An ordered set of PEs, by their numbers in the world.
 #[derive(Clone, Debug)]
-pub struct Members(Form);
+pub struct Members(Repr);
 
 #[derive(Clone, Debug)]
-enum Form {
-    /// The stride is not 0.
-    Strided {
-        start: usize,
-        stride: isize,
-        size: usize,
-    },
+enum Repr {
+    Strided(Triplet),
     Listed(Arc<[usize]>),
+}
+
+/// `size` PEs from `start`, `stride` apart. The stride is not 0.
+#[derive(Clone, Debug)]
+struct Triplet {
+    start: usize,
+    stride: isize,
+    size: usize,
 }
 
 impl Members {
     /// All of `n_pes` PEs.
     pub fn world(n_pes: usize) -> Self {
-        Self(Form::Strided {
-            start: 0,
-            stride: 1,
-            size: n_pes,
-        })
+        Self::strided(0, 1, n_pes)
+    }
+
+    /// A single member gets the stride 1, since it may have been given any, even 0.
+    fn strided(start: usize, stride: isize, size: usize) -> Self {
+        let stride = if size == 1 { 1 } else { stride };
+        Self(Repr::Strided(Triplet {
+            start,
+            stride,
+            size,
+        }))
     }
 
     /// The number of members.
     pub fn len(&self) -> usize {
         match &self.0 {
-            Form::Strided { size, .. } => *size,
-            Form::Listed(list) => list.len(),
+            Repr::Strided(pes) => pes.size,
+            Repr::Listed(list) => list.len(),
         }
     }
 
@@ -66,29 +75,21 @@ impl Members {
     #[inline]
     pub fn world_pe(&self, member: usize) -> Option<usize> {
         match &self.0 {
-            Form::Strided {
-                start,
-                stride,
-                size,
-            } => (member < *size).then(|| start.wrapping_add_signed(stride * member as isize)),
-            Form::Listed(list) => list.get(member).copied(),
+            Repr::Strided(pes) => (member < pes.size)
+                .then(|| pes.start.wrapping_add_signed(pes.stride * member as isize)),
+            Repr::Listed(list) => list.get(member).copied(),
         }
     }
 
-    /// The number here of a PE of the world.
+    /// The number in this team of a PE of the world.
     pub fn member(&self, world_pe: usize) -> Option<usize> {
         match &self.0 {
-            Form::Strided {
-                start,
-                stride,
-                size,
-            } => {
-                let distance = isize::try_from(world_pe).ok()? - *start as isize;
-                usize::try_from(distance / stride)
-                    .ok()
-                    .filter(|member| distance % stride == 0 && member < size)
+            Repr::Strided(pes) => {
+                let distance = isize::try_from(world_pe).ok()? - pes.start as isize;
+                let member = usize::try_from(distance / pes.stride).ok()?;
+                (distance % pes.stride == 0 && member < pes.size).then_some(member)
             }
-            Form::Listed(list) => list.iter().position(|&pe| pe == world_pe),
+            Repr::Listed(list) => list.iter().position(|&pe| pe == world_pe),
         }
     }
 
@@ -126,19 +127,16 @@ impl Members {
                 parent: self.len(),
             });
         }
-        let stride = if size == 1 { 1 } else { stride };
-        let chosen = Self(Form::Strided {
-            start,
-            stride,
-            size,
-        });
         Ok(match &self.0 {
-            Form::Strided { stride: outer, .. } => Self(Form::Strided {
-                start: self.world_pe(start).expect("it is inside"),
-                stride: if size == 1 { 1 } else { outer * stride },
-                size,
-            }),
-            Form::Listed(list) => chosen.iter().map(|member| list[member]).collect(),
+            Repr::Strided(parent) => {
+                let first = self.world_pe(start).expect("it is inside");
+                // It wraps only for a single member, whose stride does not count.
+                Self::strided(first, parent.stride.wrapping_mul(stride), size)
+            }
+            Repr::Listed(list) => {
+                let chosen = Self::strided(start, stride, size);
+                chosen.iter().map(|member| list[member]).collect()
+            }
         })
     }
 
@@ -153,24 +151,16 @@ impl Members {
         }
         let width = width.min(self.len());
         let (column, row_start) = (member % width, member / width * width);
-        Ok((
-            self.split_strided(row_start, 1, width.min(self.len() - row_start))?,
-            self.split_strided(
-                column,
-                width as isize,
-                (self.len() - column).div_ceil(width),
-            )?,
-        ))
+        let row = self.split_strided(row_start, 1, width.min(self.len() - row_start))?;
+        let height = (self.len() - column).div_ceil(width);
+        Ok((row, self.split_strided(column, width as isize, height)?))
     }
 
-    /// The members that have `colour`, ordered by key and then as here. `choices` holds each
-    /// member's colour, if it has one, and key.
+    /// The members that have `colour`, ordered by key and then as in this team. `choices` holds
+    /// each member's colour, if it has one, and key.
     pub fn split_by_colour(&self, colour: u64, choices: &[(Option<u64>, i64)]) -> Self {
-        let mut chosen: Vec<_> = self
-            .iter()
-            .zip(choices)
-            .filter(|(_, choice)| choice.0 == Some(colour))
-            .collect();
+        let mut chosen = Vec::from_iter(self.iter().zip(choices));
+        chosen.retain(|(_, choice)| choice.0 == Some(colour));
         chosen.sort_by_key(|(_, choice)| choice.1);
         chosen.into_iter().map(|(pe, _)| pe).collect()
     }
@@ -179,7 +169,7 @@ impl Members {
 /// From distinct numbers in the world.
 impl FromIterator<usize> for Members {
     fn from_iter<I: IntoIterator<Item = usize>>(pes: I) -> Self {
-        Self(Form::Listed(pes.into_iter().collect()))
+        Self(Repr::Listed(pes.into_iter().collect()))
     }
 }
 

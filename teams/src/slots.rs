@@ -1,10 +1,12 @@
-//! The pool of slots that hold teams' sync and scratch memory. Each PE has its own, and a team uses
-//! the same slot on all its members.
+//! The pool of team slots, each of which holds one team's sync and scratch memory.
+//!
+//! Each PE has its own pool, and a team uses the same team slot on all its members. So the members
+//! of a split gather their free sets, each computes the same [`common_slot`], and each takes it.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-/// One PE's free slots.
+/// One PE's free team slots.
 #[derive(Clone, Debug)]
 pub struct SlotPool(BTreeSet<usize>);
 
@@ -30,7 +32,8 @@ impl SlotPool {
     }
 }
 
-/// A slot that is free on every member. Splits that race for one use different `turn`s.
+/// A team slot that is in the free set of every member: number `turn` of those, wrapping around.
+/// Splits that run at once pass different `turn`s, so that they do not keep choosing the same one.
 pub fn common_slot<'a>(
     members: impl IntoIterator<Item = &'a BTreeSet<usize>>,
     turn: usize,

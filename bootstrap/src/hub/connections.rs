@@ -10,25 +10,25 @@ use mio::{Interest, Registry, Token};
 use serde::Serialize;
 use socket2::SockRef;
 
+use crate::endpoint::HubEndpoint;
 use crate::fork::close_on_fork;
 use crate::handshake::{self, Challenged, Proof};
-use crate::key::JobId;
+use crate::sockets;
 use crate::wire::{self, Answer, Challenge, Decoder, Purpose, ToHub, Verdict};
-use crate::{SharedKey, sockets};
 
 pub(super) const WAKER: Token = Token(0);
 pub(super) const LISTENER: Token = Token(1);
 
 /// Beyond this many unproven connections, the oldest is closed. If it was a PE, it tries again.
-const STRANGER_LIMIT: usize = 256;
+const UNPROVEN_LIMIT: usize = 256;
 
 pub(super) struct Connections {
-    key: SharedKey,
-    job: JobId,
+    endpoint: HubEndpoint,
     registry: Registry,
     listener: Option<TcpListener>,
     open: BTreeMap<Token, Connection>,
-    strangers: BTreeMap<Token, Challenged>,
+    /// The open connections that are still in the handshake, oldest first.
+    unproven: BTreeMap<Token, Challenged>,
     /// Tokens are never reused, so a stale one names nothing.
     last_token: Token,
 }
@@ -43,7 +43,7 @@ struct Connection {
 }
 
 pub(super) enum Incoming {
-    /// The peer knows the secret. [`Connections::admit`] lets it in.
+    /// The peer has proved its purpose. [`Connections::admit`] takes both fields.
     Proven(Purpose, Proof),
     Message(ToHub),
     Closed,
@@ -52,21 +52,19 @@ pub(super) enum Incoming {
 impl Connections {
     pub fn new(
         listener: std::net::TcpListener,
-        key: SharedKey,
-        job: JobId,
+        endpoint: HubEndpoint,
         registry: Registry,
     ) -> io::Result<Self> {
         listener.set_nonblocking(true)?;
         let mut listener = close_on_fork(|| Ok(TcpListener::from_std(listener)))?;
         registry.register(&mut listener, LISTENER, Interest::READABLE)?;
-        let (open, strangers) = Default::default();
+        let (open, unproven) = Default::default();
         Ok(Self {
-            key,
-            job,
+            endpoint,
             registry,
             listener: Some(listener),
             open,
-            strangers,
+            unproven,
             last_token: LISTENER,
         })
     }
@@ -81,7 +79,7 @@ impl Connections {
                 Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
                 Err(error) => self.close_oldest_unproven().ok_or(error)?,
             }
-            if self.strangers.len() > STRANGER_LIMIT {
+            if self.unproven.len() > UNPROVEN_LIMIT {
                 self.close_oldest_unproven();
             }
         }
@@ -90,38 +88,35 @@ impl Connections {
 
     fn challenge(&mut self, mut stream: TcpStream) -> io::Result<()> {
         self.last_token.0 += 1;
-        let (token, (challenged, nonce)) = (self.last_token, handshake::challenge(&self.job.0)?);
+        let (token, (challenged, nonce)) =
+            (self.last_token, handshake::challenge(&self.endpoint.job.0)?);
         sockets::tune((&stream).into())?;
         self.registry
             .register(&mut stream, token, Interest::READABLE | Interest::WRITABLE)?;
         let (decoder, outbox) = Default::default();
-        self.open.insert(
-            token,
-            Connection {
-                stream,
-                decoder,
-                outbox,
-                sent: 0,
-            },
-        );
-        self.strangers.insert(token, challenged);
-        self.send(
-            [token],
-            &Challenge {
-                protocol: wire::PROTOCOL,
-                nonce,
-                job: self.job.0,
-            },
-        );
+        let connection = Connection {
+            stream,
+            decoder,
+            outbox,
+            sent: 0,
+        };
+        self.open.insert(token, connection);
+        self.unproven.insert(token, challenged);
+        let challenge = Challenge {
+            protocol: wire::PROTOCOL,
+            nonce,
+            job: self.endpoint.job.0,
+        };
+        self.send([token], &challenge);
         Ok(())
     }
 
-    /// The next thing that `token` has said, if any.
+    /// The next message of `token`, or `None` if reading would block.
     pub fn receive(&mut self, token: Token) -> Option<Incoming> {
         let Connection {
             stream, decoder, ..
         } = self.open.get_mut(&token)?;
-        let incoming = if self.strangers.contains_key(&token) {
+        let incoming = if self.unproven.contains_key(&token) {
             let answer = decoder.read(stream, wire::HANDSHAKE_LIMIT);
             answer.map(|answer| self.check_answer(token, &answer))
         } else {
@@ -135,7 +130,7 @@ impl Connections {
     }
 
     fn check_answer(&mut self, token: Token, answer: &Answer) -> Incoming {
-        let Ok((claim, proof)) = self.strangers[&token].check(&self.key, answer) else {
+        let Ok((claim, proof)) = self.unproven[&token].check(&self.endpoint.key, answer) else {
             self.send([token], &Verdict::WrongSecret);
             return Incoming::Closed;
         };
@@ -144,12 +139,11 @@ impl Connections {
 
     /// Ends the handshake by sending the hub's `proof`.
     pub fn admit(&mut self, token: Token, purpose: Purpose, proof: Proof) {
-        self.strangers.remove(&token);
+        self.unproven.remove(&token);
         if !matches!(purpose, Purpose::Data { .. }) {
             let _ = sockets::limit_silence((&self.open[&token].stream).into());
         }
-        let ticket = token.0;
-        self.send([token], &Verdict::Accepted { proof, ticket });
+        self.send([token], &Verdict::Accepted(proof, token.0));
     }
 
     pub fn send(&mut self, to: impl IntoIterator<Item = Token>, message: &impl Serialize) {
@@ -175,7 +169,7 @@ impl Connections {
     }
 
     pub fn close(&mut self, token: Token) {
-        self.strangers.remove(&token);
+        self.unproven.remove(&token);
         self.open.remove(&token);
     }
 
@@ -188,7 +182,7 @@ impl Connections {
     }
 
     fn close_oldest_unproven(&mut self) -> Option<()> {
-        let (oldest, _) = self.strangers.pop_first()?;
+        let (oldest, _) = self.unproven.pop_first()?;
         self.open.remove(&oldest).map(drop)
     }
 }

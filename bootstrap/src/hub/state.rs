@@ -1,4 +1,7 @@
 //! What the hub does with each message and each closed connection.
+//!
+//! A *world* fails by itself, and its PEs may go on to meet again. The *job* ends only by
+//! [`HubState::end`], which fails every world and tells the launcher.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -7,10 +10,10 @@ use mio::Token;
 
 use super::Serves;
 use super::connections::{Connections, Incoming, LISTENER};
-use super::world::{Seat, World};
+use super::world::{PeConnections, World};
 use crate::Failure;
 use crate::handshake::Proof;
-use crate::wire::{Call, Contribution, Purpose, ToHub, ToPe};
+use crate::wire::{GatherId, Purpose, Registration, ToHub, ToPe};
 
 /// How long a stopping hub goes on writing results that are complete.
 const FLUSH_LIMIT: Duration = Duration::from_millis(250);
@@ -20,37 +23,42 @@ const LATECOMER_LIMIT: Duration = Duration::from_millis(1500);
 /// The token of a world's first connection.
 type WorldId = Token;
 
+/// What a connection is for, and the PE at its other end.
 #[derive(Clone, Copy)]
 enum Role {
-    Data { world: WorldId, pe: usize },
-    Liveness { world: WorldId, pe: usize },
+    Data(WorldId, usize),
+    Liveness(WorldId, usize),
     Supervision { pe: usize },
 }
 
 /// A meeting that failed before all had come.
 struct Cancelled {
     failure: Failure,
+    /// The PEs that have yet to come and hear of it.
     latecomers: usize,
+    /// Whether the PEs disagreed on their numbers. A stopping hub then waits for the latecomers.
     misconfigured: bool,
 }
 
-pub(crate) struct State {
+pub(crate) struct HubState {
     connections: Connections,
     serves: Serves,
     roles: BTreeMap<Token, Role>,
     /// A world is removed when it fails or is finalized.
     worlds: BTreeMap<WorldId, World>,
+    /// By meeting.
     cancelled: BTreeMap<u64, Cancelled>,
     /// PEs whose process is over.
     departed: BTreeSet<usize>,
     /// The first failure of a world, which is the cause if a PE then exits with an error.
     suspect: Option<Failure>,
+    /// What has ended the job.
     ended: Option<Failure>,
     pub on_end: Option<Box<dyn FnOnce(Failure) + Send>>,
     pub(super) stopping_since: Option<Instant>,
 }
 
-impl State {
+impl HubState {
     pub(super) fn new(connections: Connections, serves: Serves) -> Self {
         Self {
             connections,
@@ -72,24 +80,18 @@ impl State {
             return;
         }
         self.ended = Some(failure.clone());
-        for world in Vec::from_iter(self.worlds.keys().copied()) {
-            self.fail(world, failure.clone());
-        }
-        let supervised = self
-            .roles
-            .iter()
-            .filter(|(_, role)| matches!(role, Role::Supervision { .. }));
-        self.connections.send(
-            supervised.map(|(token, _)| *token),
-            &ToPe::Failed(failure.clone()),
-        );
+        self.fail_all(&failure);
+        let supervised = (self.roles.iter())
+            .filter_map(|(token, role)| matches!(role, Role::Supervision { .. }).then_some(*token));
+        let failed = ToPe::Failed(failure.clone());
+        self.connections.send(supervised, &failed);
         if let Some(on_end) = self.on_end.take() {
             on_end(failure);
         }
     }
 
     pub fn pe_exited(&mut self, pe: usize, success: bool) {
-        // Last words come before the exit, even if the hub's thread has not read them yet.
+        // A PE's last messages count before its exit, even if the hub's thread has not read them.
         for token in Vec::from_iter(self.roles.keys().copied()) {
             self.serve(token);
         }
@@ -97,16 +99,17 @@ impl State {
         if !success {
             self.end(self.suspect.clone().unwrap_or(Failure::Lost { pe }));
         }
-        if self
-            .worlds
-            .values()
-            .any(|world| !world.has_met() && pe < world.n_pes)
-        {
+        let awaits_it = |world: &World| !world.has_met() && pe < world.n_pes;
+        if self.worlds.values().any(awaits_it) {
             self.end(Failure::Lost { pe });
         }
         // A forked child may be holding the PE's sockets open.
-        for world in Vec::from_iter(self.worlds.keys().copied()) {
-            self.fail(world, Failure::Lost { pe });
+        self.fail_all(&Failure::Lost { pe });
+    }
+
+    fn fail_all(&mut self, failure: &Failure) {
+        while let Some(&world) = self.worlds.keys().next() {
+            self.fail(world, failure.clone());
         }
     }
 
@@ -125,6 +128,7 @@ impl State {
         Some(limit.saturating_sub(waited))
     }
 
+    /// Does all that a socket is ready for.
     pub(super) fn serve(&mut self, token: Token) {
         if token == LISTENER
             && let Err(error) = self.connections.accept()
@@ -137,43 +141,27 @@ impl State {
         while let Some(incoming) = self.connections.receive(token) {
             match incoming {
                 Incoming::Proven(purpose, proof) => self.admit(token, purpose, proof),
-                Incoming::Message(message) => self.obey(token, message),
-                Incoming::Closed => self.lose(token),
+                Incoming::Message(message) => self.handle(token, message),
+                Incoming::Closed => self.handle_close(token),
             }
         }
     }
 
     fn admit(&mut self, token: Token, purpose: Purpose, proof: Proof) {
-        if let (
-            Purpose::Data { meeting } | Purpose::Liveness { meeting, .. },
-            Serves::Meeting(ours),
-        ) = (purpose, self.serves)
-            && meeting != ours
+        if let Purpose::Data { meeting } | Purpose::Liveness(Registration { meeting, .. }) = purpose
+            && matches!(self.serves, Serves::Meeting(ours) if ours != meeting)
         {
             return self.connections.close(token);
         }
         self.connections.admit(token, purpose, proof);
         match purpose {
             Purpose::Data { .. } => {}
-            Purpose::Liveness {
-                meeting,
-                pe,
-                n_pes,
-                ticket,
-            } => {
-                self.acquit(pe);
-                self.seat(
-                    meeting,
-                    pe,
-                    n_pes,
-                    Seat {
-                        liveness: token,
-                        data: Token(ticket),
-                    },
-                );
+            Purpose::Liveness(registration) => {
+                self.clear_suspect(registration.pe);
+                self.register(token, registration);
             }
             Purpose::Supervision { pe } => {
-                self.acquit(pe);
+                self.clear_suspect(pe);
                 self.roles.insert(token, Role::Supervision { pe });
                 if let Some(failure) = self.ended.clone() {
                     self.connections.send([token], &ToPe::Failed(failure));
@@ -182,56 +170,61 @@ impl State {
         }
     }
 
-    /// A PE that comes to a new meeting has got over its failure.
-    fn acquit(&mut self, pe: usize) {
+    /// A PE that comes to a new meeting has recovered from its failure.
+    fn clear_suspect(&mut self, pe: usize) {
         self.suspect.take_if(|failure| failure.pe() == Some(pe));
     }
 
-    fn seat(&mut self, meeting: u64, pe: usize, n_pes: usize, seat: Seat) {
+    /// Adds the PE of a `liveness` connection to the world that is forming for its meeting.
+    fn register(&mut self, liveness: Token, registration: Registration) {
+        let Registration {
+            meeting,
+            pe,
+            n_pes,
+            data_id,
+        } = registration;
+        let data = Token(data_id);
         if let Some(&absent) = self.departed.range(..n_pes).next() {
             self.end(Failure::Lost { pe: absent });
         }
         if let Some(failure) = self.count_latecomer(meeting).or_else(|| self.ended.clone()) {
-            return self
-                .connections
-                .send([seat.liveness, seat.data], &ToPe::Failed(failure));
+            let failed = ToPe::Failed(failure);
+            return self.connections.send([liveness, data], &failed);
         }
-        let forming = self
-            .worlds
-            .iter()
-            .find(|(_, world)| world.meeting == meeting && !world.has_met());
-        let id = forming.map_or(seat.liveness, |(id, _)| *id);
-        let world = self
-            .worlds
-            .entry(id)
-            .or_insert_with(|| World::new(meeting, n_pes));
-        if let Err(failure) = world.seat(pe, n_pes, seat) {
-            let latecomers = world.n_pes.max(n_pes) - world.seats.len();
+        let mut worlds = self.worlds.iter();
+        let forming = worlds.find(|(_, world)| world.meeting == meeting && !world.has_met());
+        let id = forming.map_or(liveness, |(id, _)| *id);
+        let entry = self.worlds.entry(id);
+        let world = entry.or_insert_with(|| World::new(meeting, n_pes));
+        if let Err(failure) = world.register(pe, n_pes, PeConnections { liveness, data }) {
+            let latecomers = world.n_pes.max(n_pes) - world.pes.len();
             self.fail(id, failure.clone());
-            self.cancelled.insert(
-                meeting,
-                Cancelled {
-                    failure,
-                    latecomers,
-                    misconfigured: true,
-                },
-            );
-            return self.seat(meeting, pe, n_pes, seat);
+            self.cancel(meeting, failure, latecomers, true);
+            // This PE is now the first latecomer.
+            return self.register(liveness, registration);
         }
-        self.roles
-            .insert(seat.liveness, Role::Liveness { world: id, pe });
-        self.roles.insert(seat.data, Role::Data { world: id, pe });
+        self.roles.insert(liveness, Role::Liveness(id, pe));
+        self.roles.insert(data, Role::Data(id, pe));
         if world.has_met() {
             // Before the welcome, so that a PE's next meeting cannot reach this hub.
             if self.serves != Serves::Launcher {
                 self.connections.stop_listening();
             }
-            let welcome = ToPe::Gathered(Call::MEETING, Vec::new());
-            self.connections
-                .send(world.everyone().map(|seat| seat.data), &welcome);
+            let welcome = ToPe::Gathered(GatherId::MEETING, Vec::new());
+            self.connections.send(world.data(), &welcome);
         }
     }
 
+    fn cancel(&mut self, meeting: u64, failure: Failure, latecomers: usize, misconfigured: bool) {
+        let cancelled = Cancelled {
+            failure,
+            latecomers,
+            misconfigured,
+        };
+        self.cancelled.insert(meeting, cancelled);
+    }
+
+    /// Gives the failure that a PE must hear, if it has come to a cancelled meeting.
     fn count_latecomer(&mut self, meeting: u64) -> Option<Failure> {
         let cancelled = self.cancelled.get_mut(&meeting)?;
         cancelled.latecomers -= 1;
@@ -240,41 +233,17 @@ impl State {
         Some(failure)
     }
 
-    fn obey(&mut self, token: Token, message: ToHub) {
+    fn handle(&mut self, token: Token, message: ToHub) {
         match (self.roles.get(&token).copied(), message) {
-            (Some(Role::Data { world, pe }), ToHub::Gather(call, contribution)) => {
-                if let Err(failure) = self.gather(world, pe, call, contribution) {
+            (Some(Role::Data(world, _) | Role::Liveness(world, _)), _)
+                if !self.worlds.contains_key(&world) => {}
+            (Some(_), ToHub::Fail(exit @ Failure::Exit { .. })) => self.end(exit),
+            (Some(Role::Data(world, pe)), message) => {
+                if let Err(failure) = self.handle_data(token, world, pe, message) {
                     self.fail(world, failure);
                 }
             }
-            (Some(Role::Data { world, .. }), ToHub::WhoIsMissing(call)) => {
-                if let Some(missing) = self.worlds.get(&world).map(|world| world.missing(&call)) {
-                    self.connections
-                        .send([token], &ToPe::Missing(call, missing));
-                }
-            }
-            (Some(Role::Data { world: id, pe }), ToHub::Waiting(team, notice)) => {
-                let Some(world) = self.worlds.get_mut(&id) else {
-                    return;
-                };
-                match world.board.post(pe, &team, notice, Instant::now()) {
-                    Ok(missing) => self
-                        .connections
-                        .send([token], &ToPe::Missing(team, missing)),
-                    Err(failure) => self.fail(id, failure),
-                }
-            }
-            (Some(Role::Data { world, pe }), ToHub::Leaving) => {
-                if let Some(world) = self.worlds.get_mut(&world)
-                    && !std::mem::replace(&mut world.has_leaver, true)
-                {
-                    self.connections
-                        .send(world.everyone().map(|seat| seat.data), &ToPe::Leaving(pe));
-                }
-            }
-            (Some(Role::Liveness { world, .. }), _) if !self.worlds.contains_key(&world) => {}
-            (Some(_), ToHub::Fail(exit @ Failure::Exit { .. })) => self.end(exit),
-            (Some(Role::Liveness { world, .. }), ToHub::Fail(failure)) => self.fail(world, failure),
+            (Some(Role::Liveness(world, _)), ToHub::Fail(failure)) => self.fail(world, failure),
             (Some(Role::Supervision { .. }), ToHub::Fail(failure)) => {
                 self.suspect.get_or_insert(failure);
             }
@@ -285,46 +254,58 @@ impl State {
         }
     }
 
-    fn gather(
+    /// Serves the data connection of `pe`, whose world exists. An error fails that world.
+    fn handle_data(
         &mut self,
+        token: Token,
         id: WorldId,
         pe: usize,
-        call: Call,
-        contribution: Contribution,
+        message: ToHub,
     ) -> Result<(), Failure> {
-        let Some(world) = self.worlds.get_mut(&id) else {
-            return Ok(());
-        };
-        let finalizes = contribution.finalizes;
-        let Some(parts) = world.contribute(pe, &call, contribution)? else {
-            return Ok(());
-        };
-        let members: Vec<_> = world
-            .audience(call.members.iter())
-            .map(|seat| seat.data)
-            .collect();
-        if finalizes {
-            self.connections
-                .send(world.everyone().map(|seat| seat.liveness), &ToPe::Finalized);
-            self.worlds.remove(&id);
-        }
-        let result = ToPe::Gathered(call, parts.into_iter().map(|part| part.bytes).collect());
-        self.connections.send(members.iter().copied(), &result);
-        if finalizes {
-            self.connections.send(members, &ToPe::Finalized);
+        let world = self.worlds.get_mut(&id).expect("`handle` has checked");
+        let connections = &mut self.connections;
+        match message {
+            ToHub::Gather(call, contribution) => {
+                let finalizes = contribution.finalizes;
+                let Some(portions) = world.contribute(pe, &call, contribution)? else {
+                    return Ok(());
+                };
+                let members = Vec::from_iter(world.among(call.members.iter()).map(|pe| pe.data));
+                if finalizes {
+                    connections.send(world.everyone().map(|pe| pe.liveness), &ToPe::Finalized);
+                }
+                connections.send(members.iter().copied(), &ToPe::Gathered(call, portions));
+                if finalizes {
+                    connections.send(members, &ToPe::Finalized);
+                    self.worlds.remove(&id);
+                }
+            }
+            ToHub::WhoIsMissing(call) => {
+                let missing = world.missing(&call);
+                connections.send([token], &ToPe::Missing(call, missing));
+            }
+            ToHub::Waiting(team, notice) => {
+                let missing = world.waits.post(pe, &team, notice, Instant::now())?;
+                connections.send([token], &ToPe::Missing(team, missing));
+            }
+            ToHub::Leaving if !world.has_leaving_pe => {
+                world.has_leaving_pe = true;
+                connections.send(world.data(), &ToPe::Leaving(pe));
+            }
+            _ => {}
         }
         Ok(())
     }
 
-    fn lose(&mut self, token: Token) {
+    fn handle_close(&mut self, token: Token) {
         self.connections.close(token);
         match self.roles.remove(&token) {
-            Some(Role::Liveness { world, pe }) => self.fail(world, Failure::Lost { pe }),
+            Some(Role::Liveness(world, pe)) => self.fail(world, Failure::Lost { pe }),
             Some(Role::Supervision { pe }) => {
                 self.suspect.get_or_insert(Failure::Lost { pe });
             }
-            // A data connection may close ahead of a notice that gives the real cause.
-            Some(Role::Data { .. }) | None => {}
+            // A data connection may close ahead of the message that gives the real cause.
+            Some(Role::Data(..)) | None => {}
         }
     }
 
@@ -333,20 +314,13 @@ impl State {
             return;
         };
         self.suspect.get_or_insert_with(|| failure.clone());
-        // On the data connection, the notice tells a PE that no more results are on their way.
-        let tokens = world.everyone().flat_map(|seat| [seat.liveness, seat.data]);
+        // On the data connection, this tells a PE that no more results are on their way.
+        let tokens = world.everyone().flat_map(|pe| [pe.liveness, pe.data]);
         self.connections
             .send(tokens, &ToPe::Failed(failure.clone()));
         if !world.has_met() {
-            let latecomers = world.n_pes - world.seats.len();
-            self.cancelled.insert(
-                world.meeting,
-                Cancelled {
-                    failure,
-                    latecomers,
-                    misconfigured: false,
-                },
-            );
+            let latecomers = world.n_pes - world.pes.len();
+            self.cancel(world.meeting, failure, latecomers, false);
         }
     }
 }

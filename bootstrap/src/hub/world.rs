@@ -1,26 +1,30 @@
-//! One set of PEs that meets at the hub: its seats and its all-gathers. No I/O.
+//! One set of PEs that meets at the hub: their connections and their all-gathers. No I/O.
 
 use std::collections::{BTreeMap, HashMap};
 
 use mio::Token;
+use serde_bytes::ByteBuf;
 
-use super::board::Board;
+use super::waits::WaitTable;
 use crate::Failure;
-use crate::wire::{Call, Contribution, GATHER_LIMIT};
+use crate::wire::{Contribution, GATHER_LIMIT, GatherId};
 
+/// One PE's two connections.
 #[derive(Clone, Copy)]
-pub(super) struct Seat {
+pub(super) struct PeConnections {
     pub liveness: Token,
     pub data: Token,
 }
 
+#[derive(Default)]
 pub(super) struct World {
     pub meeting: u64,
     pub n_pes: usize,
-    pub seats: BTreeMap<usize, Seat>,
-    pub board: Board,
-    pub has_leaver: bool,
-    gathers: HashMap<Call, BTreeMap<usize, Contribution>>,
+    pub pes: BTreeMap<usize, PeConnections>,
+    pub waits: WaitTable,
+    pub has_leaving_pe: bool,
+    /// The all-gathers that some members have entered, by PE.
+    gathers: HashMap<GatherId, BTreeMap<usize, Contribution>>,
 }
 
 impl World {
@@ -28,55 +32,59 @@ impl World {
         Self {
             meeting,
             n_pes,
-            seats: BTreeMap::new(),
-            board: Board::default(),
-            has_leaver: false,
-            gathers: HashMap::new(),
+            ..Self::default()
         }
     }
 
     pub fn has_met(&self) -> bool {
-        self.seats.len() == self.n_pes
+        self.pes.len() == self.n_pes
     }
 
-    pub fn seat(&mut self, pe: usize, n_pes: usize, seat: Seat) -> Result<(), Failure> {
-        let cause = match self.seats.keys().next() {
-            _ if self.seats.contains_key(&pe) => format!("two processes claim to be PE {pe}"),
-            Some(other) if n_pes != self.n_pes => {
-                format!(
-                    "it expects {n_pes} PEs, but PE {other} expects {}",
-                    self.n_pes
-                )
+    pub fn register(
+        &mut self,
+        pe: usize,
+        n_pes: usize,
+        connections: PeConnections,
+    ) -> Result<(), Failure> {
+        let expected = self.n_pes;
+        let cause = match self.pes.keys().next() {
+            _ if self.pes.contains_key(&pe) => format!("two processes claim to be PE {pe}"),
+            Some(other) if n_pes != expected => {
+                format!("it expects {n_pes} PEs, but PE {other} expects {expected}")
             }
             _ => {
-                self.seats.insert(pe, seat);
+                self.pes.insert(pe, connections);
                 return Ok(());
             }
         };
         Err(Failure::Reported { pe, cause })
     }
 
-    /// The seats of `pes`, backwards. PE 0 must hear last: it may exit, and take the hub with it.
-    pub fn audience<'a>(
+    /// The connections of `pes`, in reverse. PE 0 must hear last: it may exit, and end the hub.
+    pub fn among<'a>(
         &'a self,
         pes: impl DoubleEndedIterator<Item = &'a usize>,
-    ) -> impl Iterator<Item = Seat> {
-        pes.rev().filter_map(|pe| self.seats.get(pe).copied())
+    ) -> impl Iterator<Item = PeConnections> {
+        pes.rev().filter_map(|pe| self.pes.get(pe).copied())
     }
 
-    pub fn everyone(&self) -> impl Iterator<Item = Seat> {
-        self.audience(self.seats.keys())
+    pub fn everyone(&self) -> impl Iterator<Item = PeConnections> {
+        self.among(self.pes.keys())
     }
 
-    /// Returns all contributions, in the order of their PEs, if this was the last.
+    pub fn data(&self) -> impl Iterator<Item = Token> {
+        self.everyone().map(|pe| pe.data)
+    }
+
+    /// Returns all members' bytes, in the order of their PEs, if this was the last.
     pub fn contribute(
         &mut self,
         pe: usize,
-        call: &Call,
+        call: &GatherId,
         contribution: Contribution,
-    ) -> Result<Option<Vec<Contribution>>, Failure> {
-        let parts = self.gathers.entry(call.clone()).or_default();
-        if let Some((other, theirs)) = parts.first_key_value()
+    ) -> Result<Option<Vec<ByteBuf>>, Failure> {
+        let portions = self.gathers.entry(call.clone()).or_default();
+        if let Some((other, theirs)) = portions.first_key_value()
             && theirs.finalizes != contribution.finalizes
         {
             let cause = format!(
@@ -85,34 +93,30 @@ impl World {
             );
             return Err(Failure::Reported { pe, cause });
         }
-        parts.insert(pe, contribution);
-        if parts.len() < call.members.len() {
+        portions.insert(pe, contribution);
+        if portions.len() < call.members.len() {
             return Ok(None);
         }
-        let parts: Vec<_> = std::mem::take(parts).into_values().collect();
+        let portions: Vec<_> = std::mem::take(portions).into_values().collect();
         self.gathers.remove(call);
-        let total: usize = parts.iter().map(|part| part.bytes.len()).sum();
+        let total: usize = portions.iter().map(|portion| portion.bytes.len()).sum();
         if total > GATHER_LIMIT {
-            let what = &parts[0].what;
+            let what = &portions[0].what;
             let cause = format!("{what} gathers {total} bytes, over the limit of {GATHER_LIMIT}");
             return Err(Failure::Reported { pe, cause });
         }
-        Ok(Some(parts))
+        Ok(Some(
+            portions.into_iter().map(|portion| portion.bytes).collect(),
+        ))
     }
 
-    pub fn missing(&self, call: &Call) -> Vec<usize> {
-        if *call == Call::MEETING {
-            return (0..self.n_pes)
-                .filter(|pe| !self.seats.contains_key(pe))
-                .collect();
+    /// The members that have not entered `call`. Empty unless it is in progress.
+    pub fn missing(&self, call: &GatherId) -> Vec<usize> {
+        if *call == GatherId::MEETING {
+            return Vec::from_iter((0..self.n_pes).filter(|pe| !self.pes.contains_key(pe)));
         }
-        let absent = |parts: &BTreeMap<_, _>| {
-            call.members
-                .iter()
-                .copied()
-                .filter(|pe| !parts.contains_key(pe))
-                .collect()
-        };
-        self.gathers.get(call).map_or_else(Vec::new, absent)
+        let portions = self.gathers.get(call);
+        let is_missing = |pe: &usize| portions.is_some_and(|portions| !portions.contains_key(pe));
+        call.members.iter().copied().filter(is_missing).collect()
     }
 }

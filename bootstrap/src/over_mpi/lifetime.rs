@@ -1,4 +1,7 @@
 //! Initializing and finalizing MPI, and freeing our communicators.
+//!
+//! If we have initialized MPI, we finalize it when the process exits with status 0 and every job is
+//! finalized: in an exit handler if the program does not use MPI, and else after its destructors.
 
 use std::ffi::{c_int, c_void};
 use std::mem::{self, ManuallyDrop};
@@ -18,14 +21,15 @@ use crate::Error;
 /// How long a global exit waits for our own calls to MPI, and then for the other ranks.
 const EXIT_LIMIT: Duration = Duration::from_secs(10);
 
-/// Shared by our threads while they call MPI. A global exit takes it for good.
+/// Our threads hold it for reading while they call MPI. A global exit locks it for writing, and
+/// never unlocks it.
 pub(super) static CALLS: RwLock<()> = RwLock::new(());
 
 /// Every duplicate that has not been freed. MPI itself is global, and so is this.
 static DUPLICATES: Mutex<Vec<Duplicate>> = Mutex::new(Vec::new());
 
 /// Whether the process in which we initialized MPI is exiting with status 0.
-static IS_EXITING_WELL: AtomicBool = AtomicBool::new(false);
+static IS_EXITING_WITH_0: AtomicBool = AtomicBool::new(false);
 
 unsafe extern "C" {
     /// Like `atexit`, but the handler learns the exit status.
@@ -57,7 +61,7 @@ extern "C" fn note_exit(status: c_int, owner: *mut c_void) {
     if owner.addr() != process::id() as usize {
         return;
     }
-    IS_EXITING_WELL.store(status == 0, Ordering::Relaxed);
+    IS_EXITING_WITH_0.store(status == 0, Ordering::Relaxed);
     if profiling::is_ours_alone() {
         finalize_at_exit();
     }
@@ -71,7 +75,7 @@ static FINALIZE_LAST: extern "C" fn() = finalize_at_exit;
 
 /// `MPI_Finalize` waits for all ranks, so it is skipped if they cannot be counted on.
 extern "C" fn finalize_at_exit() {
-    if !IS_EXITING_WELL.load(Ordering::Relaxed) {
+    if !IS_EXITING_WITH_0.load(Ordering::Relaxed) {
         return;
     }
     let _calling = CALLS.read_recursive();
@@ -94,7 +98,7 @@ pub(crate) fn finalize_if_ours_alone() {
     };
     mem::forget(alone);
     let (finished, waiting) = mpsc::channel::<()>();
-    // On a thread of its own, since a rank that is stopped would hold it for good.
+    // On a thread of its own, since `MPI_Finalize` would wait without end for a stopped rank.
     let _ = thread::Builder::new().spawn(move || {
         if !is_finalized() {
             // SAFETY: we initialized MPI, and neither the program nor a thread of ours is using it.
@@ -120,7 +124,7 @@ struct Shared {
 // SAFETY: a communicator is a handle that is valid in the whole process. We call MPI with it on the
 // thread that prepares a meeting, and on others only under `MPI_THREAD_MULTIPLE`.
 unsafe impl Send for Shared {}
-// SAFETY: as for `Send`.
+// SAFETY: threads call MPI with it at the same time only under `MPI_THREAD_MULTIPLE`.
 unsafe impl Sync for Shared {}
 
 impl Duplicate {

@@ -75,11 +75,9 @@ impl MpiMeeting {
         let mut threaded = vec![false; n_pes];
         let multiple = mpi::environment::threading_support() == Threading::Multiple;
         communicator.all_gather_into(&multiple, &mut threaded[..]);
-        self.messages = threaded
-            .iter()
-            .all(|&multiple| multiple)
-            .then(|| Messages::new(duplicate));
+        self.messages = (!threaded.contains(&false)).then(|| Messages::new(duplicate));
 
+        // The id, or else the text of PE 0's error.
         let mut offer = Vec::new();
         if pe == 0 {
             let ip = if one_host {
@@ -98,10 +96,8 @@ impl MpiMeeting {
         offer.resize(length, 0);
         root.broadcast_into(&mut offer[..]);
         let id = UniqueId::from_bytes(&offer).map_err(|_| {
-            Error::Meeting(format!(
-                "PE 0 cannot host the job: {}",
-                String::from_utf8_lossy(&offer)
-            ))
+            let cause = String::from_utf8_lossy(&offer);
+            Error::Meeting(format!("PE 0 cannot host the job: {cause}"))
         })?;
         Ok((id, pe, n_pes))
     }

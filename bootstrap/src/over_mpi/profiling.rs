@@ -6,7 +6,7 @@ use std::mem::transmute;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use mpi::ffi;
+use mpi::ffi::{self, RSMPI_THREAD_MULTIPLE};
 
 type Arguments = *mut *mut *mut c_char;
 type Init = unsafe extern "C" fn(*mut c_int, Arguments) -> c_int;
@@ -40,18 +40,12 @@ pub(super) fn is_ours_alone() -> bool {
 /// Initializes MPI unless the program has, and says whether it did.
 pub(super) fn initialize() -> bool {
     let (mut is_initialized, mut provided) = (0, 0);
-    // SAFETY: this may be asked at any time.
+    // SAFETY: MPI allows this call at any time, and the flag is writable.
     unsafe { PMPI_Initialized(&mut is_initialized) };
     if is_initialized == 0 {
+        let init = next_init_thread();
         // SAFETY: MPI is not initialized, and takes null for the program's arguments.
-        unsafe {
-            next_init_thread()(
-                null_mut(),
-                null_mut(),
-                ffi::RSMPI_THREAD_MULTIPLE,
-                &mut provided,
-            )
-        };
+        unsafe { init(null_mut(), null_mut(), RSMPI_THREAD_MULTIPLE, &mut provided) };
         WE_HAVE_INITIALIZED.store(true, Ordering::SeqCst);
     }
     is_initialized == 0
@@ -71,7 +65,7 @@ fn next_init_thread() -> InitThread {
 }
 
 /// # Safety
-/// The arguments are as the MPI standard asks.
+/// `argc` and `argv` are null, or point to `main`'s arguments.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn MPI_Init(argc: *mut c_int, argv: Arguments) -> c_int {
     note_use_by_program();
@@ -80,12 +74,12 @@ unsafe extern "C" fn MPI_Init(argc: *mut c_int, argv: Arguments) -> c_int {
     }
     // SAFETY: the MPI standard gives that name this type.
     let typed = |address| unsafe { transmute::<*mut c_void, Init>(address) };
-    // SAFETY: the caller's arguments are valid for `MPI_Init`.
+    // SAFETY: `argc` and `argv` are null or point to `main`'s arguments, as this function requires.
     unsafe { next(c"MPI_Init").map_or(PMPI_Init as Init, typed)(argc, argv) }
 }
 
 /// # Safety
-/// The arguments are as the MPI standard asks.
+/// `argc` and `argv` are null, or point to `main`'s arguments. `provided` is writable.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn MPI_Init_thread(
     argc: *mut c_int,
@@ -95,10 +89,11 @@ unsafe extern "C" fn MPI_Init_thread(
 ) -> c_int {
     note_use_by_program();
     if WE_HAVE_INITIALIZED.load(Ordering::SeqCst) {
-        // SAFETY: MPI is initialized, and the caller's `provided` is writable.
+        // SAFETY: MPI is initialized, and this function requires that `provided` is writable.
         return unsafe { ffi::MPI_Query_thread(provided) };
     }
-    // SAFETY: the caller's arguments are valid for `MPI_Init_thread`.
+    // SAFETY: `argc` and `argv` are null or point to `main`'s arguments, and `provided` is
+    // writable, as this function requires.
     unsafe { next_init_thread()(argc, argv, required, provided) }
 }
 
@@ -107,6 +102,6 @@ unsafe extern "C" fn MPI_Init_thread(
 #[unsafe(no_mangle)]
 unsafe extern "C" fn MPI_Initialized(flag: *mut c_int) -> c_int {
     note_use_by_program();
-    // SAFETY: the caller's `flag` is writable.
+    // SAFETY: this function requires that `flag` is writable.
     unsafe { PMPI_Initialized(flag) }
 }

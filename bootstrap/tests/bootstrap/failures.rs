@@ -15,10 +15,10 @@ fn wait_for_input_to_close() {
 }
 
 #[rstest]
-fn a_dropped_pe_fails_pending_and_future_calls(#[values(0, 2)] leaver: usize) {
+fn a_dropped_pe_fails_pending_and_future_calls(#[values(0, 2)] leaving_pe: usize) {
     let mut jobs = world(4, &settings());
-    let leaving = jobs.remove(leaver);
-    let lost = Failure::Lost { pe: leaver };
+    let leaving = jobs.remove(leaving_pe);
+    let lost = Failure::Lost { pe: leaving_pe };
     within_two_seconds(|| {
         thread::spawn(move || {
             thread::sleep(Duration::from_millis(50));
@@ -125,10 +125,10 @@ fn the_first_failure_reaches_callbacks_and_stays() {
 }
 
 #[rstest]
-fn leaving_after_finalize_is_no_failure(#[values(0, 1)] leaver: usize) {
+fn leaving_after_finalize_is_no_failure(#[values(0, 1)] leaving_pe: usize) {
     let mut jobs = world(3, &settings());
     threads(3, |pe| jobs[pe].finalize().unwrap());
-    jobs.remove(leaver);
+    jobs.remove(leaving_pe);
     thread::sleep(Duration::from_millis(100));
     for job in jobs {
         assert_eq!(job.liveness().failure(), None);

@@ -36,12 +36,12 @@ fn a_barrier_holds_until_all_have_come() {
 fn channels_and_disjoint_members_run_at_once() {
     let jobs = world(4, &settings());
     threads(12, |thread| {
-        let (pe, channel) = (thread % 4, thread as u64 / 4);
-        let members = match channel {
+        let (pe, tag) = (thread % 4, thread as u64 / 4);
+        let members = match tag {
             0 => vec![pe, pe ^ 2],
             _ => vec![2, 0, 3, 1],
         };
-        (0..100).for_each(|round| exchange(&jobs[pe], channel, &members, round));
+        (0..100).for_each(|round| exchange(&jobs[pe], tag, &members, round));
     });
 }
 

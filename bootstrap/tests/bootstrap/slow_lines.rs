@@ -29,15 +29,15 @@ fn meet(
     prepare(Meeting::Environment, &settings)?.connect()
 }
 
-/// Passes bytes on in small pieces, each after up to 2 ms.
+/// Passes bytes on in small chunks, each after up to 2 ms.
 fn dribble(mut from: TcpStream, mut to: TcpStream) {
-    let mut piece = [0; 24];
+    let mut chunk = [0; 24];
     to.set_nodelay(true).unwrap();
-    while let Ok(count @ 1..) = from.read(&mut piece) {
+    while let Ok(count @ 1..) = from.read(&mut chunk) {
         thread::sleep(Duration::from_micros(
             (getrandom::u32().unwrap() % 2000).into(),
         ));
-        if to.write_all(&piece[..count]).is_err() {
+        if to.write_all(&chunk[..count]).is_err() {
             break;
         }
     }
@@ -75,9 +75,9 @@ fn delayed_messages_do_not_mix_steps() {
         let slow = relay(scope, root, 4);
         threads(4, |pe| {
             let job = meet([root, slow][pe % 2], root, pe, 4, Duration::from_secs(20)).unwrap();
-            // Two channels at once, whose results overtake each other.
-            threads(2, |channel| {
-                (0..15).for_each(|round| exchange(&job, channel as u64, &[3, 0, 1, 2], round));
+            // Two tags at once, whose results overtake each other.
+            threads(2, |tag| {
+                (0..15).for_each(|round| exchange(&job, tag as u64, &[3, 0, 1, 2], round));
             });
             job.finalize().unwrap();
         });

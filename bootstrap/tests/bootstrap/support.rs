@@ -43,14 +43,10 @@ pub fn world(n_pes: usize, settings: &Settings) -> Vec<Job> {
 }
 
 /// Gathers something that differs by PE and `round`, and checks it.
-pub fn exchange(job: &Job, channel: u64, members: &[usize], round: usize) {
-    let part = |pe: usize| {
-        format!("{channel}/{round}/{pe}")
-            .repeat(pe % 5)
-            .into_bytes()
-    };
+pub fn exchange(job: &Job, tag: u64, members: &[usize], round: usize) {
+    let part = |pe: usize| format!("{tag}/{round}/{pe}").repeat(pe % 5).into_bytes();
     let parts = job
-        .all_gather_among("exchange", channel, members, &part(job.pe()))
+        .all_gather_among("exchange", tag, members, &part(job.pe()))
         .unwrap();
     assert_eq!(
         parts,

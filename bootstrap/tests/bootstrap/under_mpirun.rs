@@ -86,8 +86,8 @@ fn shares_the_programs_mpi(#[values(Threading::Single, Threading::Multiple)] lev
         );
         drop(half);
         assert_eq!((small.pe(), small.n_pes()), (all.pe() / 2, 2));
-        threads(3, |channel| {
-            (0..30).for_each(|round| exchange(&all, channel as u64, &[3, 1, 0, 2], round))
+        threads(3, |tag| {
+            (0..30).for_each(|round| exchange(&all, tag as u64, &[3, 1, 0, 2], round))
         });
         let part = |pe: usize| vec![pe as u8; 1 << 20];
         assert!(small.all_gather("big", &part(small.pe())).unwrap() == [0, 1].map(part));

@@ -19,7 +19,7 @@ pub(super) struct Leaver {
 impl Leaver {
     /// Takes note of a wait in which a PE at its exit would play no part.
     pub fn note_wait(&self, liveness: &Liveness, waited: Duration) {
-        if let Some(pe) = liveness.leaver()
+        if let Some(pe) = liveness.first_leaving_pe()
             && waited.min(self.first_seen.get_or_init(Instant::now).elapsed()) > GRACE
         {
             liveness.count_as_lost(pe);

@@ -1,21 +1,22 @@
-//! The collective calls in which PEs have waited long: who is missing, and whose calls differ.
-//! No I/O.
+//! The hub's table of each PE's latest [`Notice`] on each team. It tells who is missing from a long
+//! wait, and whose collective calls differ. No I/O.
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
-use crate::wire::Call;
+use crate::wire::GatherId;
 use crate::{Failure, Notice};
 
 /// How long two different calls must both be seen to last. A notice may be out of date when it
 /// arrives, but not for this long.
-const PROOF: Duration = Duration::from_secs(1);
+const CONFLICT_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub(super) struct Board {
-    teams: HashMap<Call, BTreeMap<usize, Entry>>,
+pub(super) struct WaitTable {
+    teams: HashMap<GatherId, BTreeMap<usize, Entry>>,
 }
 
+/// A notice, and when it was first and last posted.
 struct Entry {
     notice: Notice,
     first: Instant,
@@ -29,16 +30,16 @@ impl Entry {
         ours.turn == theirs.turn
             && ours.call != theirs.call
             && !(ours.is_gather && theirs.is_gather)
-            && together >= PROOF
+            && together >= CONFLICT_TIME
     }
 }
 
-impl Board {
+impl WaitTable {
     /// Takes `pe`'s notice, and gives the members that have not come to its turn.
     pub fn post(
         &mut self,
         pe: usize,
-        team: &Call,
+        team: &GatherId,
         notice: Notice,
         now: Instant,
     ) -> Result<Vec<usize>, Failure> {
@@ -49,14 +50,12 @@ impl Board {
         let entries = self.teams.entry(team.clone()).or_default();
         let repeated = entries.get(&pe).filter(|entry| entry.notice == notice);
         let first = repeated.map_or(now, |entry| entry.first);
-        entries.insert(
-            pe,
-            Entry {
-                notice,
-                first,
-                last: now,
-            },
-        );
+        let entry = Entry {
+            notice,
+            first,
+            last: now,
+        };
+        entries.insert(pe, entry);
         let own = &entries[&pe];
         if let Some((other, theirs)) = entries.iter().find(|(_, entry)| own.conflicts_with(entry)) {
             let cause = format!(
@@ -65,11 +64,8 @@ impl Board {
             );
             return Err(Failure::Reported { pe, cause });
         }
-        let is_missing = |member: &usize| {
-            entries
-                .get(member)
-                .is_none_or(|entry| entry.notice.turn != own.notice.turn)
-        };
+        let turn_of = |member: &usize| entries.get(member).map(|entry| entry.notice.turn);
+        let is_missing = |member: &usize| turn_of(member) != Some(own.notice.turn);
         Ok(team.members.iter().copied().filter(is_missing).collect())
     }
 }
@@ -81,9 +77,9 @@ mod tests {
     /// Posts each (millisecond, PE, id, turn, call), and gives the last answer. `alloc` and `free`
     /// are all-gathers.
     fn answer(posts: &[(u64, usize, u64, u64, &str)]) -> Result<Vec<usize>, Failure> {
-        let (mut board, start) = (Board::default(), Instant::now());
-        let team = Call {
-            channel: 0,
+        let (mut table, start) = (WaitTable::default(), Instant::now());
+        let team = GatherId {
+            tag: 0,
             members: vec![0, 1, 4, 5],
         };
         posts
@@ -96,7 +92,7 @@ mod tests {
                     call: call.into(),
                     is_gather,
                 };
-                board.post(pe, &team, notice, start + Duration::from_millis(time))
+                table.post(pe, &team, notice, start + Duration::from_millis(time))
             })
     }
 

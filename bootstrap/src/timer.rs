@@ -7,14 +7,15 @@ use rocshmem_settings::{Settings, names};
 use crate::output::report;
 use crate::{Error, Liveness};
 
+/// Both count from the start of a wait.
 #[derive(Clone, Copy)]
-pub(crate) struct Limits {
+pub(crate) struct WaitLimits {
     report_after: Duration,
     /// With the name of the setting that it comes from.
     give_up_after: Option<(Duration, &'static str)>,
 }
 
-impl Limits {
+impl WaitLimits {
     pub fn of_calls(settings: &Settings) -> Self {
         Self {
             report_after: settings.stall_report,
@@ -33,17 +34,17 @@ impl Limits {
     }
 }
 
-/// The clock of one wait.
-pub(crate) struct Patience<'a> {
+/// The clock of one wait. It reports a stall once, and fails the job at the time limit.
+pub(crate) struct WaitTimer<'a> {
     pub what: &'a str,
     pub liveness: &'a Liveness,
-    limits: Limits,
+    limits: WaitLimits,
     start: Instant,
     reported: bool,
 }
 
-impl<'a> Patience<'a> {
-    pub fn new(what: &'a str, limits: Limits, liveness: &'a Liveness) -> Self {
+impl<'a> WaitTimer<'a> {
+    pub fn new(what: &'a str, limits: WaitLimits, liveness: &'a Liveness) -> Self {
         Self {
             what,
             liveness,
@@ -69,10 +70,8 @@ impl<'a> Patience<'a> {
         }
         let (what, waited) = (self.what, self.start.elapsed());
         let (seconds, missing) = (waited.as_secs_f64(), missing());
-        if let Some((_, setting)) = self
-            .limits
-            .give_up_after
-            .filter(|(limit, _)| waited >= *limit)
+        if let Some((limit, setting)) = self.limits.give_up_after
+            && waited >= limit
         {
             return Err(self.liveness.fail_with(&format!(
                 "{what} timed out after {seconds:.1} s ({setting}), waiting for {missing}"

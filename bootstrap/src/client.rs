@@ -1,8 +1,12 @@
 //! A PE's end of its data connection: all-gathers by way of the hub.
+//!
+//! A calling thread queues its frame, writes until the queue is empty, and then waits on the inbox.
+//! One reader thread files all that the hub sends there, under the id of its all-gather, so any
+//! number of threads may wait at once. Every wait polls the [`interrupt`] hook with no lock held.
 
 use std::collections::VecDeque;
 use std::collections::hash_map::{Entry, HashMap};
-use std::io::{self, ErrorKind};
+use std::io::ErrorKind;
 use std::net::{Shutdown, TcpStream};
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
@@ -12,9 +16,9 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use serde_bytes::ByteBuf;
 use socket2::SockRef;
 
-use crate::link::{Host, Link};
-use crate::patience::{Patience, name_pes};
-use crate::wire::{Call, Contribution, ToHub, ToPe, frame};
+use crate::endpoint::{HubConnection, HubOwner};
+use crate::timer::{WaitTimer, name_pes};
+use crate::wire::{Contribution, GatherId, ToHub, ToPe, frame};
 use crate::{Error, Liveness, Notice, interrupt};
 
 /// How long to expect something that a working hub sends at once.
@@ -22,8 +26,8 @@ const REPLY_LIMIT: Duration = Duration::from_millis(500);
 /// How often a sender whose socket is full looks at the clock and for a failure.
 const SEND_SLICE: Duration = Duration::from_millis(100);
 
-pub(crate) struct Relay {
-    host: Host,
+pub(crate) struct HubClient {
+    owner: HubOwner,
     stream: Arc<TcpStream>,
     /// Bytes that found the socket full. Any sender writes them, and none blocks with the lock.
     unsent: Mutex<VecDeque<u8>>,
@@ -33,51 +37,52 @@ pub(crate) struct Relay {
 
 #[derive(Default)]
 struct Inbox {
-    results: HashMap<Call, Vec<ByteBuf>>,
-    missing: HashMap<Call, Vec<usize>>,
-    /// By channel, the id of the notice that the hub has yet to answer.
+    results: HashMap<GatherId, Vec<ByteBuf>>,
+    /// The answers to [`ToHub::WhoIsMissing`].
+    missing: HashMap<GatherId, Vec<usize>>,
+    /// By tag, the id of the notice that the hub has yet to answer.
     posted: HashMap<u64, u64>,
-    /// By channel, the id of the last notice that it has answered, and who was missing.
+    /// By tag, the id of the last notice that it has answered, and who was missing.
     answers: HashMap<u64, (u64, Vec<usize>)>,
-    leaver: Option<usize>,
+    first_leaving_pe: Option<usize>,
     failed: bool,
     /// Nothing more will arrive.
     closed: bool,
     finalized: bool,
 }
 
-impl Relay {
-    pub fn new(link: &Link, host: Host, liveness: &Liveness) -> Arc<Self> {
-        let stream = link.stream.clone();
+impl HubClient {
+    pub fn new(connection: &HubConnection, owner: HubOwner, liveness: &Liveness) -> Arc<Self> {
+        let stream = connection.stream.clone();
         let (unsent, inbox, changed) = Default::default();
-        let relay = Arc::new(Self {
-            host,
+        let client = Arc::new(Self {
+            owner,
             stream,
             unsent,
             inbox,
             changed,
         });
-        liveness.post_through(relay.clone());
-        let waiters = relay.clone();
+        liveness.set_client(client.clone());
+        let waiters = client.clone();
         liveness.on_failure(move |_| waiters.update(|inbox| inbox.failed = true));
-        relay
+        client
     }
 
     /// Files what the hub sends, until it has no more to say.
-    pub fn receive_all(&self, mut link: Link, liveness: &Liveness) {
+    pub fn receive_all(&self, mut connection: HubConnection, liveness: &Liveness) {
         loop {
-            match link.receive() {
-                Ok(ToPe::Gathered(call, parts)) => self.update(|inbox| {
-                    inbox.results.insert(call, parts);
+            match connection.receive() {
+                Ok(ToPe::Gathered(call, portions)) => self.update(|inbox| {
+                    inbox.results.insert(call, portions);
                 }),
                 Ok(ToPe::Missing(call, pes)) => self.update(|inbox| {
-                    if let Some(id) = inbox.posted.remove(&call.channel) {
-                        inbox.answers.insert(call.channel, (id, pes));
+                    if let Some(id) = inbox.posted.remove(&call.tag) {
+                        inbox.answers.insert(call.tag, (id, pes));
                     } else {
                         inbox.missing.insert(call, pes);
                     }
                 }),
-                Ok(ToPe::Leaving(pe)) => self.inbox.lock().leaver = Some(pe),
+                Ok(ToPe::Leaving(pe)) => self.inbox.lock().first_leaving_pe = Some(pe),
                 Ok(ToPe::Finalized) => break self.update(|inbox| inbox.finalized = true),
                 Ok(ToPe::Failed(failure)) => break liveness.learn(failure),
                 Err(_) => break,
@@ -90,52 +95,54 @@ impl Relay {
         let _ = self.stream.shutdown(Shutdown::Both);
     }
 
-    /// Returns the parts in ascending order of PE.
+    /// Returns the portions in ascending order of PE.
     pub fn gather(
         &self,
-        call: &Call,
+        call: &GatherId,
         finalizes: bool,
         bytes: &[u8],
-        patience: &mut Patience,
+        timer: &mut WaitTimer,
     ) -> Result<Vec<Vec<u8>>, Error> {
-        let (what, bytes) = (patience.what.to_owned(), bytes.to_vec().into());
+        let (what, bytes) = (timer.what.to_owned(), bytes.to_vec().into());
         let contribution = Contribution {
             what,
             finalizes,
             bytes,
         };
-        self.send(&ToHub::Gather(call.clone(), contribution), patience)?;
-        self.wait(call, patience)
+        self.send(&ToHub::Gather(call.clone(), contribution), timer)?;
+        self.wait(call, timer)
     }
 
-    pub fn wait(&self, call: &Call, patience: &mut Patience) -> Result<Vec<Vec<u8>>, Error> {
+    pub fn wait(&self, call: &GatherId, timer: &mut WaitTimer) -> Result<Vec<Vec<u8>>, Error> {
         let unanswered = |inbox: &mut Inbox| !inbox.closed && !inbox.results.contains_key(call);
         loop {
             let healthy = |inbox: &mut Inbox| unanswered(inbox) && !inbox.failed;
-            let mut inbox = self.wait_while(patience.left(), healthy);
+            let mut inbox = self.wait_while(timer.left(), healthy);
             if inbox.failed {
-                // News of the failure may have overtaken the result. It is repeated behind it.
+                // The failure may have overtaken the result. The hub repeats the failure behind all
+                // results, and that closes the inbox.
                 drop(inbox);
                 inbox = self.wait_while(REPLY_LIMIT, unanswered);
             }
-            if let Some(parts) = inbox.results.remove(call) {
-                return Ok(parts.into_iter().map(ByteBuf::into_vec).collect());
+            if let Some(portions) = inbox.results.remove(call) {
+                return Ok(portions.into_iter().map(ByteBuf::into_vec).collect());
             }
             let over = inbox.failed || inbox.closed;
             drop(inbox);
             if over {
-                return Err(self.broken(patience));
+                return Err(self.broken(timer));
             }
-            patience.check(|| self.ask_who_is_missing(call))?;
+            timer.check(|| self.ask_who_is_missing(call))?;
         }
     }
 
-    fn send(&self, message: &ToHub, patience: &mut Patience) -> Result<(), Error> {
+    /// Stops early if the job fails or the connection breaks, which [`Self::wait`] then reports:
+    /// the bytes that are left may be another thread's, and this call's result on its way.
+    fn send(&self, message: &ToHub, timer: &mut WaitTimer) -> Result<(), Error> {
         self.enqueue(message);
-        while !self.flush().map_err(|_| self.broken(patience))? {
+        while self.flush() && timer.liveness.failure().is_none() {
             interrupt::poll();
-            patience.liveness.check()?;
-            patience.check(|| self.silent_hub())?;
+            timer.check(|| self.silent_hub())?;
             let mut socket = libc::pollfd {
                 fd: self.stream.as_raw_fd(),
                 events: libc::POLLOUT,
@@ -148,30 +155,30 @@ impl Relay {
         Ok(())
     }
 
-    /// Sends a notice without waiting. One at a time is under way on a channel, so that they do
+    /// Sends a notice without waiting. One at a time is under way on a tag, so that they do
     /// not pile up while the hub is stopped.
-    pub fn post(&self, team: Call, notice: Notice) {
-        if let Entry::Vacant(entry) = self.inbox.lock().posted.entry(team.channel) {
+    pub fn post(&self, team: GatherId, notice: Notice) {
+        if let Entry::Vacant(entry) = self.inbox.lock().posted.entry(team.tag) {
             entry.insert(notice.id);
             self.enqueue(&ToHub::Waiting(team, notice));
         }
-        let _ = self.flush();
+        self.flush();
     }
 
-    pub fn answer(&self, channel: u64, id: u64) -> Option<Vec<usize>> {
+    pub fn answer(&self, tag: u64, id: u64) -> Option<Vec<usize>> {
         let inbox = self.inbox.lock();
-        let (answered, missing) = inbox.answers.get(&channel)?;
+        let (answered, missing) = inbox.answers.get(&tag)?;
         (*answered == id).then(|| missing.clone())
     }
 
-    pub fn leaver(&self) -> Option<usize> {
-        self.inbox.lock().leaver
+    pub fn first_leaving_pe(&self) -> Option<usize> {
+        self.inbox.lock().first_leaving_pe
     }
 
     /// Sends a short message without waiting. What does not fit goes out with the next one.
     pub fn tell(&self, message: &ToHub) {
         self.enqueue(message);
-        let _ = self.flush();
+        self.flush();
     }
 
     fn enqueue(&self, message: &ToHub) {
@@ -182,48 +189,47 @@ impl Relay {
         }
     }
 
-    /// Writes what the socket has room for, and says whether that was everything.
-    fn flush(&self) -> io::Result<bool> {
+    /// Writes what the socket has room for, and says whether more is left to write.
+    fn flush(&self) -> bool {
         let (socket, mut unsent) = (SockRef::from(&*self.stream), self.unsent.lock());
         let flags = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
         match socket.send_with_flags(unsent.make_contiguous(), flags) {
             Ok(count) if count == unsent.len() => *unsent = VecDeque::new(),
             Ok(count) => drop(unsent.drain(..count)),
-            Err(error) if error.kind() == ErrorKind::WouldBlock || unsent.is_empty() => {}
-            Err(error) => return Err(error),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+            Err(_) => {
+                unsent.clear();
+                self.close();
+            }
         }
-        Ok(unsent.is_empty())
+        !unsent.is_empty()
     }
 
-    fn ask_who_is_missing(&self, call: &Call) -> String {
+    fn ask_who_is_missing(&self, call: &GatherId) -> String {
         self.inbox.lock().missing.remove(call);
         self.tell(&ToHub::WhoIsMissing(call.clone()));
         let unanswered = |inbox: &mut Inbox| !inbox.closed && !inbox.missing.contains_key(call);
-        let missing = self
-            .wait_while(REPLY_LIMIT, unanswered)
-            .missing
-            .remove(call);
+        let mut inbox = self.wait_while(REPLY_LIMIT, unanswered);
+        let missing = inbox.missing.remove(call);
         missing.map_or_else(|| self.silent_hub(), |pes| name_pes(&pes))
     }
 
     fn silent_hub(&self) -> String {
-        format!("{}, which does not answer", self.host.name())
+        format!("{}, which does not answer", self.owner.name())
     }
 
     /// Explains why a call can get no result. The cause may still be on the liveness connection.
-    fn broken(&self, patience: &Patience) -> Error {
-        if self
-            .wait_while(REPLY_LIMIT, |inbox| !inbox.failed && !inbox.finalized)
-            .finalized
-        {
-            return Error::call(patience.what, "the job has been finalized");
+    fn broken(&self, timer: &WaitTimer) -> Error {
+        let unexplained = |inbox: &mut Inbox| !inbox.failed && !inbox.finalized;
+        if self.wait_while(REPLY_LIMIT, unexplained).finalized {
+            return Error::call(timer.what, "the job has been finalized");
         }
-        let (host, what) = (self.host.name(), patience.what);
-        patience
-            .liveness
-            .fail_with(&format!("the connection to {host} broke in {what}"))
+        let (owner, what) = (self.owner.name(), timer.what);
+        let cause = format!("the connection to {owner} broke in {what}");
+        timer.liveness.fail_with(&cause)
     }
 
+    /// Gives the locked inbox once `condition` is false, or after `limit`.
     fn wait_while(
         &self,
         limit: Duration,
