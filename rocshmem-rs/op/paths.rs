@@ -266,7 +266,13 @@ impl Paths {
                     return self.copy_mapped(way, side.of(remote), host, bytes, is_direct);
                 }
                 Start::Heap(_, own) if is_direct => {
-                    return self.copy_mapped(way, remote.host, memory.local(side, own), bytes, true);
+                    return self.copy_mapped(
+                        way,
+                        remote.host,
+                        memory.local(side, own),
+                        bytes,
+                        true,
+                    );
                 }
                 Start::Heap(_, own) => (memory.local(side, own), Work::Kernels),
                 Start::Device(address) if is_direct => (address, Work::Either),

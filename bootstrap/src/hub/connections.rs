@@ -1,6 +1,6 @@
 //! The hub's sockets: accepting, checking proofs, and queueing output.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, ErrorKind, Write};
 use std::net::Shutdown;
 use std::sync::Arc;
@@ -10,8 +10,9 @@ use mio::{Interest, Registry, Token};
 use serde::Serialize;
 use socket2::SockRef;
 
+use crate::endpoint::HubEndpoint;
 use crate::fork::close_on_fork;
-use crate::key::{self, JobId, Key, Nonce, Prover, Transcript};
+use crate::handshake::{self, Challenged, Proof};
 use crate::sockets;
 use crate::wire::{self, Answer, Challenge, Decoder, Purpose, ToHub, Verdict};
 
@@ -19,22 +20,21 @@ pub(super) const WAKER: Token = Token(0);
 pub(super) const LISTENER: Token = Token(1);
 
 /// Beyond this many unproven connections, the oldest is closed. If it was a PE, it tries again.
-const STRANGER_LIMIT: usize = 256;
+const UNPROVEN_LIMIT: usize = 256;
 
 pub(super) struct Connections {
-    key: Key,
-    job: JobId,
+    endpoint: HubEndpoint,
     registry: Registry,
     listener: Option<TcpListener>,
     open: BTreeMap<Token, Connection>,
-    strangers: BTreeSet<Token>,
+    /// The open connections that are still in the handshake, oldest first.
+    unproven: BTreeMap<Token, Challenged>,
     /// Tokens are never reused, so a stale one names nothing.
     last_token: Token,
 }
 
 struct Connection {
     stream: TcpStream,
-    challenge: Nonce,
     decoder: Decoder,
     /// Shared, because every member of an all-gather gets the same frame.
     outbox: VecDeque<Arc<Vec<u8>>>,
@@ -43,8 +43,8 @@ struct Connection {
 }
 
 pub(super) enum Incoming {
-    /// The peer knows the secret. [`Connections::admit`] lets it in.
-    Proven(Transcript),
+    /// The peer has proved its purpose. [`Connections::admit`] takes both fields.
+    Proven(Purpose, Proof),
     Message(ToHub),
     Closed,
 }
@@ -52,21 +52,19 @@ pub(super) enum Incoming {
 impl Connections {
     pub fn new(
         listener: std::net::TcpListener,
-        key: Key,
-        job: JobId,
+        endpoint: HubEndpoint,
         registry: Registry,
     ) -> io::Result<Self> {
         listener.set_nonblocking(true)?;
         let mut listener = close_on_fork(|| Ok(TcpListener::from_std(listener)))?;
         registry.register(&mut listener, LISTENER, Interest::READABLE)?;
-        let (open, strangers) = Default::default();
+        let (open, unproven) = Default::default();
         Ok(Self {
-            key,
-            job,
+            endpoint,
             registry,
             listener: Some(listener),
             open,
-            strangers,
+            unproven,
             last_token: LISTENER,
         })
     }
@@ -79,13 +77,10 @@ impl Connections {
                 Ok(stream) => drop(self.challenge(stream)),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => break,
                 Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
-                Err(error) => self.close(*self.strangers.first().ok_or(error)?),
+                Err(error) => self.close_oldest_unproven().ok_or(error)?,
             }
-            if let (true, Some(&oldest)) = (
-                self.strangers.len() > STRANGER_LIMIT,
-                self.strangers.first(),
-            ) {
-                self.close(oldest);
+            if self.unproven.len() > UNPROVEN_LIMIT {
+                self.close_oldest_unproven();
             }
         }
         Ok(())
@@ -93,49 +88,40 @@ impl Connections {
 
     fn challenge(&mut self, mut stream: TcpStream) -> io::Result<()> {
         self.last_token.0 += 1;
-        let (token, nonce) = (self.last_token, key::random()?);
+        let (token, (challenged, nonce)) =
+            (self.last_token, handshake::challenge(&self.endpoint.job.0)?);
         sockets::tune((&stream).into())?;
         self.registry
             .register(&mut stream, token, Interest::READABLE | Interest::WRITABLE)?;
         let (decoder, outbox) = Default::default();
-        self.open.insert(
-            token,
-            Connection {
-                stream,
-                challenge: nonce,
-                decoder,
-                outbox,
-                sent: 0,
-            },
-        );
-        self.strangers.insert(token);
-        self.send(
-            [token],
-            &Challenge {
-                protocol: wire::PROTOCOL,
-                nonce,
-                job: self.job.0,
-            },
-        );
+        let connection = Connection {
+            stream,
+            decoder,
+            outbox,
+            sent: 0,
+        };
+        self.open.insert(token, connection);
+        self.unproven.insert(token, challenged);
+        let challenge = Challenge {
+            protocol: wire::PROTOCOL,
+            nonce,
+            job: self.endpoint.job.0,
+        };
+        self.send([token], &challenge);
         Ok(())
     }
 
-    /// The next thing that `token` has said, if any.
+    /// The next message of `token`, or `None` if reading would block.
     pub fn receive(&mut self, token: Token) -> Option<Incoming> {
         let Connection {
-            stream,
-            decoder,
-            challenge,
-            ..
+            stream, decoder, ..
         } = self.open.get_mut(&token)?;
-        let incoming = if self.strangers.contains(&token) {
-            let hub_nonce = *challenge;
+        let incoming = if self.unproven.contains_key(&token) {
             let answer = decoder.read(stream, wire::HANDSHAKE_LIMIT);
-            answer.map(|answer| self.judge(token, hub_nonce, answer))
+            answer.map(|answer| self.check_answer(token, &answer))
         } else {
-            decoder
-                .read(stream, wire::FRAME_LIMIT)
-                .map(Incoming::Message)
+            let message = decoder.read(stream, wire::FRAME_LIMIT);
+            message.map(Incoming::Message)
         };
         match incoming {
             Err(error) if error.kind() == ErrorKind::WouldBlock => None,
@@ -143,32 +129,21 @@ impl Connections {
         }
     }
 
-    fn judge(&mut self, token: Token, hub_nonce: Nonce, answer: Answer) -> Incoming {
-        let transcript = Transcript {
-            hub_nonce,
-            pe_nonce: answer.nonce,
-            purpose: answer.purpose,
+    fn check_answer(&mut self, token: Token, answer: &Answer) -> Incoming {
+        let Ok((claim, proof)) = self.unproven[&token].check(&self.endpoint.key, answer) else {
+            self.send([token], &Verdict::WrongSecret);
+            return Incoming::Closed;
         };
-        if self.key.accepts(Prover::Pe, &transcript, &answer.proof) {
-            return Incoming::Proven(transcript);
-        }
-        self.send([token], &Verdict::WrongSecret);
-        Incoming::Closed
+        postcard::from_bytes(claim).map_or(Incoming::Closed, |claim| Incoming::Proven(claim, proof))
     }
 
-    pub fn admit(&mut self, token: Token, transcript: &Transcript) {
-        self.strangers.remove(&token);
-        if !matches!(transcript.purpose, Purpose::Data { .. }) {
+    /// Ends the handshake by sending the hub's `proof`.
+    pub fn admit(&mut self, token: Token, purpose: Purpose, proof: Proof) {
+        self.unproven.remove(&token);
+        if !matches!(purpose, Purpose::Data { .. }) {
             let _ = sockets::limit_silence((&self.open[&token].stream).into());
         }
-        let proof = self.key.prove(Prover::Hub, transcript);
-        self.send(
-            [token],
-            &Verdict::Accepted {
-                proof,
-                ticket: token.0,
-            },
-        );
+        self.send([token], &Verdict::Accepted(proof, token.0));
     }
 
     pub fn send(&mut self, to: impl IntoIterator<Item = Token>, message: &impl Serialize) {
@@ -194,7 +169,7 @@ impl Connections {
     }
 
     pub fn close(&mut self, token: Token) {
-        self.strangers.remove(&token);
+        self.unproven.remove(&token);
         self.open.remove(&token);
     }
 
@@ -203,9 +178,12 @@ impl Connections {
             // Unlike a close, this frees the address even if a forked child holds the socket.
             let _ = SockRef::from(&listener).shutdown(Shutdown::Both);
         }
-        while let Some(stranger) = self.strangers.pop_first() {
-            self.close(stranger);
-        }
+        while self.close_oldest_unproven().is_some() {}
+    }
+
+    fn close_oldest_unproven(&mut self) -> Option<()> {
+        let (oldest, _) = self.unproven.pop_first()?;
+        self.open.remove(&oldest).map(drop)
     }
 }
 

@@ -57,7 +57,7 @@ pub(crate) fn agree_on_seed(bootstrap: &dyn Bootstrap, settings: &Settings) -> R
         .unwrap_or_else(|| fastrand::u32(..).into());
     let seed = gather(bootstrap, "choosing a seed", Ok(own))?[0];
     if bootstrap.pe() == 0 {
-        output::report(format_args!(
+        output::inform(format_args!(
             "strict mode is on; ROCSHMEM_CHECK_SEED={seed} repeats its choices"
         ));
     }
