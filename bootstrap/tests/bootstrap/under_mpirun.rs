@@ -86,8 +86,8 @@ fn shares_the_programs_mpi(#[values(Threading::Single, Threading::Multiple)] lev
         );
         drop(half);
         assert_eq!((small.pe(), small.n_pes()), (all.pe() / 2, 2));
-        threads(3, |channel| {
-            (0..30).for_each(|round| exchange(&all, channel as u64, &[3, 1, 0, 2], round))
+        threads(3, |tag| {
+            (0..30).for_each(|round| exchange(&all, tag as u64, &[3, 1, 0, 2], round))
         });
         let part = |pe: usize| vec![pe as u8; 1 << 20];
         assert!(small.all_gather("big", &part(small.pe())).unwrap() == [0, 1].map(part));
@@ -118,6 +118,21 @@ fn a_dropped_pe_is_named(#[values(Threading::Single, Threading::Multiple)] level
         drop(job);
     });
     succeeds(3);
+}
+
+#[test]
+fn a_hook_ends_a_wait_for_mpis_messages() {
+    as_pe(|| {
+        let _universe = mpi::initialize_with_threading(Threading::Multiple).unwrap();
+        let job = meet(Meeting::mpi_world(), &settings());
+        if job.pe() == 0 {
+            crate::interrupts::assert_hook_ends(&job, || job.barrier("pending"));
+        }
+        while job.liveness().failure().is_none() {
+            thread::sleep(Duration::from_millis(10));
+        }
+    });
+    succeeds(2);
 }
 
 #[test]
