@@ -34,9 +34,10 @@ shared_structs! {
     /// What a kernel receives as its `Context`. The fast paths read nothing else. PEs are
     /// numbered within the context's team.
     struct ContextData {
-        /// This PE's heap.
+        /// The start of the users' bytes in this PE's heap. The team slots lie just below it.
         heap: u64,
-        /// Bytes of the heap that users may address. The teams' slots follow them.
+        /// A snapshot of `State::heap_size` from when this copy was made, at least
+        /// [`HEAP_GRANULE`]. An address beyond it is checked again, against the live size.
         heap_size: u64,
         /// The heap of PE `window_first`. The next `window_count - 1` heaps follow at equal
         /// distances, which saves a table load after every fence.
@@ -206,6 +207,9 @@ shared_structs! {
         pool_claims: u32,
         /// The [`StrictState`](crate::StrictState), or 0.
         strict: u64,
+        /// The committed bytes of the heap that users may address. It never falls, and the host
+        /// raises it on every PE before an allocation that needs it returns on any.
+        heap_size: u64,
     }
 
     /// One atomic, handed to the service thread of the word's owner.

@@ -29,6 +29,7 @@ ROCSHMEM_INLINE void copy_mapped(char* to, const char* from, size_t bytes) {
   });
 }
 
+// False beyond the context's snapshot of the heap too. The device library's own path serves that.
 ROCSHMEM_INLINE bool is_direct(const Context<>& ctx, const char* remote, size_t bytes, int pe) {
   return detail::is_valid(ctx.data, remote, bytes, pe) && detail::is_mapped(ctx, pe);
 }

@@ -7,7 +7,7 @@
 
 namespace rocshmem::abi {
 
-inline constexpr uint64_t HASH = 0x8596e818d37ebe1eULL;
+inline constexpr uint64_t HASH = 0xbd6f6434a60f1acdULL;
 inline constexpr uint32_t PROTOCOL_VERSION = 1;
 inline constexpr uint32_t HEAP_GRANULE = 128;
 inline constexpr uint32_t TICKS_PER_BEAT_LOG2 = 16;
@@ -304,8 +304,9 @@ struct alignas(8) State {
   uint32_t pool_size;
   uint32_t pool_claims;
   uint64_t strict;
+  uint64_t heap_size;
 };
-static_assert(sizeof(State) == 392);
+static_assert(sizeof(State) == 400);
 static_assert(offsetof(State, health) == 0);
 static_assert(offsetof(State, abort) == 8);
 static_assert(offsetof(State, sink) == 16);
@@ -325,6 +326,7 @@ static_assert(offsetof(State, pool) == 368);
 static_assert(offsetof(State, pool_size) == 376);
 static_assert(offsetof(State, pool_claims) == 380);
 static_assert(offsetof(State, strict) == 384);
+static_assert(offsetof(State, heap_size) == 392);
 
 struct alignas(64) ServiceSlot {
   uint32_t pending;

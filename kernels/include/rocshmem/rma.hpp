@@ -118,8 +118,7 @@ ROCSHMEM_INLINE void p(const Ctx& ctx, T* dest, detail::Like<T> value, int pe) {
     vendor::store_if(direct, detail::as_word(detail::on_peer(ctx, dest, pe)), bits);
     if (__builtin_expect(!direct, 0)) {
       if (!detail::admit(ctx.data, abi::Operation::Put, dest, 1, pe)) return;
-      if constexpr (Ctx::has_network)
-        net::put_value(detail::route_to(ctx, pe), dest, sizeof bits, bits);
+      detail::put_word(ctx, detail::as_word(dest), bits, pe);
     }
     detail::tally<Thread>(ctx, abi::Operation::Put, sizeof(T), pe);
   } else {
@@ -136,10 +135,7 @@ ROCSHMEM_INLINE T g(const Ctx& ctx, const T* source, int pe) {
     if (__builtin_expect(!direct, 0)) {
       if (!detail::admit(ctx.data, abi::Operation::Get, source, 1, pe))
         return detail::bit_cast<T>(bits);
-      if constexpr (Ctx::has_network) {
-        bits = static_cast<decltype(bits)>(
-            net::get_value(detail::route_to(ctx, pe), source, sizeof bits));
-      }
+      bits = detail::get_word(ctx, detail::as_word(source), pe);
     }
     detail::tally<Thread>(ctx, abi::Operation::Get, sizeof(T), pe);
     return detail::bit_cast<T>(bits);
@@ -189,7 +185,7 @@ template <class Ctx, class T>
 ROCSHMEM_INLINE T* ptr(const Ctx& ctx, T* address, int pe) {
   static_assert(Ctx::has_ipc, "ptr needs the IpcOn policy");
   detail::strict::expect_stores(ctx.data);
-  const bool symmetric = detail::address_of(address) - ctx.data.heap < ctx.data.heap_size;
+  const bool symmetric = detail::is_in_heap(ctx.data, address);
   return symmetric && detail::exists(ctx.data, pe) && detail::is_mapped(ctx, pe)
              ? detail::on_peer(ctx, address, pe)
              : nullptr;

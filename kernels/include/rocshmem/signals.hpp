@@ -8,14 +8,19 @@
 namespace rocshmem {
 namespace detail {
 
-// Release: a waiter that sees the update sees everything ordered before it.
-template <Purpose purpose, class Ctx>
-ROCSHMEM_INLINE void raise(const Ctx& ctx, bool valid, uint64_t* signal, uint64_t value,
-                           SignalOp op, int pe) {
+// Release: a waiter that sees the update sees everything ordered before it. Unless the call is known
+// to be `valid`, `admit_late()` decides, off the fast path.
+template <Purpose purpose, class Ctx, class AdmitLate>
+ROCSHMEM_INLINE void raise(const Ctx& ctx, bool valid, AdmitLate admit_late, uint64_t* signal,
+                           uint64_t value, SignalOp op, int pe) {
+  const bool direct = each(valid, each(is_callers<AtomicOp::Add>(ctx.data), is_mapped(ctx, pe)));
+  const auto is_admitted = [&] { return valid = valid || admit_late(); };
   if (op == SignalOp::Set) {
-    apply<AtomicOp::Set, purpose>(ctx, valid, signal, value, uint64_t{0}, pe, Order::Release);
+    dispatch<AtomicOp::Set, purpose>(ctx, direct, is_admitted, signal, value, uint64_t{0}, pe,
+                                     Order::Release);
   } else {
-    apply<AtomicOp::Add, purpose>(ctx, valid, signal, value, uint64_t{0}, pe, Order::Release);
+    dispatch<AtomicOp::Add, purpose>(ctx, direct, is_admitted, signal, value, uint64_t{0}, pe,
+                                     Order::Release);
   }
   if (valid) tally<Thread>(ctx, Operation::Signal, sizeof value, pe);
 }
@@ -23,8 +28,8 @@ ROCSHMEM_INLINE void raise(const Ctx& ctx, bool valid, uint64_t* signal, uint64_
 template <class Ctx>
 ROCSHMEM_INLINE void admit_and_raise(const Ctx& ctx, uint64_t* signal, uint64_t value, SignalOp op,
                                      int pe) {
-  raise<Purpose::Update>(ctx, is_valid(ctx.data, signal, 1, pe), signal, value, op, pe);
-  admit(ctx.data, Operation::Signal, signal, 1, pe);
+  const auto admit_late = [&] { return admit(ctx.data, Operation::Signal, signal, 1, pe); };
+  raise<Purpose::Update>(ctx, is_valid(ctx.data, signal, 1, pe), admit_late, signal, value, op, pe);
 }
 
 template <class Group, bool blocking, class Ctx, class T>
@@ -40,9 +45,13 @@ ROCSHMEM_INLINE void put_and_raise(const Ctx& ctx, T* dest, const T* source, siz
       // A lone word is all latency, so no branch stands between its load and the signal.
       const bool valid = each(is_valid(ctx.data, dest, 1, pe), is_valid(ctx.data, signal, 1, pe));
       Outbound::move(as_word(aim(near, dest, pe, valid)), as_word(source));
-      raise<Purpose::PayloadSignal>(near, valid, signal, value, op, pe);
-      if (valid || admit_both()) tally<Thread>(ctx, Operation::Put, sizeof(T), pe);
-      return;
+      const auto admit_and_put = [&] {
+        if (!admit_both()) return false;
+        Outbound::move(as_word(on_peer(near, dest, pe)), as_word(source));
+        return true;
+      };
+      // Nothing is tallied, since an image with statistics has strict mode's code too.
+      return raise<Purpose::PayloadSignal>(near, valid, admit_and_put, signal, value, op, pe);
     }
   }
   Group::sync();
@@ -64,7 +73,7 @@ ROCSHMEM_INLINE void put_and_raise(const Ctx& ctx, T* dest, const T* source, siz
     if (is_sent) {
       tally<Thread>(ctx, Operation::Signal, sizeof value, pe);
     } else {
-      raise<Purpose::PayloadSignal>(ctx, true, signal, value, op, pe);
+      raise<Purpose::PayloadSignal>(ctx, true, [] { return true; }, signal, value, op, pe);
     }
     if constexpr (blocking) finish_parts<Thread, Outbound>(ctx, count * sizeof(T), pe);
   }

@@ -59,7 +59,10 @@ ROCSHMEM_INLINE Status run(const P& plan) {
 // `count` for each member; SIZE_MAX, which no heap holds, on overflow.
 template <class Ctx>
 ROCSHMEM_INLINE size_t for_all(const Ctx& team, size_t count) {
-  return count > team.data.heap_size ? SIZE_MAX : count * team.n_pes();
+  // No heap holds so many elements, and no team has the million members that would overflow fewer.
+  // The context's heap size cannot be the limit, since it may be out of date.
+  constexpr size_t TOO_MANY = size_t{1} << 44;
+  return count >= TOO_MANY ? SIZE_MAX : count * team.n_pes();
 }
 
 // Both buffers are symmetric, and apart unless the call is `in_place`.
@@ -75,10 +78,14 @@ ROCSHMEM_INLINE bool admit_buffers(const Ctx& team, Operation operation, const T
                             either(is_apart, in_place)),
                        1))
     return true;
-  if (admit(team.data, operation, is_dest_valid ? source : dest,
-            is_dest_valid ? source_count : dest_count, me)) {
-    report(state_of(team.data), Problem::Overlap, operation, me, dest, 0, 0);
+  // A loop, so that the code of the reports is there once.
+  ROCSHMEM_NO_UNROLL
+  for (int i = 0; i < 2; ++i) {
+    if (!admit(team.data, operation, i == 0 ? dest : source, i == 0 ? dest_count : source_count, me))
+      return false;
   }
+  if (either(is_apart, in_place)) return true;
+  report(state_of(team.data), Problem::Overlap, operation, me, dest, 0, 0);
   return false;
 }
 

@@ -143,7 +143,7 @@ struct Collect : Plan {
   ROCSHMEM_INLINE size_t bytes() const { return count * sizeof(T); }
   ROCSHMEM_INLINE Signature signature() const {
     // If no member contributes, the destination need not be in the heap.
-    const size_t room = address_of(dest) - team.data.heap < team.data.heap_size ? capacity : 0;
+    const size_t room = is_in_heap(team.data, dest) ? capacity : 0;
     return {operation, 2, capacity * sizeof(T), {placed(team.data, dest, room)}};
   }
   ROCSHMEM_INLINE bool admit() const {
@@ -219,7 +219,8 @@ struct Alltoallv : Plan {
 
   // SIZE_MAX / 2 is outside every heap, and does not wrap an address back into one.
   ROCSHMEM_INLINE size_t scaled(uint64_t units) const {
-    return units > team.data.heap_size ? SIZE_MAX / 2 / sizeof(T) : units * scale;
+    return units == 0 || is_below_heap_size(team.data, units - 1) ? units * scale
+ : SIZE_MAX / 2 / sizeof(T);
   }
 
   template <class Group>

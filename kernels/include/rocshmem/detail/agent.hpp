@@ -117,7 +117,10 @@ ROCSHMEM_INLINE W dispatch(const Ctx& ctx, bool direct, IsValid is_valid, W* wor
   W earlier = execute<op>(aim(ctx, word, pe, direct), operand, compare, order);
   if (__builtin_expect(!direct, 0) && is_valid()) {
     const bool is_nics = ctx.data.agent == static_cast<uint32_t>(abi::Agent::Network);
-    if (Ctx::has_network && (is_remote(ctx, pe) || is_nics)) {
+    if (each(is_callers<op>(ctx.data), is_mapped(ctx, pe))) {
+      // The word lies beyond the context's snapshot of the heap.
+      earlier = execute<op>(on_peer(ctx, word, pe), operand, compare, order);
+    } else if (Ctx::has_network && (is_remote(ctx, pe) || is_nics)) {
       // No fence orders the network against stores, so an atomic on a mapped heap ends here.
       const bool waits = purpose == Purpose::Fetch || acquires || is_mapped(ctx, pe);
       const uint32_t needs = (releases ? net::FENCE : 0) | (waits ? net::RESULT : 0);
@@ -149,10 +152,11 @@ template <AtomicOp op, Purpose purpose, class Ctx, class W>
 ROCSHMEM_INLINE W admit_and_apply(const Ctx& ctx, Operation operation, W* word, W operand,
                                   W compare, int pe, Order order) {
   const bool direct = is_direct(ctx, word, pe, is_callers<op>(ctx.data));
+  bool admitted = direct;
   const W earlier = dispatch<op, purpose>(
-      ctx, direct, [&] { return admit(ctx.data, operation, word, 1, pe); }, word, operand, compare,
-      pe, order);
-  if (is_valid(ctx.data, word, 1, pe)) tally<Thread>(ctx, operation, sizeof(W), pe);
+      ctx, direct, [&] { return admitted = admit(ctx.data, operation, word, 1, pe); }, word, operand,
+      compare, pe, order);
+  if (admitted) tally<Thread>(ctx, operation, sizeof(W), pe);
   return earlier;
 }
 

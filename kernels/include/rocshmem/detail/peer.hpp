@@ -44,8 +44,8 @@ ROCSHMEM_INLINE void finish_parts(const Ctx& ctx, size_t bytes, int pe) {
 }
 
 // One thread's store, which arrives whole and without further calls.
-template <class Ctx>
-ROCSHMEM_INLINE void put_word(const Ctx& ctx, uint64_t* dest, uint64_t value, int pe) {
+template <class Ctx, class W>
+ROCSHMEM_INLINE void put_word(const Ctx& ctx, W* dest, Like<W> value, int pe) {
   if constexpr (Ctx::has_network) {
     if (is_remote(ctx, pe)) return net::put_value(route_to(ctx, pe), dest, sizeof value, value);
   }
@@ -53,10 +53,11 @@ ROCSHMEM_INLINE void put_word(const Ctx& ctx, uint64_t* dest, uint64_t value, in
 }
 
 // One thread's load.
-template <class Ctx>
-ROCSHMEM_INLINE uint64_t get_word(const Ctx& ctx, const uint64_t* source, int pe) {
+template <class Ctx, class W>
+ROCSHMEM_INLINE W get_word(const Ctx& ctx, const W* source, int pe) {
   if constexpr (Ctx::has_network) {
-    if (is_remote(ctx, pe)) return net::get_value(route_to(ctx, pe), source, sizeof *source);
+    if (is_remote(ctx, pe)) 
+      return static_cast<W>(net::get_value(route_to(ctx, pe), source, sizeof *source));
   }
   return vendor::load(on_peer(ctx, source, pe));
 }

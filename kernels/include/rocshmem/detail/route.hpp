@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../strict/bounds.hpp"
-#include "health.hpp"
+#include "heap.hpp"
 
 namespace rocshmem::detail {
 
@@ -23,8 +23,8 @@ ROCSHMEM_INLINE int world_pe(const abi::ContextData& data, int pe) {
   return static_cast<int>(vendor::load(reinterpret_cast<const uint32_t*>(data.members) + pe));
 }
 
-// Whether `pe` exists and `count` elements at `address` are symmetric and aligned. An empty range
-// may be anywhere.
+// Whether `pe` exists, and `count` elements at `address` are aligned and within the context's
+// snapshot of the heap. An empty range may be anywhere.
 template <class T>
 ROCSHMEM_INLINE bool is_symmetric(const abi::ContextData& data, const T* address, size_t count,
                                   int pe) {
@@ -50,16 +50,30 @@ ROCSHMEM_INLINE bool is_valid(const abi::ContextData& data, const T* address, si
   return is_symmetric(data, address, count, pe);
 }
 
-// The same, but if not, the job fails and the caller must touch nothing.
+// As is_symmetric, for a range that is not empty, but within the heap's live size.
+template <class T>
+ROCSHMEM_INLINE bool is_symmetric_now(const abi::ContextData& data, const T* address, size_t count,
+                                      int pe) {
+  const uint64_t size = live_heap_size(data);
+  const uint64_t offset = offset_of(data, address);
+  return each(exists(data, pe), address_of(address) % alignof(T) == 0, offset < size,
+              count <= (size - offset) / sizeof(T));
+}
+
+// Whether a call may go ahead, however old its context is. If not, the job fails and the caller
+// must touch nothing. Whatever is_valid or is_direct has refused must come here.
 template <class T>
 ROCSHMEM_INLINE bool admit(const abi::ContextData& data, Operation operation, const T* address,
                            size_t count, int pe) {
   if (__builtin_expect(is_valid(data, address, count, pe), 1)) return true;
   if constexpr (strict::COMPILED) {
-    if (is_symmetric(data, address, count, pe)) {
+    if (is_symmetric(data, address, count, pe) || is_symmetric_now(data, address, count, pe)) {
+      if (strict::allows(data, address, count * sizeof(T))) return true;
       strict::refuse(data, operation, address, count * sizeof(T), pe);
       return false;
     }
+  } else if (is_symmetric_now(data, address, count, pe)) {
+    return true;
   }
   const bool is_pe = exists(data, pe);
   report(state_of(data), is_pe ? Problem::Refused : Problem::BadPe, operation, pe, address,
