@@ -3,6 +3,8 @@
 // job, and the caller then ends the process.
 #pragma once
 
+// Some contexts here cover a range of global variables in place of the heap.
+#define ROCSHMEM_FIXED_RANGES
 #include <rocshmem/device.hpp>
 
 extern "C" void rocshmem_core_back_off(uint64_t polls);

@@ -8,8 +8,8 @@
 namespace rocshmem {
 namespace detail {
 
-// Release: a waiter that sees the update sees everything ordered before it. Unless the call is known
-// to be `valid`, `admit_late()` decides, off the fast path.
+// Release: a waiter that sees the update sees everything ordered before it. Unless the call is
+// known to be `valid`, `admit_late()` decides, off the fast path.
 template <Purpose purpose, class Ctx, class AdmitLate>
 ROCSHMEM_INLINE void raise(const Ctx& ctx, bool valid, AdmitLate admit_late, uint64_t* signal,
                            uint64_t value, SignalOp op, int pe) {

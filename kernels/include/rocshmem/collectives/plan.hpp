@@ -65,6 +65,32 @@ ROCSHMEM_INLINE size_t for_all(const Ctx& team, size_t count) {
   return count >= TOO_MANY ? SIZE_MAX : count * team.n_pes();
 }
 
+// What admit_buffers does when the context's snapshot of the heap does not settle the call. Its one
+// load and one report leave the checks before it their registers, as two `admit`s would not.
+template <class T>
+ROCSHMEM_INLINE bool readmit_buffers(const abi::ContextData& data, Operation operation,
+                                     const T* dest, size_t dest_count, const T* source,
+                                     size_t source_count, bool collide) {
+  if constexpr (strict::COMPILED) {
+    if (!admit(data, operation, dest, dest_count, data.my_pe) ||
+        !admit(data, operation, source, source_count, data.my_pe))
+      return false;
+  }
+  // Otherwise parts of the tests below are computed ahead, on the fast path.
+  dest = vendor::opaque(dest);
+  source = vendor::opaque(source);
+  const uint64_t size = live_heap_size(data);
+  const bool has_dest = either(dest_count == 0, is_within(data, size, dest, dest_count));
+  const bool has_source = either(source_count == 0, is_within(data, size, source, source_count));
+  const bool has_both = each(has_dest, has_source);
+  if (each(has_both, !collide)) return true;
+  const size_t refused_count = has_dest ? source_count : dest_count;
+  report(state_of(data), has_both ? Problem::Overlap : Problem::Refused, operation, data.my_pe,
+         has_dest && !has_source ? source : dest, has_both ? 0 : ELEMENT_SHAPE<T>,
+         has_both ? 0 : refused_count);
+  return false;
+}
+
 // Both buffers are symmetric, and apart unless the call is `in_place`.
 template <class Ctx, class T>
 ROCSHMEM_INLINE bool admit_buffers(const Ctx& team, Operation operation, const T* dest,
@@ -78,15 +104,8 @@ ROCSHMEM_INLINE bool admit_buffers(const Ctx& team, Operation operation, const T
                             either(is_apart, in_place)),
                        1))
     return true;
-  // A loop, so that the code of the reports is there once.
-  ROCSHMEM_NO_UNROLL
-  for (int i = 0; i < 2; ++i) {
-    if (!admit(team.data, operation, i == 0 ? dest : source, i == 0 ? dest_count : source_count, me))
-      return false;
-  }
-  if (either(is_apart, in_place)) return true;
-  report(state_of(team.data), Problem::Overlap, operation, me, dest, 0, 0);
-  return false;
+  return readmit_buffers(team.data, operation, dest, dest_count, source, source_count,
+                         !either(in_place, is_apart));
 }
 
 // Starts with the next member, so that no link carries everyone's traffic at once.

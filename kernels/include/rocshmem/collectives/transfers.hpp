@@ -220,7 +220,7 @@ struct Alltoallv : Plan {
   // SIZE_MAX / 2 is outside every heap, and does not wrap an address back into one.
   ROCSHMEM_INLINE size_t scaled(uint64_t units) const {
     return units == 0 || is_below_heap_size(team.data, units - 1) ? units * scale
- : SIZE_MAX / 2 / sizeof(T);
+                                                                  : SIZE_MAX / 2 / sizeof(T);
   }
 
   template <class Group>

@@ -154,8 +154,8 @@ ROCSHMEM_INLINE W admit_and_apply(const Ctx& ctx, Operation operation, W* word, 
   const bool direct = is_direct(ctx, word, pe, is_callers<op>(ctx.data));
   bool admitted = direct;
   const W earlier = dispatch<op, purpose>(
-      ctx, direct, [&] { return admitted = admit(ctx.data, operation, word, 1, pe); }, word, operand,
-      compare, pe, order);
+      ctx, direct, [&] { return admitted = admit(ctx.data, operation, word, 1, pe); }, word,
+      operand, compare, pe, order);
   if (admitted) tally<Thread>(ctx, operation, sizeof(W), pe);
   return earlier;
 }

@@ -19,9 +19,11 @@ ROCSHMEM_INLINE uint64_t offset_of(const abi::ContextData& data, const void* add
 ROCSHMEM_INLINE uint64_t live_heap_size(const abi::ContextData& data) {
   // Otherwise the addresses below are computed ahead, and take registers from the fast path.
   const abi::State* state = vendor::opaque(state_of(data));
-  const uint64_t size = vendor::load(&state->heap_size);
-  // The C interface also makes contexts whose "heap" is a fixed range of global variables.
-  return vendor::load(&state->world.heap) == data.heap ? size : data.heap_size;
+#if defined(ROCSHMEM_FIXED_RANGES)
+  // The C core also has contexts whose `heap` is a range of global variables, which never grows.
+  if (data.heap != state->world.heap) return data.heap_size;
+#endif
+  return vendor::load(&state->heap_size);
 }
 
 // Whether `size` is less than the heap's size, however old the context is.

@@ -56,7 +56,7 @@ ROCSHMEM_INLINE void put_word(const Ctx& ctx, W* dest, Like<W> value, int pe) {
 template <class Ctx, class W>
 ROCSHMEM_INLINE W get_word(const Ctx& ctx, const W* source, int pe) {
   if constexpr (Ctx::has_network) {
-    if (is_remote(ctx, pe)) 
+    if (is_remote(ctx, pe))
       return static_cast<W>(net::get_value(route_to(ctx, pe), source, sizeof *source));
   }
   return vendor::load(on_peer(ctx, source, pe));

@@ -50,15 +50,19 @@ ROCSHMEM_INLINE bool is_valid(const abi::ContextData& data, const T* address, si
   return is_symmetric(data, address, count, pe);
 }
 
-// As is_symmetric, for a range that is not empty, but within the heap's live size.
+// Whether `count` elements at `address` are aligned and start and end within a heap of `size`
+// bytes.
 template <class T>
-ROCSHMEM_INLINE bool is_symmetric_now(const abi::ContextData& data, const T* address, size_t count,
-                                      int pe) {
-  const uint64_t size = live_heap_size(data);
+ROCSHMEM_INLINE bool is_within(const abi::ContextData& data, uint64_t size, const T* address,
+                               size_t count) {
   const uint64_t offset = offset_of(data, address);
-  return each(exists(data, pe), address_of(address) % alignof(T) == 0, offset < size,
+  return each(address_of(address) % alignof(T) == 0, offset < size,
               count <= (size - offset) / sizeof(T));
 }
+
+// An element's alignment and size, as Problem::Refused reports them.
+template <class T>
+inline constexpr uint64_t ELEMENT_SHAPE = uint64_t{alignof(T)} << 32 | sizeof(T);
 
 // Whether a call may go ahead, however old its context is. If not, the job fails and the caller
 // must touch nothing. Whatever is_valid or is_direct has refused must come here.
@@ -66,19 +70,20 @@ template <class T>
 ROCSHMEM_INLINE bool admit(const abi::ContextData& data, Operation operation, const T* address,
                            size_t count, int pe) {
   if (__builtin_expect(is_valid(data, address, count, pe), 1)) return true;
+  const bool is_pe = exists(data, pe);
+  const bool fits_now = is_pe && is_within(data, live_heap_size(data), address, count);
   if constexpr (strict::COMPILED) {
-    if (is_symmetric(data, address, count, pe) || is_symmetric_now(data, address, count, pe)) {
+    if (fits_now || is_symmetric(data, address, count, pe)) {
       if (strict::allows(data, address, count * sizeof(T))) return true;
       strict::refuse(data, operation, address, count * sizeof(T), pe);
       return false;
     }
-  } else if (is_symmetric_now(data, address, count, pe)) {
-    return true;
   }
-  const bool is_pe = exists(data, pe);
-  report(state_of(data), is_pe ? Problem::Refused : Problem::BadPe, operation, pe, address,
-         is_pe ? uint64_t{alignof(T)} << 32 | sizeof(T) : data.n_pes, count);
-  return false;
+  if (!fits_now) {
+    report(state_of(data), is_pe ? Problem::Refused : Problem::BadPe, operation, pe, address,
+           is_pe ? ELEMENT_SHAPE<T> : data.n_pes, count);
+  }
+  return fits_now;
 }
 
 // The one routing point: `pe`'s heap, or 0 if it is not mapped. The result means nothing unless
