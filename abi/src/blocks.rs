@@ -5,13 +5,13 @@
 use crate::header::shared_structs;
 
 shared_structs! {
-    /// One end of a piece of a halo's edge. Both ends cut an edge into the same pieces.
+    /// One end of a link, which is a stretch of a halo's edge. Both ends cut an edge alike.
     struct HaloLink {
         /// A `u32` for each element: its index in the field.
         indices: u64,
         /// Room for two rounds' elements, on the receiver.
         inbox: u64,
-        /// The same on the sender, for a receiver that is not mapped.
+        /// As much room on the sender, for a receiver that is not mapped.
         outbox: u64,
         /// On the receiver, the signal that counts the rounds that have arrived.
         arrived: u64,

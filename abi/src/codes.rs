@@ -70,7 +70,7 @@ shared_enums! {
         Caller,
         /// The service thread of the PE that owns the word.
         Service,
-        /// The network's engine, for mapped peers too, because a NIC does those of 64 bits.
+        /// The network's engine, for mapped peers too, because a NIC does the 64-bit atomics.
         Network,
     }
 
@@ -96,7 +96,7 @@ shared_enums! {
     enum Reduction {
         /// All.
         All,
-        /// All, for the member's own part of the elements.
+        /// All, for the member's own portion of the elements.
         Scatter,
         /// Those up to and including it.
         InclusiveScan,
@@ -177,7 +177,7 @@ shared_enums! {
         /// `observed` elements at `address` are not symmetric and aligned.
         /// `expected` holds an element's alignment in its high half and its size in the low half.
         Refused,
-        /// The stride `observed` is smaller than the block of `expected` elements.
+        /// The stride `observed` is smaller than the run of `expected` elements.
         BadStride,
         /// A message has sequence number 0, which an empty mailbox would match.
         ZeroSequence,

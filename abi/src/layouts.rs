@@ -8,7 +8,7 @@ shared_constants! {
     /// The heap's size, and the start and end of each allocation, are multiples of this, so that no
     /// two allocations share a cache line.
     HEAP_GRANULE = 128;
-    /// Kernels keep time in beats of two to this power clock ticks.
+    /// Kernels keep time in beats. This is the log2 of the clock ticks in one.
     TICKS_PER_BEAT_LOG2 = 16;
     /// Atomics that one PE can have waiting for service threads.
     SERVICE_SLOTS = 32;
@@ -83,22 +83,23 @@ shared_structs! {
         barriers: u64,
         /// The sequence number of its last round of packets.
         rounds: u32,
-        /// Which team has the slot; 0 for none.
+        /// Which team has the team slot; 0 for none.
         generation: u32,
         /// What this PE contributes to a collect.
         published: u64,
-        /// Padding to a cache line, so that the next one's stores do not hold up the counters' load.
+        /// Padding, so that stores to the next cache line do not hold up the counters' load.
         reserved: [u64; 13],
         /// The signature of the collective that this PE entered last, for a peer that waits long.
         call: u64,
-        /// 0 if members may differ in all of that call's buffers. Otherwise 1, the destination's and
-        /// the source's heap offset plus 1, and their strides in bytes; each 0 if it may differ.
+        /// 0 if members may differ in all of that call's buffers. Otherwise 1, the destination's
+        /// and the source's heap offset plus 1, and their byte strides; each 0 if it may differ.
         layout: [u64; LAYOUT_WORDS as usize],
         /// The turn of the collective that this PE entered last, plus 1.
         claim: u32,
         /// Padding to a cache line.
         padding: [u32; 19],
-        /// A stamp of the last barrier that each peer has entered, by member or by logarithmic round.
+        /// A stamp of the last barrier that each peer has entered, by member or, in a large team,
+        /// by round.
         arrivals: [u64; 32],
         /// In a tree, the barrier that a child's partial result precedes, by round.
         partials: [u64; 31],
@@ -171,9 +172,9 @@ shared_structs! {
     struct State {
         /// This PE's [`Health`].
         health: u64,
-        /// The `Health::abort` that counts.
+        /// The `Health::abort` of this host's first PE, which all its PEs use.
         abort: u64,
-        /// Takes the accesses of calls that are refused or go another way.
+        /// The word that a branch-free access touches when its peer's word is not to be touched.
         sink: u64,
         /// Non-zero once any thread knows that the job has failed.
         failed: u32,
@@ -187,11 +188,12 @@ shared_structs! {
         linger_beats: u32,
         /// Clock ticks in a millisecond.
         clock_khz: u32,
-        /// For each of `Health::waits`: all ones while a thread owns it, or else when one last did.
+        /// For each of `Health::waits`: all ones while a thread writes it, or else the period in
+        /// which one last did.
         waits_claimed: [u32; 1 << SIGNATURE_OPERATION_BITS],
         /// A `u64` for each PE: the [`SERVICE_SLOTS`] [`ServiceSlot`]s it keeps for this PE.
         service_rows: u64,
-        /// Non-zero while a thread uses the slot of that index, in any row.
+        /// Non-zero while a thread uses the service slot of that index, in any row.
         service_busy: [u32; SERVICE_SLOTS as usize],
         /// The [`Network`](crate::Network), or 0.
         network: u64,
@@ -203,7 +205,7 @@ shared_structs! {
         pool: u64,
         /// The contexts in the pool.
         pool_size: u32,
-        /// Those that are taken or spoken for.
+        /// The contexts that are taken, or that a thread is about to take.
         pool_claims: u32,
         /// The [`StrictState`](crate::StrictState), or 0.
         strict: u64,

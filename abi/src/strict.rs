@@ -4,7 +4,7 @@
 use crate::header::{shared_constants, shared_enums, shared_structs};
 
 shared_constants! {
-    /// The slots of a [`StrictQueue`].
+    /// The ring slots of a [`StrictQueue`].
     STRICT_SLOTS = 512;
     /// The room for a put's bytes that follows each [`StrictSlot`].
     STRICT_PAYLOAD = 1024;
@@ -12,14 +12,14 @@ shared_constants! {
     STRICT_ALLOCATIONS = 16384;
     /// The context or PE of a request that covers them all.
     STRICT_ALL = u32::MAX;
-    /// The last so many blocks of a strided put are held.
+    /// How many runs at the end of a strided put are held.
     STRICT_STRIDED_BLOCKS = 64;
 }
 
 shared_enums! {
     /// What a [`StrictRequest`] asks for. A put that has a `width` also updates a signal.
     enum StrictVerb {
-        /// Hold a put of the slot's payload.
+        /// Hold a put of the ring slot's payload.
         PutPayload,
         /// Hold a put of what is at `local` now.
         PutCopy,
@@ -66,7 +66,7 @@ shared_structs! {
         bytes: u64,
     }
 
-    /// A place in a [`StrictQueue`].
+    /// A ring slot of a [`StrictQueue`].
     #[repr(align(16))]
     struct StrictSlot {
         /// The request.
@@ -77,12 +77,12 @@ shared_structs! {
         reserved: u64,
     }
 
-    /// The start of a ring in host memory, which the slots follow. Only the host writes it.
+    /// The header of a ring in host memory, which its slots follow. Only the host writes it.
     #[repr(align(16))]
     struct StrictQueue {
         /// The requests that the host has dealt with.
         taken: u64,
-        /// No operation among the first so many requests is still held.
+        /// No request with a number up to this is still held.
         delivered: u64,
         /// Non-zero once the host knows that the program has pointers to its peers.
         has_pointers: u64,
@@ -106,7 +106,7 @@ shared_structs! {
         posted: u64,
         /// A recent [`StrictQueue::taken`].
         taken: u64,
-        /// Non-zero while a thread refreshes that.
+        /// Non-zero while a thread refreshes `taken`.
         polling: u64,
         /// A bit for each [`AtomicOp`](crate::AtomicOp) that may be held.
         holdable: u64,

@@ -8,6 +8,7 @@ using detail::Purpose;
 
 namespace {
 
+// Visits the widest word whose size divides all the numbers that are or-ed into the argument.
 template <class Visit>
 ROCSHMEM_INLINE void with_widest_word(uint64_t addresses_and_sizes, Visit visit) {
   if (addresses_and_sizes % sizeof(uint64_t) == 0) return visit(uint64_t{});
@@ -44,7 +45,8 @@ ROCSHMEM_OUT_OF_LINE void transfer(const Context<>& ctx, char* dest, const char*
   }
   core::enter();
   detail::transfer<Thread, Way, false>(ctx, dest, source, bytes, pe);
-  if (blocking && detail::exists(ctx.data, pe)) detail::finish_parts<Thread, Way>(ctx, bytes, pe);
+  if (blocking && detail::exists(ctx.data, pe))
+    detail::finish_transfers<Thread, Way>(ctx, bytes, pe);
 }
 
 // The commonest transfer is all latency, so it has a path of its own.
@@ -104,10 +106,10 @@ void rocshmem_core_put_signal(const Context<>& ctx, char* dest, const char* sour
   }
   put_signal_nbi(ctx, dest, source, bytes, signal, value, op, pe);
   if (blocking && detail::exists(ctx.data, pe))
-    detail::finish_parts<Thread, detail::Outbound>(ctx, bytes, pe);
+    detail::finish_transfers<Thread, detail::Outbound>(ctx, bytes, pe);
 }
 
-// Strides and blocks are in bytes.
+// `blocks` runs of `block` bytes. Strides are in bytes too.
 void rocshmem_core_strided(const Context<>& ctx, bool is_put, char* dest, const char* source,
                            ptrdiff_t dest_stride, ptrdiff_t source_stride, size_t block,
                            size_t blocks, int pe) {

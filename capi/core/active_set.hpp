@@ -1,5 +1,10 @@
 // Collectives over an active set. Only its members take part, so it cannot be given a team's slot:
 // a plan's transfers run between two barriers in the caller's pSync instead.
+//
+// The barrier is a tree. A member waits for a bit from each child in its own `arrived`, adds its
+// bit to its parent's, waits for `released`, and then releases its children. It subtracts what it
+// has waited for before it answers, so the words are zero again when the call returns, as pSync
+// must be.
 #pragma once
 
 #include <stdlib.h>
@@ -23,14 +28,14 @@ ROCSHMEM_OUT_OF_LINE void add(const Team<>& set, uint64_t* word, uint64_t value,
   atomic_add(set, word, value, pe, Order::Release);
 }
 
-// Waits for a bit from each of `count` members, and takes them back. No more come until the caller
-// answers.
-ROCSHMEM_OUT_OF_LINE bool take(const Team<>& set, const SetWords* words, uint64_t* word,
-                               abi::Operation operation, int64_t first, int64_t count) {
+// Waits for a bit in `word` from each of `count` members from `first` on, and clears them. No more
+// come until the caller answers.
+ROCSHMEM_OUT_OF_LINE bool await_bits(const Team<>& set, const SetWords* words, uint64_t* word,
+                                     abi::Operation operation, int64_t first, int64_t count) {
   const uint64_t all = (uint64_t{1} << count) - 1;
   const auto awaited = [&] {
     const uint64_t seen = vendor::load(word);
-    // All may have come since the last poll.
+    // The first missing member. All may have come since the last poll, hence the remainder.
     const int64_t late = first + __builtin_ctzll(~seen) % count;
     return detail::Awaited{operation, detail::world_pe(set.data, static_cast<int>(late)), word,
                            vendor::load(&words->call), seen};
@@ -51,12 +56,12 @@ ROCSHMEM_OUT_OF_LINE bool meet(const Team<>& set, SetWords* words, abi::Operatio
   const int64_t first = int64_t{set.my_pe()} * CHILDREN + 1;
   const int64_t end = detail::smaller<int64_t>(first + CHILDREN, set.n_pes());
   quiet(set);
-  if (first < end && !take(set, words, &words->arrived, operation, first, end - first))
+  if (first < end && !await_bits(set, words, &words->arrived, operation, first, end - first))
     return false;
   if (set.my_pe() != 0) {
     const int parent = (set.my_pe() - 1) / CHILDREN;
     add(set, &words->arrived, uint64_t{1} << (set.my_pe() - 1) % CHILDREN, parent);
-    if (!take(set, words, &words->released, operation, parent, 1)) return false;
+    if (!await_bits(set, words, &words->released, operation, parent, 1)) return false;
   }
   for (int64_t child = first; child < end; ++child)
     add(set, &words->released, 1, static_cast<int>(child));
@@ -77,7 +82,8 @@ ROCSHMEM_OUT_OF_LINE void announce(SetWords* words, detail::Signature signature,
 }
 
 // Between a call's two barriers, fails the job if the next member makes another call. If any two
-// differ, some member that is not in a barrier finds so.
+// members differ, so do two neighbours. A member in a plain barrier compares nothing, but the one
+// before it finds its `call` empty.
 ROCSHMEM_OUT_OF_LINE bool next_agrees(const Team<>& set, const SetWords* words, bool is_collect) {
   const int next = (set.my_pe() + 1) % set.n_pes();
   const uint64_t ours = vendor::load(&words->call);
@@ -95,8 +101,9 @@ ROCSHMEM_OUT_OF_LINE bool next_agrees(const Team<>& set, const SetWords* words, 
   return theirs == ours;
 }
 
-// `set` is the plan's team. A plan uses one of two things of a slot, which this puts in its place:
-// a collect the published word, and a reduction staging bytes that only its own PE touches.
+// Runs a plan whose team is `set`. Of a team slot, a collect needs only the `published` word, and a
+// reduction only staging bytes, which no peer touches. So `sync` is pointed at where a slot would
+// have to start for that part to be the pSync's word, or a private buffer.
 template <class Plan>
 void run_on_set(const Plan& plan, Team<>& set, SetWords* words) {
   if (!plan.admit() || !detail::admit(set.data, Plan::operation, words, 1, set.my_pe())) return;
@@ -112,7 +119,8 @@ void run_on_set(const Plan& plan, Team<>& set, SetWords* words) {
   announce(words, plan.signature(), IS_COLLECT);
   if (meet(set, words, Plan::operation) && next_agrees(set, words, IS_COLLECT)) {
     plan.template move<Thread>();
-    // After a failure they stay, or a member that has yet to compare would take it for a barrier.
+    // After a failure the words stay set, or a member that has yet to compare would take this call
+    // for a barrier.
     if (meet(set, words, Plan::operation)) {
       vendor::store(&words->call, uint64_t{0});
       vendor::store(&words->published, uint64_t{0});

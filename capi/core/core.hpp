@@ -23,10 +23,12 @@ inline uint64_t pause_alone(uint64_t /*scheduler*/, abi::Pause reason, uint64_t 
 inline const abi::CpuThread LONE_THREAD{
     {}, {}, {1, 1, 1}, {1, 1, 1}, 1, 0, reinterpret_cast<uint64_t>(&pause_alone), 0};
 
-// Whatever may spin starts with this.
+// Gives the calling thread the place in a launch that a spin needs. Whatever may spin calls it
+// first.
 inline void enter() { vendor::this_thread = &LONE_THREAD; }
 
-// For calls that spin only on a network's queues: finding a thread's variable takes time.
+// For calls that spin only on a network's queues, since a store to a thread-local variable takes
+// time.
 ROCSHMEM_INLINE void enter_if_queued(const Context<>& ctx) {
   if (detail::uses_network(ctx)) enter();
 }

@@ -68,7 +68,7 @@ ROCSHMEM_INLINE Status broadcast(const Ctx& team, T* dest, const detail::Like<T>
       detail::Broadcast<Ctx, detail::Element<T>>{{}, team, ROCSHMEM_BUFFERS, count, root});
 }
 
-// Joins the members' `count` elements, in their order. The source may be the caller's own piece.
+// Joins the members' `count` elements, in their order. The source may be the caller's own portion.
 template <class Group = Thread, class Ctx, class T>
 ROCSHMEM_INLINE Status fcollect(const Ctx& team, T* dest, const detail::Like<T>* source,
                                 size_t count) {
@@ -98,7 +98,7 @@ ROCSHMEM_INLINE Status collect(const Ctx& team, T* dest, const detail::Like<T>* 
   return {Outcome::NoRoom};
 }
 
-// Member i's j-th piece of `count` elements becomes member j's i-th.
+// Member i's j-th portion of `count` elements becomes member j's i-th.
 template <class Group = Thread, class Ctx, class T>
 ROCSHMEM_INLINE Status alltoall(const Ctx& team, T* dest, const detail::Like<T>* source,
                                 size_t count) {
@@ -136,11 +136,11 @@ ROCSHMEM_INLINE Status alltoallv(const Ctx& team, T* dest, const detail::Like<T>
 // Combines all members' elements.
 ROCSHMEM_REDUCTION(reduce, All)
 // The source has `count` elements for each member, which gets the result for its own. In place,
-// the caller's own part of the source is used up too.
+// the caller's own portion of the source is used up too.
 ROCSHMEM_REDUCTION(reduce_scatter, Scatter)
 // Combines the elements of the members up to the caller.
 ROCSHMEM_REDUCTION(inclusive_scan, InclusiveScan)
-// Combines those of the members before it. The first gets the operator's identity.
+// Combines the elements of the members before the caller. The first gets the operator's identity.
 ROCSHMEM_REDUCTION(exclusive_scan, ExclusiveScan)
 #undef ROCSHMEM_REDUCTION
 

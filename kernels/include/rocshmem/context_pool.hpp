@@ -1,5 +1,10 @@
 // Contexts that a group takes from a lock-free pool, so that its fences and quiets do not wait for
 // other groups' operations.
+//
+// The pool is a counting semaphore, State::pool_claims, and a flag for each context. A taker first
+// claims one unit of the count, and then searches for a clear flag, which it swaps to 1. A returner
+// clears its flag first, and then lowers the count. So there are never more set flags than
+// successful claims, and every search ends.
 #pragma once
 
 #include "ordering.hpp"
@@ -7,12 +12,12 @@
 namespace rocshmem {
 namespace detail {
 
-// A context's id, or 0. A successful claim guarantees that the search finds one.
+// A context's id, or 0 if the pool is empty. Adding UINT32_MAX subtracts 1.
 ROCSHMEM_INLINE uint32_t take_context(abi::State* state) {
   using abi::AtomicOp;
   const uint32_t size = state->pool_size;
-  // Failing claims count for a moment. If groups that retry all made them, they could keep the
-  // count up for ever, although every context is back.
+  // A failing claim raises the count for a moment. Without this test, groups that keep retrying
+  // could hold it above the size for ever, although every context is back.
   if (vendor::load(&state->pool_claims) >= size) return 0;
   const uint32_t claims = vendor::update<AtomicOp::Add>(&state->pool_claims, 1U);
   if (claims >= size) {

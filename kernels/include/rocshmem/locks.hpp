@@ -1,6 +1,7 @@
 // Ticket locks, so first come is first served. A lock is a zeroed symmetric 64-bit word. The copy
 // of the world's PE 0 holds the next ticket in its high half and the ticket being served in its low
-// half.
+// half. A caller takes a ticket with a fetching add, and polls until that ticket is served. The
+// holder releases by adding 1 to the low half. The lock is free while the halves are equal.
 //
 // A group form takes one ticket for the whole group. On AMD GPUs the lanes of a wave run in
 // lockstep, so only one of them may wait for a lock at a time.
@@ -57,13 +58,14 @@ ROCSHMEM_INLINE bool release_lock(const Ctx& ctx, uint64_t* lock) {
   }
   // Only the holder changes the low half, so it knows when that wraps and can undo the carry.
   const uint64_t step = now_serving(seen) == UINT32_MAX ? 1 - ONE_TICKET : 1;
-  // With the full fence of this order, it is the quiet that OpenSHMEM asks for before a release.
+  // These two calls and SeqCst's full fence are the quiet that OpenSHMEM asks for before a release.
   strict::order(ctx.data, strict::Verb::Complete);
   order_all(ctx, Wait::Yes);
   on_lock<AtomicOp::Add>(ctx, lock, Order::SeqCst, step);
   return true;
 }
 
+// The group's first thread runs `step`, whose result all get. A bad call gives `if_refused`.
 template <class Group, class Ctx, class Step>
 ROCSHMEM_INLINE bool lock_step(const Ctx& ctx, uint64_t* lock, bool if_refused, Step step) {
   pool_stores<Group>();

@@ -10,8 +10,8 @@
 namespace rocshmem {
 namespace detail {
 
-// After it, one member's release covers the stores of all. Not every vendor's barrier waits for
-// them.
+// Synchronizes the group, so that one thread's release then covers the stores of all. A barrier
+// alone would not do: on AMD GPUs it does not wait for vendor::store_remote.
 template <class Group>
 ROCSHMEM_INLINE void pool_stores() {
   if constexpr (!std::is_same_v<Group, Thread>) vendor::finish_remote_stores();
@@ -35,7 +35,8 @@ template <Wait wait>
 inline constexpr strict::Verb STRICT_VERB =
     wait == Wait::Yes ? strict::Verb::Complete : strict::Verb::Fence;
 
-// What strict mode holds goes another way than the network's fence, and could overtake that.
+// In strict mode a fence waits for the network, since the host delivers held operations by another
+// path, on which they could overtake a fence that is only queued.
 template <Wait wait, class Ctx>
 ROCSHMEM_INLINE Wait network_wait(const Ctx& ctx) {
   return strict::COMPILED && strict::is_on(ctx.data) ? Wait::Yes : wait;
@@ -52,6 +53,7 @@ ROCSHMEM_INLINE void order_towards_all(const Ctx& ctx) {
 // A hardware fence cannot be narrowed to one peer, but a wait for the network can.
 template <class Group, Wait wait, class Ctx>
 ROCSHMEM_INLINE void order_towards(const Ctx& ctx, int pe) {
+  // An empty range, so that only the PE is checked.
   const bool exists = admit<char>(ctx.data, Operation::Fence, nullptr, 0, pe);
   order<Group, wait>([&] {
     if (!exists) return;
@@ -74,7 +76,7 @@ ROCSHMEM_INLINE void quiet(const Ctx& ctx) {
   detail::order_towards_all<Group, net::Wait::Yes>(ctx);
 }
 
-// The same for the operations aimed at one PE.
+// The same for the operations that target one PE.
 template <class Group = Thread, class Ctx>
 ROCSHMEM_INLINE void fence(const Ctx& ctx, int pe) {
   detail::order_towards<Group, net::Wait::No>(ctx, pe);

@@ -13,32 +13,35 @@ namespace detail {
 
 template <class Group, class Way, class Ctx, class T>
 ROCSHMEM_INLINE void copy_strided(const Ctx& ctx, T* dest, const T* source, ptrdiff_t dest_stride,
-                                  ptrdiff_t source_stride, size_t block, size_t blocks, int pe) {
+                                  ptrdiff_t source_stride, size_t run_length, size_t runs, int pe) {
   constexpr bool is_put = std::is_same_v<Way, Outbound>;
   constexpr Operation operation = is_put ? Operation::Put : Operation::Get;
   const T* remote = is_put ? dest : source;
-  const bool empty = block == 0 || blocks == 0;
-  if (!empty && !admit_strides(ctx.data, operation, remote, dest_stride, source_stride, block, pe))
+  const bool empty = run_length == 0 || runs == 0;
+  if (!empty &&
+      !admit_strides(ctx.data, operation, remote, dest_stride, source_stride, run_length, pe))
     return;
   const size_t extent =
-      empty ? 0 : strided_extent(is_put ? dest_stride : source_stride, block, blocks);
+      empty ? 0 : strided_extent(is_put ? dest_stride : source_stride, run_length, runs);
   if (!admit(ctx.data, operation, remote, extent, pe) || empty) return;
-  tally<Group>(ctx, operation, block * blocks * sizeof(T), pe);
+  tally<Group>(ctx, operation, run_length * runs * sizeof(T), pe);
   if constexpr (strict::COMPILED) {
     if (strict::is_on(ctx.data)) {
       const size_t local_extent =
-          strided_extent(is_put ? source_stride : dest_stride, block, blocks);
+          strided_extent(is_put ? source_stride : dest_stride, run_length, runs);
       if (!strict::admit_local(ctx.data, operation, is_put ? source : dest, local_extent)) return;
       if constexpr (is_put) {
-        blocks = strict::hold_strided<Group>(ctx.data, dest, source, dest_stride, source_stride,
-                                             block, blocks, pe);
+        runs = strict::hold_strided<Group>(ctx.data, dest, source, dest_stride, source_stride,
+                                           run_length, runs, pe);
       }
     }
   }
-  move_strided<Group, Way>(ctx, dest, source, dest_stride, source_stride, block, blocks, pe);
-  finish_parts<Group, Way>(ctx, block * sizeof(T), pe);
+  move_strided<Group, Way>(ctx, dest, source, dest_stride, source_stride, run_length, runs, pe);
+  finish_transfers<Group, Way>(ctx, run_length * sizeof(T), pe);
 }
 
+// A put or a get. The group's barriers order it after its threads' earlier accesses to the local
+// buffer, and before their later ones.
 template <class Group, class Way, bool blocking, class Ctx, class T>
 ROCSHMEM_INLINE void transfer(const Ctx& ctx, T* dest, const T* source, size_t count, int pe) {
   constexpr bool is_put = std::is_same_v<Way, Outbound>;
@@ -57,11 +60,11 @@ ROCSHMEM_INLINE void transfer(const Ctx& ctx, T* dest, const T* source, size_t c
     }
   }
   if constexpr (is_put) {
-    put_part<Group>(ctx, dest, source, count, pe);
+    start_put<Group>(ctx, dest, source, count, pe);
   } else {
-    get_part<Group>(ctx, dest, source, count, pe);
+    start_get<Group>(ctx, dest, source, count, pe);
   }
-  if constexpr (blocking) finish_parts<Group, Way>(ctx, count * sizeof(T), pe);
+  if constexpr (blocking) finish_transfers<Group, Way>(ctx, count * sizeof(T), pe);
   Group::sync();
 }
 
@@ -116,6 +119,7 @@ ROCSHMEM_INLINE void p(const Ctx& ctx, T* dest, detail::Like<T> value, int pe) {
     }
     const bool direct = detail::is_direct(ctx, dest, pe);
     vendor::store_if(direct, detail::as_word(detail::on_peer(ctx, dest, pe)), bits);
+    // The peer is not mapped, the heap has grown, or the call is wrong.
     if (__builtin_expect(!direct, 0)) {
       if (!detail::admit(ctx.data, abi::Operation::Put, dest, 1, pe)) return;
       detail::put_word(ctx, detail::as_word(dest), bits, pe);
@@ -131,7 +135,7 @@ template <class Ctx, class T>
 ROCSHMEM_INLINE T g(const Ctx& ctx, const T* source, int pe) {
   if constexpr (detail::is_word<T>) {
     const bool direct = detail::is_direct(ctx, source, pe);
-    auto bits = vendor::load(detail::as_word(detail::aim(ctx, source, pe, direct)));
+    auto bits = vendor::load(detail::as_word(detail::peer_or_sink(ctx, source, pe, direct)));
     if (__builtin_expect(!direct, 0)) {
       if (!detail::admit(ctx.data, abi::Operation::Get, source, 1, pe))
         return detail::bit_cast<T>(bits);

@@ -1,4 +1,8 @@
 // Signals: 64-bit words whose update releases, and so vouches for a payload.
+//
+// The group stores the payload and synchronizes. Its first thread then updates the signal with
+// release, which the receiver's wait acquires. Over the network, the signal's WQE is fenced behind
+// the payload's on the same queue.
 #pragma once
 
 #include "atomics.hpp"
@@ -11,9 +15,10 @@ namespace detail {
 // Release: a waiter that sees the update sees everything ordered before it. Unless the call is
 // known to be `valid`, `admit_late()` decides, off the fast path.
 template <Purpose purpose, class Ctx, class AdmitLate>
-ROCSHMEM_INLINE void raise(const Ctx& ctx, bool valid, AdmitLate admit_late, uint64_t* signal,
-                           uint64_t value, SignalOp op, int pe) {
-  const bool direct = each(valid, each(is_callers<AtomicOp::Add>(ctx.data), is_mapped(ctx, pe)));
+ROCSHMEM_INLINE void update_signal(const Ctx& ctx, bool valid, AdmitLate admit_late,
+                                   uint64_t* signal, uint64_t value, SignalOp op, int pe) {
+  const bool direct =
+      each(valid, each(caller_is_agent<AtomicOp::Add>(ctx.data), is_mapped(ctx, pe)));
   const auto is_admitted = [&] { return valid = valid || admit_late(); };
   if (op == SignalOp::Set) {
     dispatch<AtomicOp::Set, purpose>(ctx, direct, is_admitted, signal, value, uint64_t{0}, pe,
@@ -26,32 +31,34 @@ ROCSHMEM_INLINE void raise(const Ctx& ctx, bool valid, AdmitLate admit_late, uin
 }
 
 template <class Ctx>
-ROCSHMEM_INLINE void admit_and_raise(const Ctx& ctx, uint64_t* signal, uint64_t value, SignalOp op,
-                                     int pe) {
+ROCSHMEM_INLINE void admit_and_signal(const Ctx& ctx, uint64_t* signal, uint64_t value, SignalOp op,
+                                      int pe) {
   const auto admit_late = [&] { return admit(ctx.data, Operation::Signal, signal, 1, pe); };
-  raise<Purpose::Update>(ctx, is_valid(ctx.data, signal, 1, pe), admit_late, signal, value, op, pe);
+  update_signal<Purpose::Update>(ctx, is_valid(ctx.data, signal, 1, pe), admit_late, signal, value,
+                                 op, pe);
 }
 
 template <class Group, bool blocking, class Ctx, class T>
-ROCSHMEM_INLINE void put_and_raise(const Ctx& ctx, T* dest, const T* source, size_t count,
-                                   uint64_t* signal, uint64_t value, SignalOp op, int pe) {
+ROCSHMEM_INLINE void put_and_signal(const Ctx& ctx, T* dest, const T* source, size_t count,
+                                    uint64_t* signal, uint64_t value, SignalOp op, int pe) {
   const auto admit_both = [&] {
     return admit(ctx.data, Operation::Put, dest, count, pe) &&
            admit(ctx.data, Operation::Signal, signal, 1, pe);
   };
   if constexpr (std::is_same_v<Group, Thread> && is_word<T> && !strict::COMPILED) {
     if (count == 1 && !uses_network(ctx)) {
-      const Unnetworked<Ctx> near{ctx.data};
+      const Unnetworked<Ctx> mapped{ctx.data};
       // A lone word is all latency, so no branch stands between its load and the signal.
       const bool valid = each(is_valid(ctx.data, dest, 1, pe), is_valid(ctx.data, signal, 1, pe));
-      Outbound::move(as_word(aim(near, dest, pe, valid)), as_word(source));
+      Outbound::move(as_word(peer_or_sink(mapped, dest, pe, valid)), as_word(source));
       const auto admit_and_put = [&] {
         if (!admit_both()) return false;
-        Outbound::move(as_word(on_peer(near, dest, pe)), as_word(source));
+        Outbound::move(as_word(on_peer(mapped, dest, pe)), as_word(source));
         return true;
       };
       // Nothing is tallied, since an image with statistics has strict mode's code too.
-      return raise<Purpose::PayloadSignal>(near, valid, admit_and_put, signal, value, op, pe);
+      return update_signal<Purpose::PayloadSignal>(mapped, valid, admit_and_put, signal, value, op,
+                                                   pe);
     }
   }
   Group::sync();
@@ -67,15 +74,15 @@ ROCSHMEM_INLINE void put_and_raise(const Ctx& ctx, T* dest, const T* source, siz
   }
   const bool is_sent =
       try_put_signal<Group>(ctx, dest, source, count * sizeof(T), signal, value, op, pe);
-  if (!is_sent) put_part<Group, SIGNALLED_COPY_DEPTH<Group>>(ctx, dest, source, count, pe);
+  if (!is_sent) start_put<Group, SIGNALLED_COPY_DEPTH<Group>>(ctx, dest, source, count, pe);
   Group::sync();  // Orders every thread's stores before the first thread's release.
   if (Group::rank() == 0) {
     if (is_sent) {
       tally<Thread>(ctx, Operation::Signal, sizeof value, pe);
     } else {
-      raise<Purpose::PayloadSignal>(ctx, true, [] { return true; }, signal, value, op, pe);
+      update_signal<Purpose::PayloadSignal>(ctx, true, [] { return true; }, signal, value, op, pe);
     }
-    if constexpr (blocking) finish_parts<Thread, Outbound>(ctx, count * sizeof(T), pe);
+    if constexpr (blocking) finish_transfers<Thread, Outbound>(ctx, count * sizeof(T), pe);
   }
   Group::sync();
 }
@@ -88,9 +95,9 @@ ROCSHMEM_INLINE void put_signal(const Ctx& ctx, T* dest, const detail::Like<T>* 
                                 size_t count, uint64_t* signal, uint64_t value, SignalOp op,
                                 int pe) {
   using Element = detail::Element<T>;
-  detail::put_and_raise<Group, true>(ctx, static_cast<Element*>(dest),
-                                     static_cast<const Element*>(source), count, signal, value, op,
-                                     pe);
+  detail::put_and_signal<Group, true>(ctx, static_cast<Element*>(dest),
+                                      static_cast<const Element*>(source), count, signal, value, op,
+                                      pe);
 }
 
 template <class Group = Thread, class Ctx, class T>
@@ -98,19 +105,19 @@ ROCSHMEM_INLINE void put_signal_nbi(const Ctx& ctx, T* dest, const detail::Like<
                                     size_t count, uint64_t* signal, uint64_t value, SignalOp op,
                                     int pe) {
   using Element = detail::Element<T>;
-  detail::put_and_raise<Group, false>(ctx, static_cast<Element*>(dest),
-                                      static_cast<const Element*>(source), count, signal, value, op,
-                                      pe);
+  detail::put_and_signal<Group, false>(ctx, static_cast<Element*>(dest),
+                                       static_cast<const Element*>(source), count, signal, value,
+                                       op, pe);
 }
 
 template <class Ctx>
 ROCSHMEM_INLINE void signal_set(const Ctx& ctx, uint64_t* signal, uint64_t value, int pe) {
-  detail::admit_and_raise(ctx, signal, value, SignalOp::Set, pe);
+  detail::admit_and_signal(ctx, signal, value, SignalOp::Set, pe);
 }
 
 template <class Ctx>
 ROCSHMEM_INLINE void signal_add(const Ctx& ctx, uint64_t* signal, uint64_t value, int pe) {
-  detail::admit_and_raise(ctx, signal, value, SignalOp::Add, pe);
+  detail::admit_and_signal(ctx, signal, value, SignalOp::Add, pe);
 }
 
 // Reads the caller's own signal, with acquire. To wait for one, use signal_wait_until: a loop

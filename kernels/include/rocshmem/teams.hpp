@@ -10,6 +10,7 @@ namespace rocshmem {
 template <class Ctx>
 ROCSHMEM_INLINE Ctx team_world(const Ctx& ctx) {
   Ctx world = ctx;
+  // Only the world has no table of members. Its contexts need no load from the State.
   if (ctx.data.members != 0 || !ctx.is_valid()) world.data = detail::state_of(ctx.data)->world;
   world.data.id = 0;
   return world;

@@ -24,7 +24,7 @@ ROCSHMEM_INLINE Outcome poll_for(const Ctx& ctx, const WaitSet<T>& set, uint64_t
   if (!admit(ctx.data, Operation::Wait, set.variables, set.count, ctx.my_pe()))
     return Outcome::JobFailed;
   abi::State* state = state_of(ctx.data);
-  // Weeks, within which the product below cannot overflow.
+  // About 50 days. A longer wait has no limit, so that the product below cannot overflow.
   constexpr uint64_t LONGEST = uint64_t{1} << 42;
   const uint64_t ticks = microseconds > LONGEST
                              ? UINT64_MAX
@@ -56,7 +56,7 @@ ROCSHMEM_INLINE Timed<T> one_within(const Ctx& ctx, const T* variable, Cmp cmp, 
   if (Group::rank() == 0) {
     outcome = poll_for(
         ctx, WaitSet<T>{variable, 1, nullptr, cmp, &value, 0}, microseconds,
-        [&] { return holds(seen = observe(variable), cmp, value); }, [] { return size_t{0}; });
+        [&] { return satisfies(seen = observe(variable), cmp, value); }, [] { return size_t{0}; });
   }
   return {static_cast<T>(Group::first(seen)),
           static_cast<Outcome>(Group::first(static_cast<uint64_t>(outcome)))};

@@ -23,7 +23,7 @@ ROCSHMEM_INLINE bool job_failed(const Ctx& ctx) {
 namespace detail {
 
 template <class T>
-ROCSHMEM_INLINE bool holds(T left, Cmp cmp, T right) {
+ROCSHMEM_INLINE bool satisfies(T left, Cmp cmp, T right) {
   switch (cmp) {
     case Cmp::Eq: return left == right;
     case Cmp::Ne: return left != right;
@@ -57,7 +57,7 @@ template <class T>
 ROCSHMEM_INLINE Waited<T> await(const abi::ContextData& data, const T* variable, Cmp cmp, T value) {
   T seen;
   const bool ok = spin_until(
-      state_of(data), [&] { return holds(seen = observe(variable), cmp, value); },
+      state_of(data), [&] { return satisfies(seen = observe(variable), cmp, value); },
       [&] { return awaited_word(data.sync, variable, cmp, value, seen); });
   return {seen, ok};
 }
@@ -72,7 +72,7 @@ ROCSHMEM_INLINE Waited<T> await_in_group(const Ctx& ctx, const T* variable, Cmp 
     const auto wait = [&] {
       if (waited.ok) waited = await(ctx.data, variable, cmp, value);
     };
-    // Asked before the wait, since a branch after it would add to the latency.
+    // The flush is decided before the wait, since a branch after it would add to the latency.
     if (needs_flush(ctx)) {
       wait();
       acquire_from_nic(ctx);
@@ -96,7 +96,7 @@ struct WaitSet {
 
   ROCSHMEM_INLINE bool includes(size_t i) const { return status == nullptr || status[i] == 0; }
   ROCSHMEM_INLINE bool met(size_t i) const {
-    return holds(observe(variables + i), cmp, values[i * step]);
+    return satisfies(observe(variables + i), cmp, values[i * step]);
   }
   ROCSHMEM_INLINE Awaited awaited(uint64_t team, size_t i) const {
     return awaited_word(team, variables + i, cmp, values[i * step], observe(variables + i));
@@ -108,7 +108,8 @@ struct WaitSet {
     return NO_INDEX;
   }
 
-  // Stores up to `most` indices whose conditions are met, or `assumed` to be, from `start` round.
+  // Stores up to `most` indices whose conditions are met, or `assumed` to be, and gives their
+  // number. The search begins at `start`, and wraps.
   ROCSHMEM_INLINE size_t collect(size_t* indices, size_t most, size_t start, bool assumed) const {
     size_t found = 0;
     for (size_t i = start, left = count; left > 0 && found < most; --left) {
@@ -122,6 +123,7 @@ struct WaitSet {
   ROCSHMEM_INLINE size_t fair_start() const {
     constexpr uint32_t GOLDEN_RATIO = 0x9e3779b9U;
     const uint32_t random = vendor::jitter() * GOLDEN_RATIO;
+    // Scales a 32-bit fraction to the count, which spares a division.
     return uint64_t{random} * smaller<uint64_t>(count, UINT32_MAX) >> 32;
   }
 };
@@ -156,6 +158,7 @@ ROCSHMEM_INLINE Waited<size_t> some_of(const Ctx& ctx, const WaitSet<T>& set, si
       return {found, true};
     }
   }
+  // The job has failed, so every condition counts as met.
   return {set.collect(indices, most, start, true), false};
 }
 

@@ -4,8 +4,8 @@
 using namespace rocshmem;
 
 extern "C" __global__ void three_collectives(Team<> team, float* exchanged, float* sums,
-                                             const float* source, size_t piece) {
+                                             const float* source, size_t portion) {
   barrier<Block>(team);
-  reduce<Block>(team, sums, source, piece * team.n_pes(), Sum{});
-  alltoall<Block>(team, exchanged, sums, piece);
+  reduce<Block>(team, sums, source, portion * team.n_pes(), Sum{});
+  alltoall<Block>(team, exchanged, sums, portion);
 }

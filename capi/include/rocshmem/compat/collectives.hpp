@@ -8,8 +8,8 @@ namespace rocshmem_compat {
 #if defined(ROCSHMEM_RUNTIME)
 
 // For calls that return nothing: a bad root or a destroyed team fails the job.
-ROCSHMEM_INLINE void insist(const Context& members, abi::Operation operation, int root,
-                            native::Status status) {
+ROCSHMEM_INLINE void fail_if_declined(const Context& members, abi::Operation operation, int root,
+                                      native::Status status) {
   if (status || status.outcome == abi::Outcome::JobFailed) return;
   const bool is_root_bad = status.outcome == abi::Outcome::BadRoot;
   native::detail::report(native::detail::state_of(members.data),
@@ -20,7 +20,7 @@ ROCSHMEM_INLINE void insist(const Context& members, abi::Operation operation, in
 template <class Group>
 ROCSHMEM_INLINE void device_barrier(Handle team) {
   const Context members = context(team);
-  insist(members, abi::Operation::Barrier, 0, native::barrier<Group>(members));
+  fail_if_declined(members, abi::Operation::Barrier, 0, native::barrier<Group>(members));
 }
 
 template <class Group, class T>
@@ -53,10 +53,10 @@ ROCSHMEM_INLINE void device_alltoallv(Handle team, T* dest, const size_t* dest_c
                            abi::Operation::Alltoall, members.n_pes() - 1, dest, 0, 0);
     return;
   }
-  // After its barrier the block's last collective is done with those bytes. A destroyed team's may
-  // be another team's by now.
+  // A Session synchronizes the block, whose last collective is then done with the staging bytes. It
+  // also finds a destroyed team, whose slot may be another team's by now.
   if (!native::detail::Session<Block, Context>(members, {}).is_live())
-    return insist(members, abi::Operation::Alltoall, 0, {abi::Outcome::InvalidTeam});
+    return fail_if_declined(members, abi::Operation::Alltoall, 0, {abi::Outcome::InvalidTeam});
   for (size_t pe = Block::rank(); pe < n_pes; pe += Block::size())
     portions[pe] = {dest_offsets[pe], dest_counts[pe], source_offsets[pe], source_counts[pe]};
   native::alltoallv<Block>(members, words(dest), words(source), portions);
@@ -99,7 +99,7 @@ ROCSHMEM_BOTH void rocshmem_team_sync(rocshmem_team_t team) { rocshmem_barrier(t
 // Calls the device library's collective `call` over words, with `nelems` and any more arguments.
 #define ROCSHMEM_MOVE(call, operation, root, Group, ...)                             \
   const auto members = rocshmem_compat::context(rocshmem_compat::handle(ctx, team)); \
-  rocshmem_compat::insist(                                                           \
+  rocshmem_compat::fail_if_declined(                                                 \
       members, rocshmem_compat::abi::Operation::operation, root,                     \
       rocshmem_compat::native::call<rocshmem_compat::Group>(                         \
           members, rocshmem_compat::words(dest), rocshmem_compat::words(source), __VA_ARGS__))

@@ -51,7 +51,8 @@ struct rocshmem_team_config_t {
   int num_contexts;
 };
 
-// Handles hold numbers, which mean the same on host and device.
+// Handles hold numbers, which mean the same on host and device: the team's in the low 32 bits, and
+// the context's id in the high ones.
 using rocshmem_team_t = uint64_t*;
 
 // It has no constructor, so it may be __shared__.

@@ -34,7 +34,7 @@ ROCSHMEM_OVER_WORDS(put_signal_nbi)
 
 ROCSHMEM_INLINE void device_signal(Handle ctx, uint64_t* signal, uint64_t value, abi::SignalOp op,
                                    int pe) {
-  native::detail::admit_and_raise(context(ctx), signal, value, op, pe);
+  native::detail::admit_and_signal(context(ctx), signal, value, op, pe);
 }
 
 template <class Group>

@@ -5,6 +5,13 @@
 // grid: what is sent must be complete before send_halo, and a block may use only after a grid-wide
 // barrier or in a later kernel what another block has received. One kernel at a time may use a
 // plan.
+//
+// A link joins one sender to one receiver, which has two inboxes for it. In round n, from 1:
+//
+//   the sender    waits until `consumed` is n - 2, fills inbox n % 2, and sets `arrived` to n;
+//   the receiver  waits until `arrived` is n, empties that inbox, and sets `consumed` to n.
+//
+// Both words are signals, so each side's accesses to an inbox precede the other's next.
 #pragma once
 
 #include "../device.hpp"
@@ -22,6 +29,7 @@ namespace internal {
 // Elements come in two inboxes by turns, so a sender may be that many rounds ahead.
 inline constexpr uint64_t INBOXES = 2;
 
+// Copies a link's elements from their places in `field` to `packed` if it `gathers`, or else back.
 template <class Word, bool gathers>
 ROCSHMEM_INLINE void move_words(Word* packed, Word* field, const abi::HaloLink& link,
                                 uint32_t element_words) {
@@ -35,6 +43,7 @@ ROCSHMEM_INLINE void move_words(Word* packed, Word* field, const abi::HaloLink& 
     Word* places[BATCH];
     Word values[BATCH];
     for (uint32_t i = 0; i < BATCH; ++i) {
+      // Past the end it loads the first word again, which spares a branch.
       const uint32_t at = first + i * step < words ? first + i * step : first;
       places[i] = field + size_t{indices[at / element_words]} * element_words + at % element_words;
       values[i] = gathers ? *places[i] : packed[at];
@@ -93,7 +102,7 @@ ROCSHMEM_INLINE bool send_halo(const Ctx& world, const Halo<T>& halo,
   for (uint32_t index = blockIdx.x; index < plan.sends; index += gridDim.x) {
     const abi::HaloLink link = reinterpret_cast<const abi::HaloLink*>(plan.links)[index];
     const uint64_t round = *word_at(link.rounds) + 1;
-    // The wait's barriers also part that load from the store below.
+    // The wait's barriers also keep every thread's load of `rounds` ahead of the store below.
     const uint64_t needed = round < INBOXES ? 0 : round - INBOXES;
     if (!wait_until<Block>(ctx, word_at(link.consumed), Cmp::Ge, needed)) return false;
     if (Block::rank() == 0) *word_at(link.rounds) = round;

@@ -1,6 +1,10 @@
 // The slots of a `rocshmem::blocks::Window`, from a kernel. Calls take a context of the world.
 // Offsets and sizes are in bytes. An unknown key, or a copy past a slot's end, fails the job, and
 // the call then returns false.
+//
+// Every PE has a sorted table of all slots. A slot's owner keeps two counters for it, `sent` and
+// `received`, to which a copy adds with release once it is done with the slot's memory. So an owner
+// that has waited for them may use that memory.
 #pragma once
 
 #include "../device.hpp"
@@ -15,7 +19,7 @@ struct Window {
 struct Slot {
   abi::SlotEntry entry;
 
-  // Whether the window has it. If not, it may be asked nothing else.
+  // Whether the window has this slot. If not, the other methods mean nothing.
   ROCSHMEM_INLINE explicit operator bool() const { return entry.state != 0; }
   ROCSHMEM_INLINE int pe() const { return static_cast<int>(entry.pe); }
   ROCSHMEM_INLINE size_t size() const { return entry.bytes; }

@@ -88,7 +88,7 @@ ROCSHMEM_INLINE T neutral(ReduceOp op) {
   }
 }
 
-// The table's type with T's size and kind.
+// The abi::ElementType with T's size and kind.
 template <class T>
 __host__ __device__ constexpr abi::ElementType element_type() {
 #define ROCSHMEM_INTEGER(name, Type)                        \
@@ -104,7 +104,8 @@ __host__ __device__ constexpr abi::ElementType element_type() {
   return {};
 }
 
-// What the algorithms need to know of a type and an operator.
+// What the algorithms need to know of a type and an operator. They `widen` a chunk of elements into
+// Sums, `merge` those, and `narrow` the result into a chunk again.
 template <class T>
 struct Arithmetic {
   static constexpr bool is_narrow_float = std::is_same_v<T, Half> || std::is_same_v<T, BFloat16>;
@@ -112,13 +113,13 @@ struct Arithmetic {
                     is_narrow_float,
                 "reductions take integers, float, double, Half and BFloat16");
   static constexpr abi::ElementType type = element_type<T>();
-  static constexpr int LANES = sizeof(Chunk) / sizeof(T);
-  using Lane = std::conditional_t<is_narrow_float, float, T>;
+  static constexpr int PER_CHUNK = sizeof(Chunk) / sizeof(T);
+  using Accumulator = std::conditional_t<is_narrow_float, float, T>;
   struct Elements {
-    T lanes[LANES];
+    T values[PER_CHUNK];
   };
   struct Sums {
-    Lane lanes[LANES];
+    Accumulator values[PER_CHUNK];
   };
 
   ReduceOp op;
@@ -127,30 +128,32 @@ struct Arithmetic {
 
   ROCSHMEM_INLINE Sums identity() const {
     Sums sums;
-    for (Lane& lane : sums.lanes) lane = neutral<Lane>(op);
+    for (Accumulator& value : sums.values) value = neutral<Accumulator>(op);
     return sums;
   }
 
   ROCSHMEM_INLINE Sums widen(const Chunk& chunk) const {
     const auto elements = bit_cast<Elements>(chunk);
     Sums sums;
-    for (int i = 0; i < LANES; ++i) sums.lanes[i] = static_cast<Lane>(elements.lanes[i]);
+    for (int i = 0; i < PER_CHUNK; ++i)
+      sums.values[i] = static_cast<Accumulator>(elements.values[i]);
     return sums;
   }
 
   ROCSHMEM_INLINE void merge(Sums& sums, const Sums& more) const {
-    for (int i = 0; i < LANES; ++i) sums.lanes[i] = combine(op, sums.lanes[i], more.lanes[i]);
+    for (int i = 0; i < PER_CHUNK; ++i)
+      sums.values[i] = combine(op, sums.values[i], more.values[i]);
   }
 
   // An empty sum is +0, although only -0 is neutral.
   ROCSHMEM_INLINE Chunk narrow(const Sums& sums, bool is_empty) const {
     if (is_empty && op == ReduceOp::Sum) return {};
     Elements elements;
-    for (int i = 0; i < LANES; ++i) {
+    for (int i = 0; i < PER_CHUNK; ++i) {
       if constexpr (is_narrow_float) {
-        elements.lanes[i] = T::from(sums.lanes[i]);
+        elements.values[i] = T::from(sums.values[i]);
       } else {
-        elements.lanes[i] = sums.lanes[i];
+        elements.values[i] = sums.values[i];
       }
     }
     return bit_cast<Chunk>(elements);

@@ -3,7 +3,7 @@
 //   operation, bytes()   for reports and statistics
 //   signature()          what all members must pass alike
 //   admit()              the checks that fail the job
-//   try_rounds(session)  does it all, if packets or a tree suit it
+//   try_rounds(session)  runs the whole call and gives true, if packets or a tree suit it
 //   publish<Group>()     what peers must find after the first barrier
 //   move<Group>()        the transfers between two barriers, which any number of threads may share
 //   tidy<Group>()        what must wait until no peer reads the source
@@ -25,7 +25,7 @@ struct Grid {
   static ROCSHMEM_INLINE unsigned rank() { return blockIdx.x * blockDim.x + threadIdx.x; }
 };
 
-// The defaults.
+// The steps that a plan may leave out.
 struct Plan {
   template <class Session>
   ROCSHMEM_INLINE bool try_rounds(Session& /*session*/) const {
@@ -56,17 +56,17 @@ ROCSHMEM_INLINE Status run(const P& plan) {
   return session.finish();
 }
 
-// `count` for each member; SIZE_MAX, which no heap holds, on overflow.
+// The total of `count` for each member; SIZE_MAX, which no heap holds, on overflow.
 template <class Ctx>
-ROCSHMEM_INLINE size_t for_all(const Ctx& team, size_t count) {
-  // No heap holds so many elements, and no team has the million members that would overflow fewer.
-  // The context's heap size cannot be the limit, since it may be out of date.
+ROCSHMEM_INLINE size_t times_members(const Ctx& team, size_t count) {
+  // A constant, since the context's heap size may be out of date. No heap holds so many elements,
+  // and a smaller count could overflow only in a team of over a million members.
   constexpr size_t TOO_MANY = size_t{1} << 44;
   return count >= TOO_MANY ? SIZE_MAX : count * team.n_pes();
 }
 
-// What admit_buffers does when the context's snapshot of the heap does not settle the call. Its one
-// load and one report leave the checks before it their registers, as two `admit`s would not.
+// The slow path of admit_buffers, which tries the heap's live size. It has one load and one report:
+// with two calls of `admit`, ptxas moves the fast path's tests into a collective's loop.
 template <class T>
 ROCSHMEM_INLINE bool readmit_buffers(const abi::ContextData& data, Operation operation,
                                      const T* dest, size_t dest_count, const T* source,
@@ -91,7 +91,7 @@ ROCSHMEM_INLINE bool readmit_buffers(const abi::ContextData& data, Operation ope
   return false;
 }
 
-// Both buffers are symmetric, and apart unless the call is `in_place`.
+// Fails the job unless both buffers are symmetric, and apart if the call is not `in_place`.
 template <class Ctx, class T>
 ROCSHMEM_INLINE bool admit_buffers(const Ctx& team, Operation operation, const T* dest,
                                    size_t dest_count, const T* source, size_t source_count,

@@ -1,5 +1,10 @@
 // The plan of reductions and scans. Each element is combined in an order that depends on the sizes
 // and the team alone, so every member and every run gets the same bits.
+//
+//   Small team, few packets   One round, in which every member receives and combines everything.
+//   Small team, more packets  Two rounds: a reduce-scatter, and an all-gather of the results.
+//   Large team, short data    A binomial tree to member 0, and a broadcast from there.
+//   Anything else             Between two barriers, each member combines one slice for all.
 #pragma once
 
 #include "arithmetic.hpp"
@@ -59,20 +64,23 @@ struct Reduce : Plan {
   Reduction kind;
 
   ROCSHMEM_INLINE bool scatters() const { return kind == Reduction::Scatter; }
-  ROCSHMEM_INLINE size_t source_count() const { return scatters() ? for_all(team, count) : count; }
-  ROCSHMEM_INLINE const T* own_part() const { return source + team.my_pe() * count; }
+  ROCSHMEM_INLINE size_t source_count() const {
+    return scatters() ? times_members(team, count) : count;
+  }
+  ROCSHMEM_INLINE const T* own_portion() const { return source + team.my_pe() * count; }
   ROCSHMEM_INLINE size_t bytes() const { return source_count() * sizeof(T); }
   ROCSHMEM_INLINE Signature signature() const {
+    // A nibble each, as abi::SIGNATURE_DETAIL_BITS describes.
     const uint32_t detail = static_cast<uint32_t>(arithmetic.type) |
                             static_cast<uint32_t>(arithmetic.op) << 4 |
                             static_cast<uint32_t>(kind) << 8;
-    const Layout layout{placed(team.data, dest, scatters() ? 0 : count),
-                        placed(team.data, source, count)};
+    const Layout layout{layout_offset(team.data, dest, scatters() ? 0 : count),
+                        layout_offset(team.data, source, count)};
     return {operation, detail, count * sizeof(T), layout};
   }
   ROCSHMEM_INLINE bool admit() const {
     return admit_buffers(team, operation, dest, count, source, source_count(),
-                         dest == source || (scatters() && dest == own_part()));
+                         dest == source || (scatters() && dest == own_portion()));
   }
 
   template <class Group>
@@ -88,31 +96,31 @@ struct Reduce : Plan {
       return true;
     }
 
-    // Past this many packets, two rounds that each carry one member's part are faster than one.
+    // Past this many packets, two rounds that each carry one member's portion are faster than one.
     constexpr size_t ONE_ROUND = 256;
     // One packet always fits, and saying so lets a constant count fold the rest away.
-    const bool in_parts =
+    const bool in_portions =
         kind == Reduction::All && packets_for(bytes) > 1 && !fits_round(team, bytes, ONE_ROUND);
-    size_t part = count;
-    if (in_parts) {
+    size_t portion = count;
+    if (in_portions) {
       if (bytes > size_t{abi::ROUND_PACKETS} * abi::PACKET_PAYLOAD) return false;
       const unsigned packets = (static_cast<unsigned>(packets_for(bytes)) - 1) / team.n_pes() + 1;
-      part = packets * (abi::PACKET_PAYLOAD / sizeof(T));
+      portion = packets * (abi::PACKET_PAYLOAD / sizeof(T));
     }
-    if (!fits_round(team, part * sizeof(T))) return false;
+    if (!fits_round(team, portion * sizeof(T))) return false;
 
     const int members = kind == Reduction::InclusiveScan   ? me + 1
                         : kind == Reduction::ExclusiveScan ? me
                                                            : team.n_pes();
-    const auto pieces =
-        in_parts || scatters() ? divided(source, part, source_count()) : whole(source, count);
-    Round round(session, pieces, EVERY_MEMBER, in_parts ? 2 : 1);
+    const auto portions =
+        in_portions || scatters() ? divided(source, portion, source_count()) : whole(source, count);
+    Round round(session, portions, EVERY_MEMBER, in_portions ? 2 : 1);
     round.fold(arithmetic, members, [&](unsigned index, uint64_t result) {
-      if (!in_parts) return Payload<T>::write(dest, count, index, result);
+      if (!in_portions) return Payload<T>::write(dest, count, index, result);
       ROCSHMEM_NO_UNROLL
       for (int pe = 0; pe < team.n_pes(); ++pe) round.second().post(pe, index, result);
     });
-    if (in_parts) round.second().gather(divided(dest, part, count));
+    if (in_portions) round.second().gather(divided(dest, portion, count));
     return true;
   }
 
@@ -121,11 +129,13 @@ struct Reduce : Plan {
   template <class Group>
   ROCSHMEM_INLINE void move() const {
     const size_t bytes = count * sizeof(T);
-    const char* from = reinterpret_cast<const char*>(own_part());
-    // In place, the first part of the source is still being read.
-    char* to = reinterpret_cast<char*>(dest == source ? const_cast<T*>(own_part()) : dest);
+    const char* from = reinterpret_cast<const char*>(own_portion());
+    // In place, member 0 still reads the source's first portion. So a reduce-scatter leaves its
+    // result in the caller's own portion, and `tidy` moves it to the front.
+    char* to = reinterpret_cast<char*>(dest == source ? const_cast<T*>(own_portion()) : dest);
     size_t length = bytes;
     if (!scatters()) {
+      // Slices are whole cache lines long, which also keeps elements whole.
       constexpr size_t GRAIN = 128;
       const size_t slice = ((bytes - 1) / GRAIN / team.n_pes() + 1) * GRAIN;
       const size_t start = smaller(slice * team.my_pe(), bytes);
@@ -146,10 +156,11 @@ struct Reduce : Plan {
   ROCSHMEM_INLINE void tidy() const {
     constexpr int DEPTH = 1;
     if (scatters() && dest == source && team.my_pe() != 0)
-      copy<Group, Inbound, DEPTH>(dest, own_part(), count);
+      copy<Group, Inbound, DEPTH>(dest, own_portion(), count);
   }
 
-  // The same through the staging bytes, a row for each member.
+  // `move` for a team that is not all mapped. It fetches the slice into the staging bytes, a row
+  // for each member, combines it there, and puts the results.
   template <class Group>
   ROCSHMEM_INLINE void fold_staged(char* to, const char* from, size_t length) const {
     const size_t chunks = abi::STAGING_BYTES / sizeof(Chunk) / team.n_pes();
@@ -159,14 +170,14 @@ struct Reduce : Plan {
     for (size_t start = 0; start < length; start += row_bytes) {
       const size_t bytes = smaller(row_bytes, length - start);
       for_each_member(
-          team, [&](int pe) { get_part<Group, DEPTH>(team, row(pe), from + start, bytes, pe); });
+          team, [&](int pe) { start_get<Group, DEPTH>(team, row(pe), from + start, bytes, pe); });
       complete<Group>(team);
       pool_stores<Group>();
       fold<Group>(bytes, true, row, row);
       pool_stores<Group>();
       for_each_member(team, [&](int pe) {
         if (!scatters() || pe == team.my_pe())
-          put_part<Group, DEPTH>(team, to + start, row(pe), bytes, pe);
+          start_put<Group, DEPTH>(team, to + start, row(pe), bytes, pe);
       });
       complete<Group>(team);
       Group::sync();  // The rows are free again.
@@ -176,7 +187,7 @@ struct Reduce : Plan {
   // `in(pe)` and `out(pe)` are where a member's `length` bytes are read and written.
   template <class Group, class In, class Out>
   ROCSHMEM_INLINE void fold(size_t length, bool is_aligned, In in, Out out) const {
-    // As many as the registers hold.
+    // The chunks that a thread combines at once: as many as the registers hold.
     constexpr int BATCH = sizeof(arithmetic.identity()) > sizeof(Chunk) ? 2 : 3;
     const size_t in_chunks = is_aligned ? length / sizeof(Chunk) * sizeof(Chunk) : 0;
     fold_units<Group, BATCH>(WholeChunk{}, 0, in_chunks, in, out);
@@ -192,8 +203,9 @@ struct Reduce : Plan {
     constexpr unsigned ROW = 8;
     const unsigned step = ROW * unit.size();
     ROCSHMEM_NO_UNROLL
-    for (size_t turn = Group::rank();; turn += Group::size()) {
-      const size_t at = begin + (turn / ROW * ROW * batch + turn % ROW) * unit.size();
+    for (size_t item = Group::rank();; item += Group::size()) {
+      // A tile is `batch` rows of ROW units. This is the item's column in its tile's first row.
+      const size_t at = begin + (item / ROW * ROW * batch + item % ROW) * unit.size();
       if (at >= end) break;
       const auto for_units = [&](auto visit) {
         for (unsigned i = 0; i < batch; ++i) {

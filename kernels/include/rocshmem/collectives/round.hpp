@@ -1,5 +1,11 @@
 // Small collectives: a round in which every member sends every other some flag-in-data packets.
 // It costs no fence, and each member writes only its own destination.
+//
+// Each member has a round's buffer in its team slot, with an equal row of packets for each sender.
+// A sender stores into its row on every member, sealed with the round's sequence number. A receiver
+// polls its own buffer until all rows are sealed, and then copies (`gather`) or combines (`fold`)
+// them. Every member sends at least one packet to each, so a round also shows that all have
+// arrived.
 #pragma once
 
 #include "arithmetic.hpp"
@@ -17,15 +23,16 @@ ROCSHMEM_INLINE bool fits_round(const Ctx& team, size_t bytes, size_t budget = a
          packets * team.n_pes() <= budget;
 }
 
-// A buffer as one piece of `count` elements for each member, `stride` apart and cut off at `total`.
+// A buffer as one portion of `count` elements for each member, `stride` apart and cut off at
+// `total`.
 template <class T>
-struct Pieces {
+struct Portions {
   T* start;
   unsigned count;
   unsigned stride;
   unsigned total;
 
-  ROCSHMEM_INLINE T* piece(unsigned pe) const {
+  ROCSHMEM_INLINE T* portion(unsigned pe) const {
     return start + size_t{smaller(pe * stride, total)};
   }
   ROCSHMEM_INLINE unsigned length(unsigned pe) const {
@@ -33,14 +40,14 @@ struct Pieces {
   }
 };
 
-// The same piece for every member.
+// The same portion for every member.
 template <class T>
-ROCSHMEM_INLINE Pieces<T> whole(T* start, size_t count) {
+ROCSHMEM_INLINE Portions<T> whole(T* start, size_t count) {
   return {start, static_cast<unsigned>(count), 0, static_cast<unsigned>(count)};
 }
 
 template <class T>
-ROCSHMEM_INLINE Pieces<T> divided(T* start, size_t count, size_t total) {
+ROCSHMEM_INLINE Portions<T> divided(T* start, size_t count, size_t total) {
   const auto each = static_cast<unsigned>(count);
   return {start, each, each, static_cast<unsigned>(total)};
 }
@@ -50,10 +57,10 @@ inline constexpr int EVERY_MEMBER = -1;
 template <class Group, class Ctx>
 class Round {
  public:
-  // Enters the call, and sends each member its piece, which is not empty. If a `root` is named, the
-  // others send one packet, which only says that they are here. The call takes so many `rounds`.
+  // Enters a call of one or two `rounds`, and sends each member its portion, which is not empty. If
+  // a `root` is named, the others send one packet, which only says that they have arrived.
   template <class T>
-  ROCSHMEM_INLINE Round(Session<Group, Ctx>& session, Pieces<const T> source,
+  ROCSHMEM_INLINE Round(Session<Group, Ctx>& session, Portions<const T> source,
                         int root = EVERY_MEMBER, uint32_t rounds = 1)
       : session_(session),
         sequence_(session.first_round(rounds)),
@@ -61,7 +68,7 @@ class Round {
         root_(root) {
     for_each_packet([&](int pe, unsigned index) {
       if (is_sent(session.team.my_pe(), index))
-        post(pe, index, Payload<T>::read(source.piece(pe), source.length(pe), index));
+        post(pe, index, Payload<T>::read(source.portion(pe), source.length(pe), index));
     });
     Group::sync();  // The destination may be the source.
     session.enter(Entry::Plain);
@@ -80,11 +87,12 @@ class Round {
     post_packet(team, own + index, payload, sequence_, pe);
   }
 
-  // Receives each member's piece, or the root's alone.
+  // Receives each member's portion, or the root's alone.
   template <class T>
-  ROCSHMEM_INLINE void gather(Pieces<T> dest) {
+  ROCSHMEM_INLINE void gather(Portions<T> dest) {
     constexpr unsigned BATCH = 2;
-    // Elsewhere the check follows the polls, so that they hide the claim's latency.
+    // In lockstep, a lane that polls for ever would keep the claiming lane from its check. On other
+    // GPUs the check follows the polls, which hide the claim's latency.
     if constexpr (vendor::LANES_IN_LOCKSTEP) session_.check_claim();
     const unsigned end = static_cast<unsigned>(session_.team.n_pes()) << shift();
     ROCSHMEM_NO_UNROLL
@@ -108,7 +116,7 @@ class Round {
           late_pe = pe;
           late_index = index;
         } else if (root_ == EVERY_MEMBER || root_ == pe) {
-          Payload<T>::write(dest.piece(pe), dest.length(pe), index, unseal(seen[b]));
+          Payload<T>::write(dest.portion(pe), dest.length(pe), index, unseal(seen[b]));
         }
       });
       if (late_pe < 0) {
@@ -118,18 +126,19 @@ class Round {
       }
     }
     session_.check_claim();
-    Group::sync();  // The first thread, which ends the call, has waited for one member alone.
+    Group::sync();  // The first thread ends the call, but has itself received only some packets.
   }
 
-  // Receives all pieces, combines those of the first `members` in their order, and gives each
+  // Receives all portions, combines those of the first `members` in their order, and gives each
   // packet's result to `take(index, payload)`.
   template <class Arithmetic, class Take>
   ROCSHMEM_INLINE void fold(const Arithmetic& arithmetic, int members, Take take) {
     constexpr int BATCH = 8;
     const int n_pes = session_.team.n_pes();
     session_.check_claim();
-    // A batch may read past its round, but stays in the team's memory. Only a lone member sends
-    // more than half a round, and has no use for the stride.
+    // A batch loads BATCH rows whatever the team's size, so it may read past the round's buffer
+    // into the staging bytes. The limit on the stride keeps it within those, and affects only a
+    // team of one, which ignores all rows but the first.
     static_assert(BATCH / 2 * sizeof(Packet) * abi::ROUND_PACKETS <= abi::STAGING_BYTES);
     const unsigned stride = smaller(packets_, abi::ROUND_PACKETS / 2);
     ROCSHMEM_NO_UNROLL
@@ -141,7 +150,7 @@ class Round {
         // Polled together, so that their latencies overlap. Those past the last member are ignored.
         Chunk seen[BATCH];
         vendor::load_remote(seen, reinterpret_cast<const Chunk*>(packet(first, index)), stride);
-        // The last is looked at first, so that no compiler waits for one before it asks for all.
+        // The last is tested first, so that no compiler waits for one load before it issues all.
         uint32_t unsealed = 0;
         for (int i = BATCH - 1; i >= 0; --i) {
           const uint32_t counts = i < n_pes - first ? UINT32_MAX : 0;
@@ -154,6 +163,7 @@ class Round {
           }
           first += BATCH;
         } else if (++misses > QUICK_POLLS) {
+          // It waits for the batch's members in turn, so it comes to the one that is late.
           if (!await_packet(smaller(first + misses % BATCH, n_pes - 1), index)) return;
         }
       }
@@ -162,6 +172,7 @@ class Round {
   }
 
  private:
+  // The polls of a whole batch before a wait counts as long.
   static constexpr int QUICK_POLLS = 16;
 
   // A long wait is for one packet at a time, which frees the registers of a batch. False if the job
@@ -179,8 +190,8 @@ class Round {
     return round_packets(session_.team, sequence_) + size_t{sender * packets_ + index};
   }
 
-  // Neighbouring threads take neighbouring packets. Each member's are numbered from a multiple of
-  // two to this power, which spares a division.
+  // The log2 of a row's packets, rounded up. Threads number the packets `member << shift | index`,
+  // which spares a division and gives neighbouring threads neighbouring packets.
   ROCSHMEM_INLINE unsigned shift() const {
     return packets_ == 1 ? 0 : 32 - vendor::leading_zeros(packets_ - 1);
   }

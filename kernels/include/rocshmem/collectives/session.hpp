@@ -1,10 +1,17 @@
 // One group's part in one collective: the team's counters, its claim on them, and the barrier.
 //
-// A member's counters serve one call at a time. A group reads them as it begins, and moves them on
-// as it ends; their sum is the call's turn. In between it enters, by swapping its turn plus 1 into
-// the claim word, which starts as 0. If it finds that turn claimed, or a later one, two calls
-// overlap and the job fails. A group enters while its first flags or packets are on their way, so
-// that the swap costs no time.
+// In the team slot, each channel has its abi::SyncWords, two rounds of packets, and staging bytes.
+//
+// The counters, `barriers` and `rounds`, serve one call at a time. A group reads them as it begins,
+// and advances them as it ends; their sum is the call's turn. In between it enters, by swapping its
+// turn plus 1 into the claim word, which starts as 0. If it finds that turn claimed, or a later
+// one, two calls overlap and the job fails. A group enters while its first flags or packets are on
+// their way, so that the swap costs no time.
+//
+// In a barrier each member fences, stores a flag into its peers' `arrivals`, and polls its own with
+// acquire. A flag is the barrier's number above 24 bits of the call's hash. It only grows and has
+// one writer, so nothing is ever reset. Up to SMALL_TEAM members signal all others at once, and
+// more use the dissemination algorithm.
 #pragma once
 
 #include "../ordering.hpp"
@@ -17,7 +24,7 @@ ROCSHMEM_INLINE abi::SyncWords* sync_words(const Ctx& team) {
   return reinterpret_cast<abi::SyncWords*>(team.data.sync);
 }
 
-// Room for one of two alternating rounds.
+// The packets of the round with that sequence number. Rounds alternate between two buffers.
 template <class Ctx>
 ROCSHMEM_INLINE Packet* round_packets(const Ctx& team, uint32_t sequence) {
   return reinterpret_cast<Packet*>(sync_words(team) + 1) +
@@ -35,12 +42,14 @@ ROCSHMEM_INLINE bool is_small(const Ctx& team) {
   return team.n_pes() <= static_cast<int>(abi::SMALL_TEAM);
 }
 
+// Whether every member has mapped every other's heap.
 template <class Ctx>
 ROCSHMEM_INLINE bool is_mapped(const Ctx& team) {
   return !Ctx::has_network || team.data.all_mapped != 0;
 }
 
-// The host is given the call, and the counters, which tell it from a like one of a later turn.
+// Describes a wait for member `pe` to the host: the call's signature, and its turn, which tells it
+// from a later call with the same signature.
 template <class Ctx>
 ROCSHMEM_INLINE Awaited awaited_member(const Ctx& team, Operation operation, int pe) {
   const abi::SyncWords* words = sync_words(team);
@@ -54,18 +63,20 @@ ROCSHMEM_INLINE Awaited awaited_member(const Ctx& team, Operation operation, int
           words->layout};
 }
 
-// What a step does besides waiting. A call's first step enters.
+// Whether a step also enters the call, as the first must, and whether it then announces the
+// buffers.
 enum class Entry { None, Plain, WithLayout };
 
 template <class Group, class Ctx>
 class Session {
  public:
-  // The first barrier lets the group's earlier calls and stores finish.
+  // Reads the counters, once the group's threads have finished their earlier calls.
   ROCSHMEM_INLINE Session(const Ctx& team, const Signature& signature)
       : team(team), operation(signature.operation), signature_(signature), hash_(signature.hash()) {
     if (is_strict()) hash_layout();
     Group::sync();
-    // A cached load will do: only this member's groups write them, one call after another.
+    // One load gets `barriers`, `rounds` and `generation`. It may be cached: only this member's
+    // groups write the counters, one call after another.
     const Chunk counters = *reinterpret_cast<const Chunk*>(sync_words(team));
     barriers_ = uint64_t{counters.words[1]} << 32 | counters.words[0];
     rounds_ = counters.words[2];
@@ -79,8 +90,8 @@ class Session {
   ROCSHMEM_INLINE bool is_live() const { return is_live_; }
   ROCSHMEM_INLINE uint64_t next_barrier() const { return stamp(barriers_ + 1); }
 
-  // Makes members whose buffers differ wait for each other. It precedes the call's first flag, and
-  // the call then enters WithLayout.
+  // Adds the buffers to the hash, so that members whose buffers differ do not accept each other's
+  // flags. It precedes the call's first flag, and the call then enters WithLayout.
   ROCSHMEM_INLINE void hash_layout() { hash_ = signature_.hash() + signature_.layout.hash(); }
 
   // Claims the turn, and says which call this member is in. The last thread does it, since in a
@@ -92,8 +103,8 @@ class Session {
     announce(words, signature_, turn_, entry == Entry::WithLayout || is_strict());
   }
 
-  // Looks at what `enter` has found. That comes before the group next synchronizes, since its other
-  // threads may wait for ever if another group is in the way.
+  // Fails the job if `enter` has found the turn claimed. It must precede the group's next barrier,
+  // since the other threads may wait for ever if another group is in the way.
   ROCSHMEM_INLINE void check_claim() {
     if (__builtin_expect(is_claim_lost(found_claim_, turn_), 0)) {
       report_overlap(team, operation);
@@ -110,7 +121,8 @@ class Session {
     check_claim();
   }
 
-  // After a call's transfers, which have sent no round. It spares them a register.
+  // Follows a call's transfers, which leave `rounds` unchanged, so that no register holds it
+  // meanwhile.
   ROCSHMEM_INLINE void reload_rounds() { rounds_ = sync_words(team)->rounds; }
 
   // For the second kernel of a call, whose first has entered and met once.
@@ -151,8 +163,9 @@ class Session {
     return !Group::any(failed_);
   }
 
-  // Acquire: pairs with the fence before `pe` stored the flag. A later barrier's flag will do,
-  // since `pe` has then found this one's calls equal.
+  // Acquire: pairs with the fence before `pe` stored the flag. A later barrier's flag, which
+  // exceeds `mark | HASH_MASK`, will do with any hash: `pe` has then passed this barrier, so the
+  // calls agree.
   ROCSHMEM_INLINE void await_flag(const uint64_t* flag, uint64_t mark, int pe) {
     const auto is_raised = [&] {
       const uint64_t seen = vendor::load_acquire(flag);
@@ -167,7 +180,7 @@ class Session {
   template <class Done, class Missing>
   ROCSHMEM_INLINE bool await(Done done, Missing missing) {
     if (failed_) return false;
-    // They do not capture `this`, which would make g++ keep the whole context in memory.
+    // These lambdas do not capture `this`, which would make g++ keep the whole context in memory.
     const auto awaited = [&team = team, operation = operation, missing] {
       return awaited_member(team, operation, missing());
     };
@@ -181,8 +194,8 @@ class Session {
   }
 
   // The sequence number for the first of the call's `rounds`, in each of which every member sends
-  // to every other. A member that sends in a round has heard from all in the last, so none still
-  // reads the one before.
+  // to every other. Two buffers suffice: a member that sends in round n has heard from all in round
+  // n - 1, so none still reads the buffer of round n - 2.
   ROCSHMEM_INLINE uint32_t first_round(uint32_t rounds) {
     note_turn();
     if (__builtin_expect(rounds_ > LAST_ROUND - rounds, 0)) {
@@ -198,6 +211,7 @@ class Session {
     }
     const uint32_t first = rounds_ + 1;
     rounds_ += rounds;
+    // The round's number takes the low 17 bits, and the call's hash the rest.
     return first | hash_ / (2 * LAST_ROUND) * (2 * LAST_ROUND);
   }
 
@@ -232,8 +246,9 @@ class Session {
   static constexpr uint32_t LAST_ROUND = 1 << 16;
   static constexpr uint64_t HASH_MASK = (1 << 24) - 1;
 
-  // When `rounds` starts again the turn falls by about LAST_ROUND, so a claim that is more than
-  // half as far ahead is from before then.
+  // Whether the claim word, which holds a turn plus 1, showed this turn or a later one. When
+  // `rounds` starts again the turn falls by about LAST_ROUND, so a claim over half as far ahead is
+  // an old one.
   static ROCSHMEM_INLINE bool is_claim_lost(uint32_t found, uint32_t turn) {
     return found != 0 && found - turn - 1 < LAST_ROUND / 2;
   }
@@ -244,6 +259,7 @@ class Session {
   // Strict mode compares buffers at every size.
   ROCSHMEM_INLINE bool is_strict() const { return strict::COMPILED && strict::is_on(team.data); }
 
+  // A barrier's flag: its number, above the hash's best 24 bits.
   ROCSHMEM_INLINE uint64_t stamp(uint64_t barrier) const {
     return barrier * (HASH_MASK + 1) | hash_ >> 8;
   }
@@ -255,7 +271,7 @@ class Session {
   uint32_t turn_ = 0;
   uint32_t found_claim_ = 0;  // Only the thread that enters finds another value.
   bool is_live_;
-  bool failed_ = false;  // This thread's.
+  bool failed_ = false;  // Whether this thread, not its group, has seen the job fail.
 };
 
 }  // namespace rocshmem::detail

@@ -3,8 +3,8 @@
 // Every flag and packet carries a hash of its call's signature, so those of another call are never
 // taken for this one's, and members that differ wait for each other. A member announces its
 // signature in its own sync words before it waits. One that waits long compares that with the
-// announcement of the member that it waits for. That leaves out members that are not mapped, and
-// the buffers: the hosts compare those, for the calls that last longer still.
+// announcement of the member that it waits for, if that is mapped. When a call lasts longer still,
+// the hosts compare the announcements of all members, with their buffers.
 #pragma once
 
 #include "../detail/peer.hpp"
@@ -16,8 +16,8 @@ ROCSHMEM_INLINE uint32_t mix(uint64_t word, uint32_t low, uint32_t high) {
   return static_cast<uint32_t>(word) * low + static_cast<uint32_t>(word >> 32) * high;
 }
 
-// Unless packets carry the data, a member finds its peers' by its own buffers and strides, so these
-// must be the same on all. Each is 0 where it may differ.
+// Unless packets carry the data, a member finds its peers' buffers by its own addresses and
+// strides, so these must be the same on all members. A field is 0 where members may differ.
 struct Layout {
   uint64_t dest = 0;    // A heap offset, plus 1.
   uint64_t source = 0;  // The same.
@@ -30,15 +30,16 @@ struct Layout {
   }
 };
 
-// A buffer of `count` elements, for a Layout. An empty one may be anywhere.
-ROCSHMEM_INLINE uint64_t placed(const abi::ContextData& data, const void* buffer, size_t count) {
+// A Layout's field for a buffer of `count` elements. An empty one may be anywhere.
+ROCSHMEM_INLINE uint64_t layout_offset(const abi::ContextData& data, const void* buffer,
+                                       size_t count) {
   return count == 0 ? 0 : address_of(buffer) - data.heap + 1;
 }
 
 // The same for a buffer that no peer touches here, but that other libraries need to be symmetric.
-ROCSHMEM_INLINE uint64_t placed_if_strict(const abi::ContextData& data, const void* buffer,
-                                          size_t count) {
-  return strict::COMPILED && strict::is_on(data) ? placed(data, buffer, count) : 0;
+ROCSHMEM_INLINE uint64_t layout_offset_if_strict(const abi::ContextData& data, const void* buffer,
+                                                 size_t count) {
+  return strict::COMPILED && strict::is_on(data) ? layout_offset(data, buffer, count) : 0;
 }
 
 struct Signature {
@@ -47,7 +48,7 @@ struct Signature {
   uint64_t bytes;
   Layout layout = {};
 
-  // This and the hash leave out the layout.
+  // The fields but the layout, packed as abi::SIGNATURE_SIZE_BITS describes.
   ROCSHMEM_INLINE uint64_t bits() const {
     const uint64_t kind = static_cast<uint32_t>(operation) << abi::SIGNATURE_DETAIL_BITS |
                           detail % (1U << abi::SIGNATURE_DETAIL_BITS);
@@ -57,6 +58,7 @@ struct Signature {
   ROCSHMEM_INLINE uint32_t hash() const { return mix(bits(), 0x9e3779b9, 0x7f4a7c15); }
 };
 
+// In SyncWords::call, the low bits of the call's turn lie above its signature.
 inline constexpr uint32_t TURN_SHIFT =
     abi::SIGNATURE_SIZE_BITS + abi::SIGNATURE_DETAIL_BITS + abi::SIGNATURE_OPERATION_BITS;
 
@@ -67,6 +69,7 @@ ROCSHMEM_INLINE void store_pair(uint64_t* words, uint64_t first, uint64_t second
 // One thread says which call its member makes in this `turn`, and with which buffers if they count.
 ROCSHMEM_INLINE void announce(abi::SyncWords* words, const Signature& signature, uint32_t turn,
                               bool has_layout) {
+  // `layout` follows `call`, and its first word says whether the others count.
   store_pair(&words->call, uint64_t{turn} << TURN_SHIFT | signature.bits(), has_layout ? 1 : 0);
   if (!has_layout) return;
   store_pair(words->layout + 1, signature.layout.dest, signature.layout.source);
@@ -80,6 +83,7 @@ ROCSHMEM_INLINE void compare_calls(const Ctx& team, const abi::SyncWords* words,
   if (!is_mapped(team, pe)) return;
   const uint64_t theirs = vendor::load(on_peer(team, &words->call, pe));
   const uint64_t ours = vendor::load(&words->call);
+  // 0 is a member that has made no call yet. The last test says that the turns are equal.
   if (theirs != 0 && theirs != ours && (theirs ^ ours) >> TURN_SHIFT == 0) {
     report(state_of(team.data), Problem::Mismatch, Operation::Wait, world_pe(team.data, pe),
            nullptr, ours, theirs);

@@ -18,10 +18,12 @@ struct Broadcast : Plan {
   ROCSHMEM_INLINE size_t bytes() const { return count * sizeof(T); }
   ROCSHMEM_INLINE Signature signature() const {
     // In a tree, a member reads its parent's destination.
-    const uint64_t to =
-        is_small(team) ? placed_if_strict(team.data, dest, count) : placed(team.data, dest, count);
-    return {
-        operation, static_cast<uint32_t>(root), bytes(), {to, placed(team.data, source, count)}};
+    const uint64_t to = is_small(team) ? layout_offset_if_strict(team.data, dest, count)
+                                       : layout_offset(team.data, dest, count);
+    return {operation,
+            static_cast<uint32_t>(root),
+            bytes(),
+            {to, layout_offset(team.data, source, count)}};
   }
   ROCSHMEM_INLINE bool admit() const {
     return admit_buffers(team, operation, dest, count, source, count, dest == source);
@@ -44,11 +46,11 @@ struct Broadcast : Plan {
   template <class Group>
   ROCSHMEM_INLINE void move() const {
     if (team.my_pe() != root || dest != source)
-      get_part<Group, MODEST_COPY_DEPTH>(team, dest, source, count, root);
+      start_get<Group, MODEST_COPY_DEPTH>(team, dest, source, count, root);
   }
 };
 
-// An fcollect sends every member the same piece, and an alltoall sends each its own.
+// An fcollect sends every member the same portion, and an alltoall sends each its own.
 template <class Ctx, class T, bool is_alltoall>
 struct Exchange : Plan {
   static constexpr Operation operation = is_alltoall ? Operation::Alltoall : Operation::Collect;
@@ -57,16 +59,18 @@ struct Exchange : Plan {
   const T* source;
   size_t count;
 
-  ROCSHMEM_INLINE T* own_piece() const { return dest + team.my_pe() * count; }
-  ROCSHMEM_INLINE size_t source_count() const { return is_alltoall ? for_all(team, count) : count; }
+  ROCSHMEM_INLINE T* own_portion() const { return dest + team.my_pe() * count; }
+  ROCSHMEM_INLINE size_t source_count() const {
+    return is_alltoall ? times_members(team, count) : count;
+  }
   ROCSHMEM_INLINE size_t bytes() const { return source_count() * sizeof(T); }
   ROCSHMEM_INLINE Signature signature() const {
-    const uint64_t from = is_alltoall ? placed_if_strict(team.data, source, count) : 0;
-    return {operation, 0, count * sizeof(T), {placed(team.data, dest, count), from}};
+    const uint64_t from = is_alltoall ? layout_offset_if_strict(team.data, source, count) : 0;
+    return {operation, 0, count * sizeof(T), {layout_offset(team.data, dest, count), from}};
   }
   ROCSHMEM_INLINE bool admit() const {
-    return admit_buffers(team, operation, dest, for_all(team, count), source, source_count(),
-                         !is_alltoall && source == own_piece());
+    return admit_buffers(team, operation, dest, times_members(team, count), source, source_count(),
+                         !is_alltoall && source == own_portion());
   }
 
   template <class Group>
@@ -82,14 +86,14 @@ struct Exchange : Plan {
   template <class Group>
   ROCSHMEM_INLINE void move() const {
     for_each_member(team, [&](int pe) {
-      if (pe == team.my_pe() && source == own_piece()) return;
-      put_part<Group, MODEST_COPY_DEPTH>(team, own_piece(), source + (is_alltoall ? pe * count : 0),
-                                         count, pe);
+      if (pe == team.my_pe() && source == own_portion()) return;
+      start_put<Group, MODEST_COPY_DEPTH>(team, own_portion(),
+                                          source + (is_alltoall ? pe * count : 0), count, pe);
     });
   }
 };
 
-// Blocks of `block` elements, `count` for each member, whose starts are a stride apart.
+// Runs of `run_length` elements, `count` for each member, whose starts are a stride apart.
 template <class Ctx, class T>
 struct StridedAlltoall : Plan {
   static constexpr Operation operation = Operation::Alltoall;
@@ -98,25 +102,28 @@ struct StridedAlltoall : Plan {
   const T* source;
   ptrdiff_t dest_stride;
   ptrdiff_t source_stride;
-  size_t block;
+  size_t run_length;
   size_t count;
 
-  ROCSHMEM_INLINE size_t bytes() const { return for_all(team, count) * block * sizeof(T); }
+  ROCSHMEM_INLINE size_t bytes() const {
+    return times_members(team, count) * run_length * sizeof(T);
+  }
   ROCSHMEM_INLINE Signature signature() const {
-    const uint64_t from = placed_if_strict(team.data, source, count);
-    const Layout layout{placed(team.data, dest, count), from,
+    const uint64_t from = layout_offset_if_strict(team.data, source, count);
+    const Layout layout{layout_offset(team.data, dest, count), from,
                         count == 0 ? 0 : dest_stride * sizeof(T),
                         from == 0 ? 0 : source_stride * sizeof(T)};
-    return {operation, 1, count * block * sizeof(T), layout};
+    return {operation, 1, count * run_length * sizeof(T), layout};
   }
   ROCSHMEM_INLINE bool admit() const {
     if (count == 0) return true;
-    if (!admit_strides(team.data, operation, dest, dest_stride, source_stride, block, team.my_pe()))
+    if (!admit_strides(team.data, operation, dest, dest_stride, source_stride, run_length,
+                       team.my_pe()))
       return false;
     // Strided buffers may interleave.
-    const size_t blocks = for_all(team, count);
-    return admit_buffers(team, operation, dest, strided_extent(dest_stride, block, blocks), source,
-                         strided_extent(source_stride, block, blocks), dest != source);
+    const size_t runs = times_members(team, count);
+    return admit_buffers(team, operation, dest, strided_extent(dest_stride, run_length, runs),
+                         source, strided_extent(source_stride, run_length, runs), dest != source);
   }
 
   template <class Group>
@@ -124,12 +131,14 @@ struct StridedAlltoall : Plan {
     for_each_member(team, [&](int pe) {
       move_strided<Group, Outbound>(team, dest + team.my_pe() * count * dest_stride,
                                     source + pe * count * source_stride, dest_stride, source_stride,
-                                    block, count, pe);
+                                    run_length, count, pe);
     });
   }
 };
 
-// Members contribute different counts. `*total` receives their sum, for the group's first thread.
+// Members contribute different counts. Each publishes its own before the first barrier, and reads
+// all after it, which tells it where its portion goes. `*total` receives their sum, for the group's
+// first thread.
 template <class Ctx, class T>
 struct Collect : Plan {
   static constexpr Operation operation = Operation::Collect;
@@ -144,7 +153,7 @@ struct Collect : Plan {
   ROCSHMEM_INLINE Signature signature() const {
     // If no member contributes, the destination need not be in the heap.
     const size_t room = is_in_heap(team.data, dest) ? capacity : 0;
-    return {operation, 2, capacity * sizeof(T), {placed(team.data, dest, room)}};
+    return {operation, 2, capacity * sizeof(T), {layout_offset(team.data, dest, room)}};
   }
   ROCSHMEM_INLINE bool admit() const {
     return detail::admit(team.data, operation, source, count, team.my_pe());
@@ -166,7 +175,7 @@ struct Collect : Plan {
     if (Group::rank() == 0) *total = sum;
     if (sum <= capacity && admit_buffers(team, operation, dest, sum, source, count, false)) {
       for_each_member(team, [&](int pe) {
-        put_part<Group, MODEST_COPY_DEPTH>(team, dest + offset, source, count, pe);
+        start_put<Group, MODEST_COPY_DEPTH>(team, dest + offset, source, count, pe);
       });
     }
   }
@@ -202,6 +211,7 @@ struct Alltoallv : Plan {
   ROCSHMEM_INLINE Signature signature() const { return {operation, 2, 0}; }
   ROCSHMEM_INLINE bool admit() const { return true; }
 
+  // Two words in the staging bytes: where this member wants `pe`'s data, and how many units.
   ROCSHMEM_INLINE uint64_t* request(int pe) const {
     return reinterpret_cast<uint64_t*>(staging(team)) + size_t{2} * pe;
   }
@@ -217,7 +227,8 @@ struct Alltoallv : Plan {
     }
   }
 
-  // SIZE_MAX / 2 is outside every heap, and does not wrap an address back into one.
+  // Units as elements. More than the heap holds become SIZE_MAX / 2 bytes, which is outside every
+  // heap and does not wrap an address back into one.
   ROCSHMEM_INLINE size_t scaled(uint64_t units) const {
     return units == 0 || is_below_heap_size(team.data, units - 1) ? units * scale
                                                                   : SIZE_MAX / 2 / sizeof(T);
@@ -237,7 +248,7 @@ struct Alltoallv : Plan {
                expected, portions[pe].source_count);
       } else if (fits(pe, offset, expected, source_units) &&
                  admit_buffers(team, operation, to, count, from, count, dest != source)) {
-        put_part<Group, MODEST_COPY_DEPTH>(team, to, from, count, pe);
+        start_put<Group, MODEST_COPY_DEPTH>(team, to, from, count, pe);
       }
     });
   }

@@ -1,6 +1,11 @@
 // Binomial trees, which take a large team logarithmic rounds. A member's parent is its distance
-// from the root without the lowest set bit. Flags carry the number of the barrier that ends the
-// call.
+// from the root without the lowest set bit.
+//
+// Data are pulled. A member that has them releases, and raises a flag on whoever needs them:
+// `parent` on its children in a broadcast, and one of `partials` on its parent in a reduction. That
+// member acquires the flag, and gets the data. Flags carry the stamp of the barrier that ends the
+// call, so they are never reset, and that barrier keeps every buffer in place until all have read
+// it.
 #pragma once
 
 #include "arithmetic.hpp"
@@ -32,11 +37,12 @@ ROCSHMEM_INLINE void tree_broadcast(Session<Group, Ctx>& session, T* dest, const
   const Ctx& team = session.team;
   const int n_pes = team.n_pes();
   const int distance = (team.my_pe() + n_pes - root) % n_pes;
+  // `d & (d - 1)` clears the lowest set bit. A member's children each set one bit below that.
   const int parent = ((distance & (distance - 1)) + root) % n_pes;
   uint64_t* flag = &sync_words(team)->parent;
   if (distance != 0) await_in_tree(session, flag, parent);
   if (distance != 0 || dest != source) {
-    get_part<Group, MODEST_COPY_DEPTH>(team, dest, distance == 0 ? source : dest, count, parent);
+    start_get<Group, MODEST_COPY_DEPTH>(team, dest, distance == 0 ? source : dest, count, parent);
   }
   if (release_in_tree<Group>(team)) {
     for (int bit = 1; (distance & bit) == 0 && distance + bit < n_pes; bit *= 2) {
@@ -73,8 +79,8 @@ ROCSHMEM_INLINE void tree_reduce(Session<Group, Ctx>& session, T* dest, const T*
     if (me + bit >= team.n_pes()) continue;
     await_in_tree(session, flag, me + bit);
     constexpr int DEPTH = 1;
-    get_part<Group, DEPTH>(team, reinterpret_cast<Chunk*>(child), reinterpret_cast<Chunk*>(own),
-                           words * sizeof(Sums) / sizeof(Chunk), me + bit);
+    start_get<Group, DEPTH>(team, reinterpret_cast<Chunk*>(child), reinterpret_cast<Chunk*>(own),
+                            words * sizeof(Sums) / sizeof(Chunk), me + bit);
     complete<Group>(team);
     Group::sync();  // Other threads have copied this one's words.
     for_each_word([&](unsigned i) { arithmetic.merge(own[i], child[i]); });

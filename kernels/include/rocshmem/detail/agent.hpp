@@ -1,5 +1,15 @@
-// Hands each atomic to the job's one agent: the caller's own instruction, the service thread of
-// the word's owner, or the network, which also carries it to an owner that is not mapped.
+// Hands each atomic to the job's one agent, since atomics of different agents are not atomic
+// against each other. That is the caller's own instruction, the service thread of the word's owner,
+// or the network, which also carries the atomic to an owner that is not mapped.
+//
+// Each owner keeps a row of service slots for each calling PE. A request takes four steps:
+//
+//   1. A thread locks an index in its PE's State::service_busy, which covers that slot in all rows.
+//   2. It writes the request into the owner's slot, and sets `pending` with release.
+//   3. The owner's service thread applies it, writes `result`, and clears `pending` with release.
+//   4. The thread reads the result, and unlocks the index.
+//
+// So a slot is the calling thread's while `pending` is 0, and the owner's while it is 1.
 #pragma once
 
 #include "../groups.hpp"
@@ -12,13 +22,15 @@ namespace rocshmem::detail {
 using abi::AtomicOp;
 using abi::Order;
 
-// Blocks until the owner has answered, so quiet has nothing to wait for.
+// Has `pe`'s service thread apply an atomic, and gives the earlier value. It waits for the answer,
+// so quiet has nothing to wait for.
 ROCSHMEM_INLINE uint64_t ask_service(abi::State* state, AtomicOp op, uint32_t width,
                                      uint64_t offset, uint64_t operand, uint64_t compare, int pe) {
+  // Threads start their searches for a free slot in different places.
   uint32_t index = vendor::jitter() + Block::rank();
   abi::ServiceSlot* slot = nullptr;
   bool done = false;
-  Patience patience;
+  Watchdog watchdog;
   // One loop for both steps: a lane that waits for a slot must not hold up a lane that has one.
   for (uint32_t polls = 1; vendor::any_in_lockstep(!done); ++polls) {
     if (done) continue;
@@ -46,11 +58,12 @@ ROCSHMEM_INLINE uint64_t ask_service(abi::State* state, AtomicOp op, uint32_t wi
     if (done) continue;
     vendor::relax(polls);
     done = polls % POLLS_PER_CHECK == 0 &&
-           !patience.check(state, [&] { return Awaited{Operation::Atomic, pe, nullptr, 0, 0}; });
+           !watchdog.check(state, [&] { return Awaited{Operation::Atomic, pe, nullptr, 0, 0}; });
   }
   return operand;
 }
 
+// Applies `op` with the caller's own instruction.
 template <AtomicOp op, class W>
 ROCSHMEM_INLINE W execute(W* word, W operand, W compare, Order order) {
   const bool releases = order == Order::Release || order == Order::AcqRel;
@@ -80,27 +93,30 @@ ROCSHMEM_INLINE W execute(W* word, W operand, W compare, Order order) {
 enum class Purpose {
   // Its earlier value is wanted.
   Fetch,
+  // Only its effect is.
   Update,
   // A signal that vouches only for what went to its own PE.
   PayloadSignal,
 };
 
-// Whether the caller's own instruction may do it to a mapped word. A read changes nothing, so any
-// agent may do it.
+// Whether the caller's own instruction may apply `op` to a mapped word. A read changes nothing, so
+// it needs no agent.
 template <AtomicOp op>
-ROCSHMEM_INLINE bool is_callers(const abi::ContextData& data) {
+ROCSHMEM_INLINE bool caller_is_agent(const abi::ContextData& data) {
   return op == AtomicOp::Fetch || static_cast<abi::Agent>(data.agent) == abi::Agent::Caller;
 }
 
-// Applies `op` to `pe`'s copy of a word, and returns its earlier value. Unless the caller does it
-// `direct`ly, it happens only if `is_valid()`.
+// Applies `op` to `pe`'s copy of a word, and returns its earlier value. `direct` says that the word
+// is valid and mapped, and that the caller is the agent. Otherwise nothing happens unless
+// `is_valid()`.
 template <AtomicOp op, Purpose purpose, class Ctx, class W, class IsValid>
 ROCSHMEM_INLINE W dispatch(const Ctx& ctx, bool direct, IsValid is_valid, W* word, W operand,
                            W compare, int pe, Order order) {
   const bool releases = order != Order::Relaxed && order != Order::Acquire;
   const bool acquires = order != Order::Relaxed && order != Order::Release;
   if constexpr (Ctx::has_network && purpose != Purpose::PayloadSignal) {
-    // A fenced entry orders what went to the same peer, so that need not be waited for.
+    // A release completes the context's earlier network work. The atomic's own WQE is fenced behind
+    // what went to the same peer, so that peer is spared unless the order is SeqCst.
     if (releases && uses_network(ctx) && exists(ctx.data, pe)) {
       const int spared = order == Order::SeqCst ? ANY_PE : world_pe(ctx.data, pe);
       vendor::distant (&net::order_all)(state_of(ctx.data), ctx.data.id, Wait::Yes, spared);
@@ -114,14 +130,15 @@ ROCSHMEM_INLINE W dispatch(const Ctx& ctx, bool direct, IsValid is_valid, W* wor
       if (strict::hold_atomic(ctx.data, op, word, operand, pe, releases, waits)) return 0;
     }
   }
-  W earlier = execute<op>(aim(ctx, word, pe, direct), operand, compare, order);
+  W earlier = execute<op>(peer_or_sink(ctx, word, pe, direct), operand, compare, order);
   if (__builtin_expect(!direct, 0) && is_valid()) {
-    const bool is_nics = ctx.data.agent == static_cast<uint32_t>(abi::Agent::Network);
-    if (each(is_callers<op>(ctx.data), is_mapped(ctx, pe))) {
+    const bool nic_is_agent = ctx.data.agent == static_cast<uint32_t>(abi::Agent::Network);
+    if (each(caller_is_agent<op>(ctx.data), is_mapped(ctx, pe))) {
       // The word lies beyond the context's snapshot of the heap.
       earlier = execute<op>(on_peer(ctx, word, pe), operand, compare, order);
-    } else if (Ctx::has_network && (is_remote(ctx, pe) || is_nics)) {
-      // No fence orders the network against stores, so an atomic on a mapped heap ends here.
+    } else if (Ctx::has_network && (is_remote(ctx, pe) || nic_is_agent)) {
+      // No fence orders the network against stores, so an atomic on a mapped heap must complete
+      // before the caller goes on.
       const bool waits = purpose == Purpose::Fetch || acquires || is_mapped(ctx, pe);
       const uint32_t needs = (releases ? net::FENCE : 0) | (waits ? net::RESULT : 0);
       if constexpr (Ctx::has_network) {
@@ -138,20 +155,20 @@ ROCSHMEM_INLINE W dispatch(const Ctx& ctx, bool direct, IsValid is_valid, W* wor
   return earlier;
 }
 
-// For a word that the caller has found `valid` or not.
+// Applies `op` to a word if the caller has found it `valid`.
 template <AtomicOp op, Purpose purpose = Purpose::Fetch, class Ctx, class W>
 ROCSHMEM_INLINE W apply(const Ctx& ctx, bool valid, W* word, W operand, W compare, int pe,
                         Order order) {
-  const bool direct = each(valid, each(is_callers<op>(ctx.data), is_mapped(ctx, pe)));
+  const bool direct = each(valid, each(caller_is_agent<op>(ctx.data), is_mapped(ctx, pe)));
   return dispatch<op, purpose>(
       ctx, direct, [&] { return valid; }, word, operand, compare, pe, order);
 }
 
-// The same with the check.
+// Checks the call, applies `op`, and counts it.
 template <AtomicOp op, Purpose purpose, class Ctx, class W>
 ROCSHMEM_INLINE W admit_and_apply(const Ctx& ctx, Operation operation, W* word, W operand,
                                   W compare, int pe, Order order) {
-  const bool direct = is_direct(ctx, word, pe, is_callers<op>(ctx.data));
+  const bool direct = is_direct(ctx, word, pe, caller_is_agent<op>(ctx.data));
   bool admitted = direct;
   const W earlier = dispatch<op, purpose>(
       ctx, direct, [&] { return admitted = admit(ctx.data, operation, word, 1, pe); }, word,

@@ -1,5 +1,9 @@
 // The copy under every put and get. Its speed comes from 16-byte accesses with several loads in
 // flight for each thread, whatever the alignment.
+//
+// A copy is a head, a body of whole 16-byte chunks, and a tail. The head aligns the destination.
+// The source is then `skew` bytes off alignment, so the body loads aligned chunks and joins each
+// pair.
 #pragma once
 
 #include "../groups.hpp"
@@ -9,6 +13,7 @@ namespace rocshmem::detail {
 
 using vendor::Chunk;
 
+// A copy's depth is the number of loads that each thread has in flight.
 inline constexpr int COPY_DEPTH = 8;
 // For code that has much else to keep in registers.
 inline constexpr int MODEST_COPY_DEPTH = 4;
@@ -77,7 +82,8 @@ ROCSHMEM_INLINE uint32_t funnel(uint32_t low, uint32_t high, unsigned skew) {
   return static_cast<uint32_t>((uint64_t{high} << 32 | low) >> (skew % 4 * 8));
 }
 
-// Takes values, so that the compiler cannot make an index of it, which would spill.
+// It takes values, so that the compiler cannot turn the choice into an array index, which would
+// spill.
 ROCSHMEM_INLINE uint32_t pick(bool second, uint32_t a, uint32_t b) { return second ? b : a; }
 
 // The 16 bytes that start `skew` bytes into `low`.
@@ -140,8 +146,8 @@ ROCSHMEM_INLINE void copy(T* destination, const T* source, size_t count) {
   auto* to = reinterpret_cast<char*>(destination);
   const auto* from = reinterpret_cast<const char*>(source);
   const size_t bytes = count * sizeof(T);
-  // The common small case, for which the branches below would take longer than the copy. Only puts
-  // and gets have the registers for it.
+  // At most one aligned chunk a thread, for which the branches below would take longer than the
+  // copy. Only puts and gets, which are known by their depths, have the registers for this case.
   constexpr bool HAS_ROOM = depth == COPY_DEPTH || depth == SIGNALLED_COPY_DEPTH<Group>;
   if (HAS_ROOM && !std::is_same_v<Group, Thread> && bytes <= size_t{Group::size()} * CHUNK &&
       (address_of(to) | address_of(from) | bytes) % CHUNK == 0) {
@@ -174,6 +180,7 @@ ROCSHMEM_INLINE void copy(T* destination, const T* source, size_t count) {
   if (skew == 0) {
     copy_chunks<Group, Way, depth, false>(write, read, chunks, 0);
   } else {
+    // A skewed chunk takes two loads and registers for the join, so fewer are in flight.
     copy_chunks<Group, Way, (depth + 3) / 4, true>(write, read, chunks, skew);
   }
   Way::finish();

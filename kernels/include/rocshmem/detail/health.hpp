@@ -1,5 +1,16 @@
 // Telling the host of a bad call or a long wait, and learning that the job has failed. Nothing
 // traps, since a trap destroys the GPU context: waits fail instead, and the kernel drains.
+//
+// abi::Health is in host memory, and slow to reach. abi::State is near the kernel, and holds the
+// claims on Health's records and a cached copy of the abort flag, `failed`.
+//
+//   A fault      The thread raises the abort flag, sets `failed`, and claims Health::fault. Only
+//                the first to claim it fills it in.
+//   A long wait  The thread claims the record for its kind of operation, and fills it in if the
+//                host has cleared it. The job goes on, and the host decides what to print.
+//
+// A record's `problem` is written last, with release. A PE raises the abort flag before it can send
+// wrong data, so a peer that has received such data can find the flag raised.
 #pragma once
 
 #include "bits.hpp"
@@ -13,7 +24,7 @@ ROCSHMEM_INLINE abi::State* state_of(const abi::ContextData& data) {
   return reinterpret_cast<abi::State*>(data.state);
 }
 
-// Coarse time, which fits one register.
+// The time in beats, a unit that is coarse enough for one register.
 ROCSHMEM_INLINE uint32_t beats() {
   return static_cast<uint32_t>(vendor::clock_ticks() >> abi::TICKS_PER_BEAT_LOG2);
 }
@@ -22,7 +33,7 @@ ROCSHMEM_INLINE uint64_t* abort_flag(abi::State* state) {
   return reinterpret_cast<uint64_t*>(vendor::load(&state->abort));
 }
 
-// What a report is about. Only waits have the last three.
+// What a report is about. Only waits fill in `team`, `comparison` and `layout`.
 struct Awaited {
   Operation operation;
   int pe;
@@ -74,7 +85,8 @@ ROCSHMEM_INLINE void decline(abi::State* state, abi::Outcome outcome, int detail
                 uint64_t{static_cast<uint32_t>(outcome)} << 32 | static_cast<uint32_t>(detail));
 }
 
-// The abort flag is across the bus, so all threads together read it about once a beat.
+// Whether the job has failed. The abort flag is in host memory, so all threads together read it
+// about once a beat.
 ROCSHMEM_INLINE bool has_failed(abi::State* state, uint32_t now) {
   if (vendor::load(&state->failed) != 0) return true;
   if (vendor::load(&state->last_check) == now) return false;
@@ -84,14 +96,15 @@ ROCSHMEM_INLINE bool has_failed(abi::State* state, uint32_t now) {
   return true;
 }
 
-// The records of long waits are across the bus too, so each is written once in a period at most.
-// Once the job has failed there is a last period, which no time is in.
+// The records of long waits are in host memory too, so each is written at most once a period. Its
+// claim word holds the period of the last write, or BEING_WRITTEN. A wait that the job's failure
+// ends uses LAST_PERIOD, which no clock gives, so a recent write does not suppress it.
 inline constexpr uint32_t BEATS_PER_PERIOD = 256;
 inline constexpr uint32_t LAST_PERIOD = UINT32_MAX - 1;
 inline constexpr uint32_t BEING_WRITTEN = UINT32_MAX;
 
 // Shows a wait to the host, which decides what to say of it. One that has `timed_out` fails the
-// job. Any other gives way if its operation's record is in use: it comes again.
+// job. Any other is skipped while its operation's record is in use, and its next check tries again.
 ROCSHMEM_INLINE void show_wait(abi::State* state, const Awaited& awaited, uint32_t started,
                                uint32_t waited, uint32_t period, bool timed_out) {
   const auto index = static_cast<uint32_t>(awaited.operation);
@@ -117,13 +130,15 @@ ROCSHMEM_INLINE void show_wait(abi::State* state, const Awaited& awaited, uint32
       vendor::store(record->layout + i, vendor::load(awaited.layout + i));
     publish(record, timed_out ? Problem::TimedOut : Problem::Stalled, awaited);
   }
+  // Release: the record's next owner sees these stores.
   if (!timed_out) vendor::store_release(claim, period);
 }
 
-// The slow part of a wait, which runs once in so many polls.
 inline constexpr uint32_t POLLS_PER_CHECK = 64;
 
-class Patience {
+// The slow part of a wait, which runs once in POLLS_PER_CHECK polls: it times the wait, shows a
+// long one to the host, and notices a failed job.
+class Watchdog {
  public:
   // False once the wait must end in failure.
   template <class Describe>
@@ -148,7 +163,7 @@ class Patience {
 template <class Done, class Describe, class Inspect>
 ROCSHMEM_INLINE bool spin_until(abi::State* state, Done done, Describe awaited, Inspect inspect) {
   constexpr uint32_t POLLS_PER_INSPECTION = 256 * POLLS_PER_CHECK;
-  Patience patience;
+  Watchdog watchdog;
   for (uint32_t polls = 0;;) {
     ROCSHMEM_NO_UNROLL
     for (uint32_t poll = 0; poll < POLLS_PER_CHECK; ++poll) {
@@ -157,7 +172,7 @@ ROCSHMEM_INLINE bool spin_until(abi::State* state, Done done, Describe awaited, 
     }
     polls += POLLS_PER_CHECK;
     if (polls % POLLS_PER_INSPECTION == 0) inspect();
-    if (!patience.check(state, awaited)) return false;
+    if (!watchdog.check(state, awaited)) return false;
   }
 }
 
@@ -166,6 +181,7 @@ ROCSHMEM_INLINE bool spin_until(abi::State* state, Done done, Describe awaited) 
   return spin_until(state, done, awaited, [] {});
 }
 
+// A count of polls at which vendor::relax lets other threads of the CPU back end run.
 inline constexpr uint32_t POLLS_WORTH_A_YIELD = 256;
 
 // For a test that found nothing: its caller probably polls, so yield as a spin would, and say

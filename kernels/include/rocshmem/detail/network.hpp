@@ -33,7 +33,7 @@ ROCSHMEM_INLINE net::Route route_to(const Ctx& ctx, int pe) {
   return net::route(state_of(ctx.data), ctx.data.id, world_pe(ctx.data, pe));
 }
 
-// Sends a put and its signal with one doorbell, if `pe` is remote and the put fits one entry.
+// Sends a put and its signal with one doorbell, if `pe` is remote and the put fits one WQE.
 template <class Group, class Ctx>
 ROCSHMEM_INLINE bool try_put_signal(const Ctx& ctx, void* dest, const void* source, size_t bytes,
                                     uint64_t* signal, uint64_t value, SignalOp op, int pe) {
@@ -54,7 +54,7 @@ ROCSHMEM_INLINE bool try_put_signal(const Ctx& ctx, void* dest, const void* sour
   return false;
 }
 
-// Orders, or completes, what one thread knows to have been posted on the context.
+// One thread orders, or completes, the context's network work that was posted before this call.
 template <class Ctx>
 ROCSHMEM_INLINE void order_all(const Ctx& ctx, Wait wait) {
   if constexpr (Ctx::has_network) {

@@ -1,4 +1,8 @@
 // The format of flag-in-data packets, which messages and small collectives share.
+//
+// A packet is two 8-byte words, each with four payload bytes and a sequence number. A word is
+// stored atomically, and a pair is not. So a receiver that finds the awaited number in both words
+// has the whole payload, with no fence on either side. Such a packet is called sealed.
 #pragma once
 
 #include "../context.hpp"
@@ -23,6 +27,7 @@ ROCSHMEM_INLINE uint64_t unseal(const vendor::Chunk& packet) {
   return uint64_t{packet.words[2]} << 32 | packet.words[0];
 }
 
+// Loads a packet past the caches.
 ROCSHMEM_INLINE vendor::Chunk peek(const Packet* packet) {
   vendor::Chunk seen[1];
   vendor::load_remote(seen, reinterpret_cast<const vendor::Chunk*>(packet), 0);
@@ -56,6 +61,7 @@ struct Payload {
   }
 };
 
+// The packets for `count` elements; SIZE_MAX, which no heap holds, on overflow.
 template <class T>
 ROCSHMEM_INLINE size_t packets_of(size_t count) {
   return count > SIZE_MAX / sizeof(T) ? SIZE_MAX : packets_for(count * sizeof(T));

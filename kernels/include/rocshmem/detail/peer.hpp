@@ -1,5 +1,5 @@
-// What every operation on a peer is made of. These check nothing and do not synchronize the group,
-// and their local buffers are busy until `complete`.
+// The steps of every operation on a peer, mapped or not. The transfers check nothing and do not
+// synchronize the group. Their local buffers are busy until `complete` or `finish_transfers`.
 #pragma once
 
 #include "copy.hpp"
@@ -9,7 +9,7 @@
 namespace rocshmem::detail {
 
 template <class Group, int depth = COPY_DEPTH, class Ctx, class T>
-ROCSHMEM_INLINE void put_part(const Ctx& ctx, T* dest, const T* source, size_t count, int pe) {
+ROCSHMEM_INLINE void start_put(const Ctx& ctx, T* dest, const T* source, size_t count, int pe) {
   if constexpr (Ctx::has_network) {
     if (is_remote(ctx, pe))
       return net::put<Group>(route_to(ctx, pe), dest, source, count * sizeof(T));
@@ -18,7 +18,7 @@ ROCSHMEM_INLINE void put_part(const Ctx& ctx, T* dest, const T* source, size_t c
 }
 
 template <class Group, int depth = COPY_DEPTH, class Ctx, class T>
-ROCSHMEM_INLINE void get_part(const Ctx& ctx, T* dest, const T* source, size_t count, int pe) {
+ROCSHMEM_INLINE void start_get(const Ctx& ctx, T* dest, const T* source, size_t count, int pe) {
   if constexpr (Ctx::has_network) {
     if (is_remote(ctx, pe))
       return net::get<Group>(route_to(ctx, pe), dest, source, count * sizeof(T));
@@ -35,9 +35,10 @@ ROCSHMEM_INLINE void complete(const Ctx& ctx) {
   if (Group::rank() == 0) order_all(ctx, Wait::Yes);
 }
 
-// Frees the local buffers of the group's parts for `pe`, each of so many bytes.
+// Waits until the local buffers of the group's transfers with `pe` are free. Each has `bytes`, and
+// a put that is short enough to be inline in its WQE has already read its source.
 template <class Group, class Way, class Ctx>
-ROCSHMEM_INLINE void finish_parts(const Ctx& ctx, size_t bytes, int pe) {
+ROCSHMEM_INLINE void finish_transfers(const Ctx& ctx, size_t bytes, int pe) {
   if (!is_remote(ctx, pe) || (std::is_same_v<Way, Outbound> && net::is_inline(bytes))) return;
   Group::sync();
   if (Group::rank() == 0) order_one(ctx, pe, Wait::Yes);
@@ -77,39 +78,40 @@ ROCSHMEM_INLINE void post_packet(const Ctx& ctx, Packet* dest, uint64_t payload,
   vendor::store_remote(reinterpret_cast<Chunk*>(on_peer(ctx, dest, pe)), sealed);
 }
 
+// Fails the job unless both strides are positive, and keep the runs apart.
 ROCSHMEM_INLINE bool admit_strides(const abi::ContextData& data, Operation operation,
                                    const void* address, ptrdiff_t dest_stride,
-                                   ptrdiff_t source_stride, size_t block, int pe) {
+                                   ptrdiff_t source_stride, size_t run_length, int pe) {
   const ptrdiff_t least = smaller(dest_stride, source_stride);
-  if (least >= 1 && static_cast<size_t>(least) >= block) return true;
-  report(state_of(data), Problem::BadStride, operation, pe, address, block, least);
+  if (least >= 1 && static_cast<size_t>(least) >= run_length) return true;
+  report(state_of(data), Problem::BadStride, operation, pe, address, run_length, least);
   return false;
 }
 
-// Elements from the start of the first block to the end of the last; SIZE_MAX on overflow.
-ROCSHMEM_INLINE size_t strided_extent(size_t stride, size_t block, size_t blocks) {
-  if (blocks - 1 > (SIZE_MAX - block) / stride) return SIZE_MAX;
-  return (blocks - 1) * stride + block;
+// Elements from the start of the first run to the end of the last; SIZE_MAX on overflow.
+ROCSHMEM_INLINE size_t strided_extent(size_t stride, size_t run_length, size_t runs) {
+  if (runs - 1 > (SIZE_MAX - run_length) / stride) return SIZE_MAX;
+  return (runs - 1) * stride + run_length;
 }
 
-// The group shares each long block, and deals out short ones.
+// The group copies a long run together. Short runs go to one thread each.
 template <class Group, class Way, class Ctx, class T>
 ROCSHMEM_INLINE void move_strided(const Ctx& ctx, T* dest, const T* source, size_t dest_stride,
-                                  size_t source_stride, size_t block, size_t blocks, int pe) {
+                                  size_t source_stride, size_t run_length, size_t runs, int pe) {
   const auto move = [&](auto group, size_t i) {
     using Movers = decltype(group);
     if constexpr (std::is_same_v<Way, Outbound>) {
-      put_part<Movers, MODEST_COPY_DEPTH>(ctx, dest + i * dest_stride, source + i * source_stride,
-                                          block, pe);
+      start_put<Movers, MODEST_COPY_DEPTH>(ctx, dest + i * dest_stride, source + i * source_stride,
+                                           run_length, pe);
     } else {
-      get_part<Movers, MODEST_COPY_DEPTH>(ctx, dest + i * dest_stride, source + i * source_stride,
-                                          block, pe);
+      start_get<Movers, MODEST_COPY_DEPTH>(ctx, dest + i * dest_stride, source + i * source_stride,
+                                           run_length, pe);
     }
   };
-  if (std::is_same_v<Group, Thread> || block < Group::size()) {
-    for (size_t i = Group::rank(); i < blocks; i += Group::size()) move(Thread{}, i);
+  if (std::is_same_v<Group, Thread> || run_length < Group::size()) {
+    for (size_t i = Group::rank(); i < runs; i += Group::size()) move(Thread{}, i);
   } else {
-    for (size_t i = 0; i < blocks; ++i) move(Group{}, i);
+    for (size_t i = 0; i < runs; ++i) move(Group{}, i);
   }
 }
 

@@ -1,4 +1,7 @@
 // Checking a call's PE and addresses, and finding the peer's copy of a symmetric address.
+//
+// is_symmetric, is_valid and is_direct go by the context's snapshot of the heap's size, and report
+// nothing. `admit` then tries the live size (see heap.hpp), and fails the job for a wrong call.
 #pragma once
 
 #include "../strict/bounds.hpp"
@@ -28,10 +31,12 @@ ROCSHMEM_INLINE int world_pe(const abi::ContextData& data, int pe) {
 template <class T>
 ROCSHMEM_INLINE bool is_symmetric(const abi::ContextData& data, const T* address, size_t count,
                                   int pe) {
-  // A heap has room for any small element, which spares a check where the count is known to be 1.
+  // `has_room` keeps the bound below from wrapping. Every heap holds a granule, so for a constant
+  // count of 1 the test folds away.
   const bool has_room =
       either(count <= abi::HEAP_GRANULE / sizeof(T), count <= data.heap_size / sizeof(T));
-  // What does not depend on the address goes into the bound, where a loop computes it once.
+  // The offsets below `bound` are valid, so 0 refuses all. Whatever does not depend on the address
+  // goes into the bound, which a loop then computes once.
   const uint64_t bound =
       each(exists(data, pe), has_room) ? data.heap_size - count * sizeof(T) + 1 : 0;
   const bool fits =
@@ -39,7 +44,7 @@ ROCSHMEM_INLINE bool is_symmetric(const abi::ContextData& data, const T* address
   return either(fits, each(exists(data, pe), count == 0));
 }
 
-// The same, with strict mode's checks.
+// As is_symmetric, and in strict mode also within one allocation, on a context that is alive.
 template <class T>
 ROCSHMEM_INLINE bool is_valid(const abi::ContextData& data, const T* address, size_t count,
                               int pe) {
@@ -70,6 +75,7 @@ template <class T>
 ROCSHMEM_INLINE bool admit(const abi::ContextData& data, Operation operation, const T* address,
                            size_t count, int pe) {
   if (__builtin_expect(is_valid(data, address, count, pe), 1)) return true;
+  // ptxas is sensitive to the shape of what follows: tests/codegen checks the registers.
   const bool is_pe = exists(data, pe);
   const bool fits_now = is_pe && is_within(data, live_heap_size(data), address, count);
   if constexpr (strict::COMPILED) {
@@ -92,18 +98,20 @@ template <class Ctx>
 ROCSHMEM_INLINE uint64_t heap_of(const Ctx& ctx, int pe) {
   const abi::ContextData& data = ctx.data;
   if constexpr (Ctx::has_ipc) {
-    const unsigned slot = pe - data.window_first;
+    // Heaps in the window are a stride apart, and the others are in a table. For a PE before the
+    // window the unsigned index wraps, so one comparison covers both ends.
+    const unsigned index = pe - data.window_first;
     return vendor::load_constant_if(
-        each(slot >= data.window_count, exists(data, pe)),
+        each(index >= data.window_count, exists(data, pe)),
         reinterpret_cast<const uint64_t*>(data.peer_heaps +
                                           uint64_t{static_cast<unsigned>(pe)} * sizeof(uint64_t)),
-        data.window + slot * data.window_stride);
+        data.window + index * data.window_stride);
   } else {
     return pe == data.my_pe ? data.heap : 0;
   }
 }
 
-// Without a network, init has made sure that every heap is.
+// Whether loads and stores reach `pe`'s heap. Without a network, init has made sure that they do.
 template <class Ctx>
 ROCSHMEM_INLINE bool is_mapped(const Ctx& ctx, int pe) {
   return !Ctx::has_network || heap_of(ctx, pe) != 0;
@@ -126,10 +134,10 @@ ROCSHMEM_INLINE bool is_direct(const Ctx& ctx, const T* address, int pe, bool al
   return each(address_of(address) % alignof(T) == 0, address_of(address) - data.heap < bound);
 }
 
-// The peer's word if `direct`, and otherwise a word that nobody reads. A single access goes there
-// first and branches afterwards, so that the branch overlaps its latency.
+// The peer's word if `direct`, and otherwise the sink, a word whose value nobody uses. A single
+// access goes there first and branches afterwards, so that the branch overlaps its latency.
 template <class Ctx, class T>
-ROCSHMEM_INLINE T* aim(const Ctx& ctx, T* address, int pe, bool direct) {
+ROCSHMEM_INLINE T* peer_or_sink(const Ctx& ctx, T* address, int pe, bool direct) {
   T* peer = on_peer(ctx, address, pe);
   return direct ? peer : reinterpret_cast<T*>(ctx.data.state + offsetof(abi::State, sink));
 }

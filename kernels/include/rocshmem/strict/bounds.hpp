@@ -1,4 +1,7 @@
 // Strict mode's checks of a call: its range lies in one allocation, and its context is alive.
+//
+// The host keeps a sorted table of the allocations behind a sequence lock: StrictState::version is
+// odd while it rewrites the table. Kernels only read.
 #pragma once
 
 #include "mode.hpp"
@@ -38,6 +41,7 @@ ROCSHMEM_OUT_OF_LINE uint64_t look_up(abi::State* state, uint64_t offset, uint64
 
 ROCSHMEM_INLINE bool is_alive(const abi::ContextData& data) {
   const abi::State* state = state_of(data);
+  // The pool's contexts are numbered from 1. A default context's id is 0, which wraps.
   const bool is_pooled = data.id - 1 < state->pool_size;
   if (is_pooled && vendor::load(reinterpret_cast<const uint32_t*>(state->pool) + data.id - 1) == 0)
     return false;
@@ -50,12 +54,12 @@ ROCSHMEM_INLINE uint64_t allocated(const abi::ContextData& data, const void* add
   return vendor::distant(&look_up)(state_of(data), offset_of(data, address), bytes);
 }
 
-// For a range that has passed the usual checks.
+// Whether strict mode allows a range that has passed the usual checks.
 ROCSHMEM_INLINE bool allows(const abi::ContextData& data, const void* address, uint64_t bytes) {
   return !is_on(data) || (is_alive(data) && allocated(data, address, bytes) == bytes);
 }
 
-// Fails the job for a call that it does not allow.
+// Fails the job for a call that strict mode does not allow.
 ROCSHMEM_INLINE void refuse(const abi::ContextData& data, abi::Operation operation,
                             const void* address, uint64_t bytes, int pe) {
   report(state_of(data), is_alive(data) ? abi::Problem::Unallocated : abi::Problem::Destroyed,

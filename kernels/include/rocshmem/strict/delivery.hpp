@@ -1,5 +1,9 @@
-// What each kind of call does first in strict mode: it has the host hold what may arrive late, or
-// deliver what must be there before the call goes its usual way. Arguments have been checked.
+// What each kind of call does first in strict mode. Its arguments have been checked.
+//
+// Where it can, a call hands its work to the host through queue.hpp's ring. The host holds that
+// work, which means that it delivers it as late as the memory model allows. What cannot be held
+// goes the usual way, after a Settle: the host first delivers the held work that a fence has
+// ordered before it.
 #pragma once
 
 #include "../detail/route.hpp"
@@ -20,6 +24,7 @@ ROCSHMEM_INLINE void order(const abi::ContextData& data, Verb verb, int pe = EVE
   }
 }
 
+// The same for a group, between the earlier and the later operations of all its threads.
 template <class Group>
 ROCSHMEM_INLINE void order_for(const abi::ContextData& data, Verb verb, int pe = EVERY_PE) {
   if constexpr (COMPILED) {
@@ -30,7 +35,8 @@ ROCSHMEM_INLINE void order_for(const abi::ContextData& data, Verb verb, int pe =
   }
 }
 
-// Stores through a pointer are not seen, so from now on a fence must deliver what it orders.
+// The host cannot see stores through the result of `ptr`, so from the first such call on, a fence
+// must deliver what it orders.
 ROCSHMEM_INLINE void expect_stores(const abi::ContextData& data) {
   if constexpr (COMPILED) {
     // Acquire: the host raises the flag after it has delivered what earlier fences ordered.
@@ -50,6 +56,7 @@ ROCSHMEM_INLINE bool may_hold(const abi::ContextData& data, abi::AtomicOp op) {
   return (strict_of(state_of(data))->holdable >> static_cast<uint32_t>(op) & 1) != 0;
 }
 
+// Adds an atomic, or a put's signal, to a request.
 template <class W>
 ROCSHMEM_INLINE Request with_update(const abi::ContextData& data, Request request, abi::AtomicOp op,
                                     const W* word, uint64_t operand) {
@@ -60,13 +67,14 @@ ROCSHMEM_INLINE Request with_update(const abi::ContextData& data, Request reques
   return request;
 }
 
-// The host can read the heap, but any other source must fit a slot.
+// How many elements of a put can be held. The host can read the heap, but any other source must fit
+// a ring slot.
 template <class T>
 ROCSHMEM_INLINE size_t holdable_count(const abi::ContextData& data, const T* source, size_t count) {
   return is_in_heap(data, source) ? count : smaller(count, abi::STRICT_PAYLOAD / sizeof(T));
 }
 
-// One thread hands over a put that is all holdable. `request` has its peer and its signal.
+// One thread hands over a put that can be held whole. `request` names its peer and its signal.
 ROCSHMEM_INLINE void send_put(const abi::ContextData& data, Request request, const void* dest,
                               const void* source, size_t bytes, bool blocking) {
   Verb verb = bytes <= abi::STRICT_PAYLOAD ? Verb::PutPayload : Verb::PutCopy;
@@ -91,7 +99,7 @@ ROCSHMEM_INLINE size_t hold_put(const abi::ContextData& data, T* dest, const T* 
   return left;
 }
 
-// The same for a non-blocking get.
+// As hold_put for a non-blocking get, which is held whole if its destination is in the heap.
 template <class Group, class T>
 ROCSHMEM_INLINE size_t hold_get(const abi::ContextData& data, T* dest, const T* source,
                                 size_t count, int pe) {
@@ -106,19 +114,19 @@ ROCSHMEM_INLINE size_t hold_get(const abi::ContextData& data, T* dest, const T* 
   return 0;
 }
 
-// The same for a strided put, in blocks.
+// As hold_put for a strided put, in runs.
 template <class Group, class T>
 ROCSHMEM_INLINE size_t hold_strided(const abi::ContextData& data, T* dest, const T* source,
-                                    size_t dest_stride, size_t source_stride, size_t block,
-                                    size_t blocks, int pe) {
-  size_t left = blocks;
-  if (holdable_count(data, source, block) == block)
-    left -= smaller<size_t>(blocks, abi::STRICT_STRIDED_BLOCKS);
+                                    size_t dest_stride, size_t source_stride, size_t run_length,
+                                    size_t runs, int pe) {
+  size_t left = runs;
+  if (holdable_count(data, source, run_length) == run_length)
+    left -= smaller<size_t>(runs, abi::STRICT_STRIDED_BLOCKS);
   if (left > 0) order_for<Group>(data, Verb::Settle, pe);
   ROCSHMEM_NO_UNROLL
-  for (size_t i = left; Group::rank() == 0 && i < blocks; ++i) {
+  for (size_t i = left; Group::rank() == 0 && i < runs; ++i) {
     send_put(data, request_to(data, Verb::PutPayload, pe), dest + i * dest_stride,
-             source + i * source_stride, block * sizeof(T), true);
+             source + i * source_stride, run_length * sizeof(T), true);
   }
   return left;
 }

@@ -1,4 +1,12 @@
-// The ring through which kernels hand operations to the host, which delivers them late.
+// The ring through which kernels hand operations to the host's strict thread, which delivers them
+// late. It has many producers and one consumer, and is in host memory.
+//
+//   1. A thread draws a number from StrictState::posted. Request n has ring slot n % STRICT_SLOTS.
+//   2. It waits until the host has taken request n - STRICT_SLOTS, which frees that ring slot.
+//   3. It fills the ring slot, and stores n there last, with release.
+//   4. The host takes requests in numerical order, and counts them in StrictQueue::taken.
+//
+// A thread whose request must have had its effect then waits until `taken` reaches n.
 #pragma once
 
 #include "../detail/copy.hpp"
@@ -13,8 +21,8 @@ ROCSHMEM_INLINE abi::StrictQueue* queue_of(const abi::State* state) {
   return reinterpret_cast<abi::StrictQueue*>(strict_of(state)->queue);
 }
 
-// The host's counter is across the bus, where a grid's polls would hold up the host's copies. So
-// one thread at a time reads it, for all.
+// Whether the host has taken request `number`. Its counter is in host memory, where a grid's polls
+// would hold up the host's copies. So one thread at a time reads it, and caches it for all.
 ROCSHMEM_INLINE bool has_taken(const abi::State* state, uint64_t number) {
   constexpr uint32_t NANOSECONDS = 2000;
   abi::StrictState* strict = strict_of(state);
@@ -50,22 +58,24 @@ ROCSHMEM_OUT_OF_LINE void post(abi::State* state, const Request* request, const 
   abi::StrictState* strict = strict_of(state);
   const auto verb = static_cast<Verb>(request->verb);
   const bool orders = verb == Verb::Fence || verb == Verb::Settle || verb == Verb::Complete;
-  // Acquire: as in has_taken.
+  // With nothing held there is nothing to order. Acquire: pairs with the host's release after its
+  // deliveries.
   if (orders && vendor::load_acquire(&queue_of(state)->delivered) >= vendor::load(&strict->posted))
     return;
   if (vendor::load(&state->failed) != 0) return;
 
   const uint64_t number = vendor::update<abi::AtomicOp::Add>(&strict->posted, uint64_t{1}) + 1;
   const bool waits = orders || verb == Verb::PutCopy || verb == Verb::Point;
+  // First the ring slot's last request is awaited, and then this one.
   uint64_t awaited = number < abi::STRICT_SLOTS ? 0 : number - abi::STRICT_SLOTS;
-  Patience patience;
+  Watchdog watchdog;
   // One loop for both steps: a lane that waits must not hold up a lane that has a slot to fill.
   for (bool done = false; vendor::any_in_lockstep(!done);) {
     if (done) continue;
     if (!has_taken(state, awaited)) {
       vendor::relax(POLLS_WORTH_A_YIELD);
       done =
-          !patience.check(state, [] { return Awaited{Operation::Fence, ANY_PE, nullptr, 0, 0}; });
+          !watchdog.check(state, [] { return Awaited{Operation::Fence, ANY_PE, nullptr, 0, 0}; });
     } else if (awaited == number) {
       done = true;
     } else {
