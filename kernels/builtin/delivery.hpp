@@ -69,7 +69,7 @@ extern "C" __global__ void rocshmem_scatter(char* heap, rocshmem::abi::ScatterOf
       if (first + i < count) delivery::store(heap, detail::bit_cast<abi::SmallWrite>(loaded[i]));
     }
   }
-  detail::pool_stores<Block>();
+  detail::sync_stores<Block>();
   // Release: a host that sees this may vouch for the writes, and use the offer's memory again.
   if (Block::rank() == 0) vendor::store_release(&offer->started, abi::SCATTER_ENDED);
 }

@@ -46,7 +46,7 @@ ROCSHMEM_INLINE bool try_take_lock(const Ctx& ctx, uint64_t* lock) {
   const bool taken =
       next_ticket(seen) == now_serving(seen) &&
       on_lock<AtomicOp::CompareSwap>(ctx, lock, Order::Acquire, seen + ONE_TICKET, seen) == seen;
-  return taken || missed_for_good(state_of(ctx.data));
+  return taken || yield_and_check_failed(state_of(ctx.data));
 }
 
 template <class Ctx>
@@ -68,7 +68,7 @@ ROCSHMEM_INLINE bool release_lock(const Ctx& ctx, uint64_t* lock) {
 // The group's first thread runs `step`, whose result all get. A bad call gives `if_refused`.
 template <class Group, class Ctx, class Step>
 ROCSHMEM_INLINE bool lock_step(const Ctx& ctx, uint64_t* lock, bool if_refused, Step step) {
-  pool_stores<Group>();
+  sync_stores<Group>();
   bool result = false;
   if (Group::rank() == 0)
     result = admit(ctx.data, Operation::Lock, lock, 1, LOCK_HOME) ? step() : if_refused;

@@ -13,7 +13,7 @@ namespace detail {
 // Synchronizes the group, so that one thread's release then covers the stores of all. A barrier
 // alone would not do: on AMD GPUs it does not wait for vendor::store_remote.
 template <class Group>
-ROCSHMEM_INLINE void pool_stores() {
+ROCSHMEM_INLINE void sync_stores() {
   if constexpr (!std::is_same_v<Group, Thread>) vendor::finish_remote_stores();
   Group::sync();
 }
@@ -21,7 +21,7 @@ ROCSHMEM_INLINE void pool_stores() {
 // The group's first thread calls `order_network`, and then fences.
 template <class Group, Wait wait, class OrderNetwork>
 ROCSHMEM_INLINE void order(OrderNetwork order_network) {
-  pool_stores<Group>();
+  sync_stores<Group>();
   if (Group::rank() == 0) {
     order_network();
     // Release for the stores that follow; the barriers on both sides extend it to the group.

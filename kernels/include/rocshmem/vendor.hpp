@@ -5,7 +5,7 @@
 //   any_in_lockstep     `or` over the threads that cannot run without each other
 //   lanes_sharing       the lanes that are here together with one key, or none if the caller must
 //                       ask again; rank_among, count_of, first_among and sync_among work on them
-//   distant             a function's address, hidden so that a call costs the caller few registers
+//   indirect            a function's address, hidden so that a call costs the caller few registers
 //   opaque              a pointer, of which nothing is computed before this point
 //   LANES_IN_LOCKSTEP   whether a lane that waits holds up the other lanes of its wave
 //   THREADS_TAKE_TURNS  whether a thread that waits is suspended until its block's others have run

@@ -136,7 +136,7 @@ ROCSHMEM_INLINE bool all_of(const Ctx& ctx, const WaitSet<T>& set) {
     if constexpr (blocking) {
       if (!await(ctx.data, set.variables + i, set.cmp, set.values[i * set.step])) return false;
     } else if (!set.met(i)) {
-      return missed_for_good(state_of(ctx.data));
+      return yield_and_check_failed(state_of(ctx.data));
     }
   }
   acquire_from_nic(ctx);
@@ -153,7 +153,7 @@ ROCSHMEM_INLINE Waited<size_t> some_of(const Ctx& ctx, const WaitSet<T>& set, si
     size_t found = 0;
     const auto done = [&] { return (found = set.collect(indices, most, start, false)) > 0; };
     const auto awaited = [&] { return set.awaited(ctx.data.sync, first); };
-    if (blocking ? spin_until(state, done, awaited) : done() || !missed_for_good(state)) {
+    if (blocking ? spin_until(state, done, awaited) : done() || !yield_and_check_failed(state)) {
       if (found > 0) acquire_from_nic(ctx);
       return {found, true};
     }

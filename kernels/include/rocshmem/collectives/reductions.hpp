@@ -172,9 +172,9 @@ struct Reduce : Plan {
       for_each_member(
           team, [&](int pe) { start_get<Group, DEPTH>(team, row(pe), from + start, bytes, pe); });
       complete<Group>(team);
-      pool_stores<Group>();
+      sync_stores<Group>();
       fold<Group>(bytes, true, row, row);
-      pool_stores<Group>();
+      sync_stores<Group>();
       for_each_member(team, [&](int pe) {
         if (!scatters() || pe == team.my_pe())
           start_put<Group, DEPTH>(team, to + start, row(pe), bytes, pe);

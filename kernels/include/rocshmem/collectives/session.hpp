@@ -131,7 +131,7 @@ class Session {
   // Waits for all members, and then sees all that they wrote before. False if the job has failed.
   ROCSHMEM_INLINE bool meet(Entry entry = Entry::None) {
     complete<Group>(team);
-    pool_stores<Group>();
+    sync_stores<Group>();
     const int first = static_cast<int>(Group::rank());
     // Release for the flags below. It comes before any use of the counters, to hide their load.
     if (first < (is_small(team) ? team.n_pes() : 1)) vendor::fence_acq_rel();

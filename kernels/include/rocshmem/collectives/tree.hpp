@@ -24,7 +24,7 @@ ROCSHMEM_INLINE void await_in_tree(Session<Group, Ctx>& session, const uint64_t*
 template <class Group, class Ctx>
 ROCSHMEM_INLINE bool release_in_tree(const Ctx& team) {
   complete<Group>(team);
-  pool_stores<Group>();
+  sync_stores<Group>();
   if (Group::rank() != 0) return false;
   vendor::fence_acq_rel();  // Release: pairs with the acquire in await_flag.
   return true;

@@ -119,7 +119,7 @@ ROCSHMEM_INLINE W dispatch(const Ctx& ctx, bool direct, IsValid is_valid, W* wor
     // what went to the same peer, so that peer is spared unless the order is SeqCst.
     if (releases && uses_network(ctx) && exists(ctx.data, pe)) {
       const int spared = order == Order::SeqCst ? ANY_PE : world_pe(ctx.data, pe);
-      vendor::distant (&net::order_all)(state_of(ctx.data), ctx.data.id, Wait::Yes, spared);
+      vendor::indirect (&net::order_all)(state_of(ctx.data), ctx.data.id, Wait::Yes, spared);
     }
   }
   if constexpr (strict::COMPILED && purpose != Purpose::PayloadSignal) {
@@ -142,8 +142,8 @@ ROCSHMEM_INLINE W dispatch(const Ctx& ctx, bool direct, IsValid is_valid, W* wor
       const bool waits = purpose == Purpose::Fetch || acquires || is_mapped(ctx, pe);
       const uint32_t needs = (releases ? net::FENCE : 0) | (waits ? net::RESULT : 0);
       if constexpr (Ctx::has_network) {
-        earlier = static_cast<W>(vendor::distant(&net::atomic)(route_to(ctx, pe), word, op,
-                                                               sizeof(W), needs, operand, compare));
+        earlier = static_cast<W>(vendor::indirect(&net::atomic)(
+            route_to(ctx, pe), word, op, sizeof(W), needs, operand, compare));
       }
     } else if constexpr (op != AtomicOp::Fetch) {
       const uint64_t offset = address_of(word) - ctx.data.heap;

@@ -186,7 +186,7 @@ inline constexpr uint32_t POLLS_WORTH_A_YIELD = 256;
 
 // For a test that found nothing: its caller probably polls, so yield as a spin would, and say
 // whether the job has failed.
-ROCSHMEM_INLINE bool missed_for_good(abi::State* state) {
+ROCSHMEM_INLINE bool yield_and_check_failed(abi::State* state) {
   vendor::relax(POLLS_WORTH_A_YIELD);
   return has_failed(state, beats());
 }

@@ -47,7 +47,7 @@ ROCSHMEM_INLINE bool try_put_signal(const Ctx& ctx, void* dest, const void* sour
           address_of(source),
           value,
           address_of(signal)};
-      return vendor::distant(&net::try_put_signal)(
+      return vendor::indirect(&net::try_put_signal)(
           state_of(ctx.data), ctx.data.id, world_pe(ctx.data, pe), work, Group::rank() == 0);
     }
   }
@@ -59,7 +59,7 @@ template <class Ctx>
 ROCSHMEM_INLINE void order_all(const Ctx& ctx, Wait wait) {
   if constexpr (Ctx::has_network) {
     if (uses_network(ctx))
-      vendor::distant (&net::order_all)(state_of(ctx.data), ctx.data.id, wait, ANY_PE);
+      vendor::indirect (&net::order_all)(state_of(ctx.data), ctx.data.id, wait, ANY_PE);
   }
 }
 
@@ -80,7 +80,7 @@ ROCSHMEM_INLINE bool needs_flush(const Ctx& ctx) {
 template <class Ctx>
 ROCSHMEM_INLINE void acquire_from_nic(const Ctx& ctx) {
   if constexpr (Ctx::has_network) {
-    if (needs_flush(ctx)) vendor::distant (&net::flush_inbound)(state_of(ctx.data));
+    if (needs_flush(ctx)) vendor::indirect (&net::flush_inbound)(state_of(ctx.data));
   }
 }
 

@@ -40,7 +40,7 @@ ROCSHMEM_INLINE void with_bounce(abi::State* state, uint32_t bytes, Use use) {
   for (bool done = false; vendor::any_in_lockstep(!done);) {
     if (done) continue;
     const uint32_t slot = try_bounce(state, bytes);
-    done = slot != NO_BOUNCE || detail::missed_for_good(state);
+    done = slot != NO_BOUNCE || detail::yield_and_check_failed(state);
     if (slot == NO_BOUNCE) continue;
     use(bounce_at(state, slot));
     // Release: the next user starts after this one's reads.

@@ -9,7 +9,7 @@
 namespace rocshmem::net {
 
 // Only the way in is called so. A call that ptxas cannot see from within would look like recursion.
-using vendor::distant;
+using vendor::indirect;
 
 // A context's way to one peer.
 struct Route {
@@ -28,7 +28,7 @@ ROCSHMEM_OUT_OF_LINE uint32_t queue_for(const abi::State* state, uint32_t contex
 }
 
 ROCSHMEM_INLINE Route route(abi::State* state, uint32_t context, int world_pe) {
-  return {state, distant(&queue_for)(state, context, world_pe)};
+  return {state, indirect(&queue_for)(state, context, world_pe)};
 }
 
 // Whether earlier work is only ordered before later work, or completed.
@@ -47,8 +47,8 @@ ROCSHMEM_OUT_OF_LINE void flush_inbound(abi::State* state) {
 // Writes the low `bytes` of two words.
 ROCSHMEM_INLINE void put_value(Route route, const void* remote, uint32_t bytes, uint64_t low,
                                uint64_t high = 0) {
-  distant (&post)(route.state, route.queue,
-                  {code_of(Verb::WriteValue), bytes, address_of(remote), low, high});
+  indirect (&post)(route.state, route.queue,
+                   {code_of(Verb::WriteValue), bytes, address_of(remote), low, high});
 }
 
 // Whether a put of that size is done with its source at once.
@@ -100,8 +100,8 @@ ROCSHMEM_OUT_OF_LINE void move(Route route, const void* remote, char* local, siz
 
 template <class Group>
 ROCSHMEM_INLINE void put(Route route, void* remote, const void* local, size_t bytes) {
-  distant (&move<true>)(route, remote, static_cast<char*>(const_cast<void*>(local)), bytes,
-                        Group::rank(), Group::size());
+  indirect (&move<true>)(route, remote, static_cast<char*>(const_cast<void*>(local)), bytes,
+                         Group::rank(), Group::size());
 }
 
 // Posts a WriteInline that has a signal, as a Write if it is too long for that, unless its source
@@ -126,8 +126,8 @@ ROCSHMEM_OUT_OF_LINE bool try_put_signal(abi::State* state, uint32_t context, in
 
 template <class Group>
 ROCSHMEM_INLINE void get(Route route, void* local, const void* remote, size_t bytes) {
-  distant (&move<false>)(route, remote, static_cast<char*>(local), bytes, Group::rank(),
-                         Group::size());
+  indirect (&move<false>)(route, remote, static_cast<char*>(local), bytes, Group::rank(),
+                          Group::size());
 }
 
 // Posts a read or an atomic whose result is a word, and waits for that.
@@ -148,7 +148,7 @@ ROCSHMEM_OUT_OF_LINE uint64_t fetch(Route route, Work work) {
 
 // Reads an aligned word into the low `bytes` of the result.
 ROCSHMEM_INLINE uint64_t get_value(Route route, const void* remote, uint32_t bytes) {
-  return distant(&fetch)(route, {code_of(Verb::Read), bytes, address_of(remote), 0, 0});
+  return indirect(&fetch)(route, {code_of(Verb::Read), bytes, address_of(remote), 0, 0});
 }
 
 // An atomic's needs. It lands after all earlier work on the route.
@@ -229,7 +229,7 @@ ROCSHMEM_OUT_OF_LINE void order(abi::State* state, uint32_t first, uint32_t coun
 
 // Orders the work on a route before later work there, or completes it.
 ROCSHMEM_INLINE void order_one(Route route, Wait wait) {
-  distant (&order)(route.state, route.queue, 1, wait, detail::ANY_PE);
+  indirect (&order)(route.state, route.queue, 1, wait, detail::ANY_PE);
 }
 
 // The same for each of a context's routes, except that to `spared_pe`.
@@ -240,7 +240,7 @@ ROCSHMEM_OUT_OF_LINE void order_all(abi::State* state, uint32_t context, Wait wa
 // Completes the work of all contexts.
 ROCSHMEM_INLINE void complete_everything(abi::State* state) {
   const abi::Network* network = network_of(state);
-  distant (&order)(state, 0, network->lanes * network->n_pes, Wait::Yes, detail::ANY_PE);
+  indirect (&order)(state, 0, network->lanes * network->n_pes, Wait::Yes, detail::ANY_PE);
 }
 
 }  // namespace rocshmem::net

@@ -35,7 +35,7 @@ ROCSHMEM_OUT_OF_LINE uint64_t look_up(abi::State* state, uint64_t offset, uint64
     const uint64_t room = search(strict, offset);
     vendor::fence_acq_rel();  // The search precedes the second look at the version.
     if (version % 2 == 0 && vendor::load(&strict->version) == version) return smaller(room, bytes);
-  } while (!missed_for_good(state));
+  } while (!yield_and_check_failed(state));
   return 0;
 }
 
@@ -51,7 +51,7 @@ ROCSHMEM_INLINE bool is_alive(const abi::ContextData& data) {
 
 ROCSHMEM_INLINE uint64_t allocated(const abi::ContextData& data, const void* address,
                                    uint64_t bytes) {
-  return vendor::distant(&look_up)(state_of(data), offset_of(data, address), bytes);
+  return vendor::indirect(&look_up)(state_of(data), offset_of(data, address), bytes);
 }
 
 // Whether strict mode allows a range that has passed the usual checks.

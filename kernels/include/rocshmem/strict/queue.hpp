@@ -88,7 +88,7 @@ ROCSHMEM_OUT_OF_LINE void post(abi::State* state, const Request* request, const 
 
 ROCSHMEM_INLINE void send(const abi::ContextData& data, const Request& request,
                           const void* payload = nullptr) {
-  vendor::distant (&post)(state_of(data), &request, payload);
+  vendor::indirect (&post)(state_of(data), &request, payload);
 }
 
 ROCSHMEM_INLINE Request request_for(Verb verb, uint32_t context, uint32_t pe) {
