@@ -108,6 +108,7 @@ impl Views {
                 service_rows: start + rows as u64,
                 network: network.map_or(0, |network| network.table(side)),
                 world,
+                heap_size: world.heap_size,
                 tallies: if settings.stats {
                     start + tallies as u64
                 } else {

@@ -3,7 +3,7 @@
 //   operation, bytes()   for reports and statistics
 //   signature()          what all members must pass alike
 //   admit()              the checks that fail the job
-//   try_rounds(session)  does it all, if packets or a tree suit it
+//   try_rounds(session)  runs the whole call and gives true, if packets or a tree suit it
 //   publish<Group>()     what peers must find after the first barrier
 //   move<Group>()        the transfers between two barriers, which any number of threads may share
 //   tidy<Group>()        what must wait until no peer reads the source
@@ -25,7 +25,7 @@ struct Grid {
   static ROCSHMEM_INLINE unsigned rank() { return blockIdx.x * blockDim.x + threadIdx.x; }
 };
 
-// The defaults.
+// The steps that a plan may leave out.
 struct Plan {
   template <class Session>
   ROCSHMEM_INLINE bool try_rounds(Session& /*session*/) const {
@@ -56,13 +56,42 @@ ROCSHMEM_INLINE Status run(const P& plan) {
   return session.finish();
 }
 
-// `count` for each member; SIZE_MAX, which no heap holds, on overflow.
+// The total of `count` for each member; SIZE_MAX, which no heap holds, on overflow.
 template <class Ctx>
-ROCSHMEM_INLINE size_t for_all(const Ctx& team, size_t count) {
-  return count > team.data.heap_size ? SIZE_MAX : count * team.n_pes();
+ROCSHMEM_INLINE size_t times_members(const Ctx& team, size_t count) {
+  // A constant, since the context's heap size may be out of date. No heap holds so many elements,
+  // and a smaller count could overflow only in a team of over a million members.
+  constexpr size_t TOO_MANY = size_t{1} << 44;
+  return count >= TOO_MANY ? SIZE_MAX : count * team.n_pes();
 }
 
-// Both buffers are symmetric, and apart unless the call is `in_place`.
+// The slow path of admit_buffers, which tries the heap's live size. It has one load and one report:
+// with two calls of `admit`, ptxas moves the fast path's tests into a collective's loop.
+template <class T>
+ROCSHMEM_INLINE bool readmit_buffers(const abi::ContextData& data, Operation operation,
+                                     const T* dest, size_t dest_count, const T* source,
+                                     size_t source_count, bool collide) {
+  if constexpr (strict::COMPILED) {
+    if (!admit(data, operation, dest, dest_count, data.my_pe) ||
+        !admit(data, operation, source, source_count, data.my_pe))
+      return false;
+  }
+  // Otherwise parts of the tests below are computed ahead, on the fast path.
+  dest = vendor::opaque(dest);
+  source = vendor::opaque(source);
+  const uint64_t size = live_heap_size(data);
+  const bool has_dest = either(dest_count == 0, is_within(data, size, dest, dest_count));
+  const bool has_source = either(source_count == 0, is_within(data, size, source, source_count));
+  const bool has_both = each(has_dest, has_source);
+  if (each(has_both, !collide)) return true;
+  const size_t refused_count = has_dest ? source_count : dest_count;
+  report(state_of(data), has_both ? Problem::Overlap : Problem::Refused, operation, data.my_pe,
+         has_dest && !has_source ? source : dest, has_both ? 0 : ELEMENT_SHAPE<T>,
+         has_both ? 0 : refused_count);
+  return false;
+}
+
+// Fails the job unless both buffers are symmetric, and apart if the call is not `in_place`.
 template <class Ctx, class T>
 ROCSHMEM_INLINE bool admit_buffers(const Ctx& team, Operation operation, const T* dest,
                                    size_t dest_count, const T* source, size_t source_count,
@@ -75,11 +104,8 @@ ROCSHMEM_INLINE bool admit_buffers(const Ctx& team, Operation operation, const T
                             either(is_apart, in_place)),
                        1))
     return true;
-  if (admit(team.data, operation, is_dest_valid ? source : dest,
-            is_dest_valid ? source_count : dest_count, me)) {
-    report(state_of(team.data), Problem::Overlap, operation, me, dest, 0, 0);
-  }
-  return false;
+  return readmit_buffers(team.data, operation, dest, dest_count, source, source_count,
+                         !either(in_place, is_apart));
 }
 
 // Starts with the next member, so that no link carries everyone's traffic at once.

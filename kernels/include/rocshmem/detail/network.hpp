@@ -33,7 +33,7 @@ ROCSHMEM_INLINE net::Route route_to(const Ctx& ctx, int pe) {
   return net::route(state_of(ctx.data), ctx.data.id, world_pe(ctx.data, pe));
 }
 
-// Sends a put and its signal with one doorbell, if `pe` is remote and the put fits one entry.
+// Sends a put and its signal with one doorbell, if `pe` is remote and the put fits one WQE.
 template <class Group, class Ctx>
 ROCSHMEM_INLINE bool try_put_signal(const Ctx& ctx, void* dest, const void* source, size_t bytes,
                                     uint64_t* signal, uint64_t value, SignalOp op, int pe) {
@@ -47,19 +47,19 @@ ROCSHMEM_INLINE bool try_put_signal(const Ctx& ctx, void* dest, const void* sour
           address_of(source),
           value,
           address_of(signal)};
-      return vendor::distant(&net::try_put_signal)(
+      return vendor::indirect(&net::try_put_signal)(
           state_of(ctx.data), ctx.data.id, world_pe(ctx.data, pe), work, Group::rank() == 0);
     }
   }
   return false;
 }
 
-// Orders, or completes, what one thread knows to have been posted on the context.
+// One thread orders, or completes, the context's network work that was posted before this call.
 template <class Ctx>
 ROCSHMEM_INLINE void order_all(const Ctx& ctx, Wait wait) {
   if constexpr (Ctx::has_network) {
     if (uses_network(ctx))
-      vendor::distant (&net::order_all)(state_of(ctx.data), ctx.data.id, wait, ANY_PE);
+      vendor::indirect (&net::order_all)(state_of(ctx.data), ctx.data.id, wait, ANY_PE);
   }
 }
 
@@ -80,7 +80,7 @@ ROCSHMEM_INLINE bool needs_flush(const Ctx& ctx) {
 template <class Ctx>
 ROCSHMEM_INLINE void acquire_from_nic(const Ctx& ctx) {
   if constexpr (Ctx::has_network) {
-    if (needs_flush(ctx)) vendor::distant (&net::flush_inbound)(state_of(ctx.data));
+    if (needs_flush(ctx)) vendor::indirect (&net::flush_inbound)(state_of(ctx.data));
   }
 }
 
