@@ -6,7 +6,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use rocshmem_abi::{PIECE_ALIGNMENT, REGION_HEAP};
+use rocshmem_abi::{FIRST_BUFFER_REGION, PIECE_ALIGNMENT, REGION_BOUNCE, REGION_HEAP};
 
 use crate::{Location, RegionInfo};
 
@@ -105,13 +105,16 @@ impl Regions {
             && self.shares(word, width)
     }
 
-    /// Searches the buffers for a range, given by its [`RegionInfo::address`].
+    /// Searches the registered buffers for a range, given by its [`RegionInfo::address`].
     pub fn find_buffer(&self, address: u64, bytes: usize) -> Option<Location> {
-        (0..).zip(&self.buffers).find_map(|(region, buffer)| {
-            let memory = buffer.as_ref()?.memory;
-            let offset = address.checked_sub(memory.address)?;
-            fits(offset, bytes, memory.bytes).then_some(Location { region, offset })
-        })
+        (0..)
+            .zip(&self.buffers)
+            .skip(FIRST_BUFFER_REGION as usize)
+            .find_map(|(region, buffer)| {
+                let memory = buffer.as_ref()?.memory;
+                let offset = address.checked_sub(memory.address)?;
+                fits(offset, bytes, memory.bytes).then_some(Location { region, offset })
+            })
     }
 
     /// For tests of the decoders: these pieces, a bounce region, and no memory behind them.
@@ -133,7 +136,7 @@ impl Regions {
             kernel_address: 0,
             lkey: 0,
         };
-        regions.set_buffer(rocshmem_abi::REGION_BOUNCE as usize, Some(bounce));
+        regions.set_buffer(REGION_BOUNCE as usize, Some(bounce));
         regions
     }
 }

@@ -47,7 +47,7 @@ fn address(settings: &Settings, is_one_host: bool) -> Result<IpAddr> {
 
 #[cfg_attr(
     not(feature = "tcp"),
-    expect(unused_variables, reason = "only TCP has a door")
+    expect(unused_variables, reason = "only TCP takes a key and an address")
 )]
 pub(super) fn open(
     engine: NetChoice,

@@ -1,6 +1,7 @@
 //! The network of a job in which some heaps are not mapped, and the host's calls through it.
 
 pub(crate) mod engines;
+mod regions;
 mod start;
 mod tables;
 mod target;
@@ -9,13 +10,13 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use rocshmem_abi::REGION_HEAP;
-use rocshmem_device::Region;
-use rocshmem_net::{Location, Patience, Proxy, Way};
+use rocshmem_net::{KeepWaiting, Location, Proxy, Way};
 
 pub(crate) use self::start::{Prerequisites, queue_depth};
-use crate::Result;
+use self::target::ThisPe;
 use crate::memory::Side;
 use crate::monitor::{Monitor, awaited_network};
+use crate::{Error, Result};
 
 /// Its calls take offsets in the users' part of the heap, and PEs that are not mapped.
 pub(crate) struct Network {
@@ -25,8 +26,9 @@ pub(crate) struct Network {
     nic_atomics: bool,
     needs_flush: bool,
     is_direct: bool,
-    /// By [`Side`]. Each starts with an `abi::Network`.
-    tables: Vec<Box<dyn Region>>,
+    this_pe: Arc<ThisPe>,
+    /// By [`Side`], the address of its `abi::Network`, which the proxy's registry owns.
+    tables: Vec<u64>,
 }
 
 impl Network {
@@ -50,22 +52,26 @@ impl Network {
     }
 
     pub fn table(&self, side: Side) -> u64 {
-        self.tables[side as usize].address()
+        self.tables[side as usize]
     }
 
     /// Starts a write. The bytes are free again on return.
     pub fn write(&self, pe: usize, offset: usize, bytes: &[u8]) -> Result<()> {
-        self.with_proxy(|proxy, patience| proxy.write(pe, self.in_heap(offset), bytes, patience))
+        self.with_proxy(|proxy, keep_waiting| {
+            proxy.write(pe, self.in_heap(offset), bytes, keep_waiting)
+        })
     }
 
     pub fn read(&self, pe: usize, offset: usize, bytes: &mut [u8]) -> Result<()> {
-        self.with_proxy(|proxy, patience| proxy.read(pe, self.in_heap(offset), bytes, patience))
+        self.with_proxy(|proxy, keep_waiting| {
+            proxy.read(pe, self.in_heap(offset), bytes, keep_waiting)
+        })
     }
 
     /// Starts a copy between a peer's offset and this PE's.
     pub fn transfer(&self, way: Way, pe: usize, offsets: [usize; 2], bytes: usize) -> Result<()> {
         let ends = offsets.map(|offset| self.in_heap(offset));
-        self.with_proxy(|proxy, patience| proxy.transfer(way, pe, ends, bytes, patience))
+        self.with_proxy(|proxy, keep_waiting| proxy.transfer(way, pe, ends, bytes, keep_waiting))
     }
 
     /// Completes all that has gone through the proxy.
@@ -98,7 +104,7 @@ impl Network {
     /// Makes a call that waits for the proxy.
     fn with_proxy(
         &self,
-        call: impl FnOnce(&Proxy, Patience) -> rocshmem_net::Result<()>,
+        call: impl FnOnce(&Proxy, KeepWaiting) -> rocshmem_net::Result<()>,
     ) -> Result<()> {
         self.monitor.check()?;
         let started = Instant::now();
@@ -107,7 +113,10 @@ impl Network {
                 .endure(started.elapsed(), || awaited_network(pe))
                 .is_ok()
         });
-        outcome.map_err(|_| self.monitor.cause())?;
+        outcome.map_err(|error| match error {
+            rocshmem_net::Error::Stopped => self.monitor.cause(),
+            refusal => Error::Invalid(refusal.to_string()),
+        })?;
         self.monitor.check()
     }
 }

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rocshmem_abi::{self as abi, Queue, REGIONS};
+use rocshmem_abi::{self as abi, PIECE_ALIGNMENT, SendQueue};
 use rocshmem_bootstrap::Bootstrap;
-use rocshmem_device::access::{BlockingCalls, Pinned, copy_shared};
-use rocshmem_device::{Device, HostMemory, Region};
-use rocshmem_net::{Bounce, Duties, Engine, Proxy, RegionInfo, Rings, Setup, Target};
+use rocshmem_device::Device;
+use rocshmem_device::access::{BlockingCalls, Pinned};
+use rocshmem_net::{Bounce, Engine, OnHost, Proxy, ProxyConfig, RegionInfo, RegionRegistry};
+use rocshmem_net::{Rings, Setup, TableMemory, TableView};
 use rocshmem_settings::{NetChoice, names};
 
-use super::tables::Table;
+use super::tables::OnDevice;
 use super::target::ThisPe;
 use super::{Network, engines};
 use crate::gather::{agree, gather};
@@ -20,10 +21,11 @@ use crate::monitor::Monitor;
 use crate::service::Executor;
 use crate::{Error, Result, Settings};
 
-/// A peer's death breaks its links too, and the job's liveness tells that story better.
-const NEWS_DELAY: Duration = Duration::from_secs(1);
+/// How long a broken link waits to be reported. A peer's death breaks its links too, and the
+/// bootstrap's notice of that names the true cause.
+const LINK_FAILURE_DELAY: Duration = Duration::from_secs(1);
 
-/// The entries in each queue.
+/// The WQEs in each queue.
 pub(crate) fn queue_depth(settings: &Settings, n_pes: usize) -> Result<usize> {
     const ENTRIES_IN_ALL: usize = 64 << 10;
     const MOST_QUEUES: usize = 1024;
@@ -48,6 +50,8 @@ pub(crate) fn queue_depth(settings: &Settings, n_pes: usize) -> Result<usize> {
     }
 }
 
+type Connected = (Box<dyn Engine>, RegionRegistry);
+
 /// What the network is built on.
 pub(crate) struct Prerequisites<'a> {
     pub bootstrap: &'a dyn Bootstrap,
@@ -67,7 +71,7 @@ pub(crate) struct Prerequisites<'a> {
 impl Prerequisites<'_> {
     /// Collective.
     pub fn start(&self) -> Result<Network> {
-        let (bounce, target) = agree(self.bootstrap, "preparing the network", self.prepare())?;
+        let (bounce, this_pe) = agree(self.bootstrap, "preparing the network", self.prepare())?;
         let memory = self.memory;
         let heap = memory.heap(memory.my_pe());
         let heap = RegionInfo {
@@ -84,28 +88,40 @@ impl Prerequisites<'_> {
             n_pes: memory.n_pes(),
             settings: self.settings,
             device: self.device,
-            regions: [heap, bounce.info()],
-            target,
-            lanes: self.settings.net_queues,
+            heap,
+            bounce: bounce.info(),
+            target: this_pe.clone(),
+            queue_sets: self.settings.net_queues,
             depth: queue_depth(self.settings, memory.n_pes())?,
         };
-        let engine = self.choose_engine(&setup)?;
-        agree(
-            self.bootstrap,
-            "starting the network",
-            self.drive(engine, &setup, &bounce),
-        )
+        let (engine, registry) = self.choose_engine(&setup)?;
+        let network = self.drive(engine, registry, &setup, &bounce, this_pe);
+        let network = agree(self.bootstrap, "starting the network", network)?;
+        self.add_whole_heap(&network)?;
+        Ok(network)
     }
 
-    fn prepare(&self) -> Result<(Arc<Bounce>, Arc<dyn Target>)> {
+    /// Collective. Registers and connects the whole heap as one piece.
+    fn add_whole_heap(&self, network: &Network) -> Result<()> {
+        let piece = 0..self.memory.heap_bytes();
+        let registered = network.register_piece(piece.clone());
+        let peers = gather(self.bootstrap, "registering the heap", registered)?;
+        let connected = network.connect_piece(piece, &peers);
+        agree(self.bootstrap, "connecting the heap", connected)
+    }
+
+    fn prepare(&self) -> Result<(Arc<Bounce>, Arc<ThisPe>)> {
         let device = &**self.device;
         if let Some(copier) = self.executor.copier() {
-            // SAFETY: that is the module.
+            // SAFETY: those are the built-in kernels, loaded on this device.
             unsafe { copier.lock().use_kernels(device, self.builtins.module()) }?;
         }
         let target = ThisPe {
             executor: self.executor.clone(),
             monitor: self.monitor.clone(),
+            device: self.device.clone(),
+            buffer_copier: Default::default(),
+            uses_device_memory: (!self.memory.is_host_heap()).into(),
         };
         Ok((
             Arc::new(Bounce::new(device, self.memory.sides().len())?),
@@ -114,7 +130,7 @@ impl Prerequisites<'_> {
     }
 
     /// The first candidate that works on every PE.
-    fn choose_engine(&self, setup: &Setup) -> Result<Box<dyn Engine>> {
+    fn choose_engine(&self, setup: &Setup) -> Result<Connected> {
         let mut reasons = String::new();
         for candidate in engines::candidates(self.settings.net) {
             match self.connect(candidate, setup) {
@@ -132,62 +148,76 @@ impl Prerequisites<'_> {
         )))
     }
 
-    fn connect(&self, candidate: NetChoice, setup: &Setup) -> Result<Box<dyn Engine>> {
+    fn connect(&self, candidate: NetChoice, setup: &Setup) -> Result<Connected> {
         let opened = engines::open(
             candidate,
             setup,
             self.bootstrap.shared_key(),
             self.is_one_host,
         );
-        let card = opened
+        let endpoint = opened
             .as_ref()
-            .map(|engine| engine.card())
+            .map(|engine| engine.endpoint())
             .map_err(|error| error.clone().into());
-        let cards = gather(self.bootstrap, &format!("opening {candidate}"), card)?;
+        let endpoints = gather(self.bootstrap, &format!("opening {candidate}"), endpoint)?;
         let mut engine = opened?;
-        let connected = engine.connect(&cards).map_err(Error::from);
-        agree(
+        let mut connect = || {
+            engine.connect(&endpoints)?;
+            // A NIC that cannot register this kind of heap must give way to the next engine.
+            let mut registry = RegionRegistry::new(setup, &*engine)?;
+            let start = 0..setup.heap.bytes.min(PIECE_ALIGNMENT as usize);
+            // SAFETY: the heap's first piece is always mapped, and is at least that long.
+            unsafe { registry.register_piece(start.clone()) }?;
+            registry.remove_piece(start);
+            registry.publish(|regions| engine.set_regions(regions));
+            Ok(registry)
+        };
+        let registry = agree(
             self.bootstrap,
             &format!("connecting {candidate}"),
-            connected,
+            connect(),
         )?;
-        Ok(engine)
+        Ok((engine, registry))
     }
 
     fn drive(
         &self,
         mut engine: Box<dyn Engine>,
+        mut registry: RegionRegistry,
         setup: &Setup,
         bounce: &Arc<Bounce>,
+        this_pe: Arc<ThisPe>,
     ) -> Result<Network> {
         let (memory, n_pes, nic_atomics) = (self.memory, setup.n_pes, engine.nic_atomics());
         let mut direct = engine.direct_queues();
         let is_direct = direct.is_some();
-        let is_unordered = self
-            .device
-            .nic_access()
-            .is_some_and(|nic| !nic.orders_nic_writes());
-        let needs_flush = nic_atomics && !memory.is_host_heap() && is_unordered;
+        let is_unordered = nic_atomics
+            && self
+                .device
+                .nic_access()
+                .is_some_and(|nic| !nic.orders_nic_writes());
+        let needs_flush = is_unordered && !memory.is_host_heap();
 
-        // Kernels' lanes come first: their errand lane alone, if a NIC reads the others.
+        // The proxy reads all of the kernels' queue sets, or if a NIC does, one more for commands.
+        // The host's side has one set.
         let peers = Vec::from_iter((0..n_pes).filter(|&pe| nic_atomics || !memory.is_mapped(pe)));
-        let proxied_lanes = |side| {
+        let proxied_sets = |side| {
             if side == Side::Kernel && !is_direct {
-                setup.lanes
+                setup.queue_sets
             } else {
                 1
             }
         };
-        let lanes = self
+        let sets = self
             .memory
             .sides()
             .iter()
-            .map(|&side| proxied_lanes(side))
+            .map(|&side| proxied_sets(side))
             .sum();
         let wrap_soon = self.settings.net_wrap_soon;
         let rings = Rings::new(
             &**self.device,
-            peers.repeat(lanes),
+            peers.repeat(sets),
             setup.depth as u32,
             wrap_soon,
         )?;
@@ -195,78 +225,64 @@ impl Prerequisites<'_> {
         let (mut tables, mut next_ring) = (Vec::new(), 0..);
         for &side in self.memory.sides() {
             let mut queues = direct.take().unwrap_or_default();
-            let direct_lanes = queues.len() / n_pes;
-            for lane in direct_lanes..direct_lanes + proxied_lanes(side) {
-                queues.resize((lane + 1) * n_pes, Queue::default());
+            let direct_sets = queues.len() / n_pes;
+            for set in direct_sets..direct_sets + proxied_sets(side) {
+                queues.resize((set + 1) * n_pes, SendQueue::default());
                 for (&pe, ring) in peers.iter().zip(&mut next_ring) {
-                    queues[lane * n_pes + pe] =
+                    queues[set * n_pes + pe] =
                         rings.descriptor(ring, address(side, rings.memory()));
                 }
             }
-            let mut regions = [0; REGIONS as usize];
-            regions[abi::REGION_HEAP as usize] = side.of(memory.heap(memory.my_pe()));
-            regions[abi::REGION_BOUNCE as usize] = address(side, bounce.memory());
             let network = abi::Network {
-                regions,
-                region_bytes: setup.regions.map(|region| region.bytes as u64),
                 bounce_offset: Bounce::pool_offset(side as usize),
                 host_flushes: needs_flush.into(),
                 n_pes: n_pes as u32,
                 my_pe: memory.my_pe() as u32,
-                lanes: direct_lanes.max(proxied_lanes(side)) as u32,
-                has_errand_lane: (direct_lanes > 0).into(),
+                queue_sets: direct_sets.max(proxied_sets(side)) as u32,
+                is_direct: (direct_sets > 0).into(),
                 ..abi::Network::default()
             };
-            tables.push(self.publish(side, network, &queues)?);
+            let view = TableView {
+                network,
+                queues,
+                heap: side.of(memory.heap(memory.my_pe())),
+                bounce: address(side, bounce.memory()),
+                is_host: side == Side::Host,
+                flushes_buffers: is_unordered,
+            };
+            tables.push(registry.add_table(self.table_memory(side), view)?);
         }
 
-        let (device, monitor, name) = (self.device.clone(), self.monitor.clone(), engine.name());
-        let flush = move || {
-            Ok(device
-                .nic_access()
-                .map_or(Ok(()), |nic| nic.flush_nic_writes())?)
-        };
-        let duties = Duties {
+        let (flusher, monitor, name) = (this_pe.clone(), self.monitor.clone(), engine.name());
+        let config = ProxyConfig {
             engine,
             rings: Arc::new(rings),
-            regions: setup.regions,
             target: setup.target.clone(),
             n_pes,
             jitter: self.settings.net_jitter,
-            flush: needs_flush.then(|| Box::new(flush) as _),
+            flush: is_unordered.then(|| Box::new(move || flusher.flush_nic_writes()) as _),
             fail: Box::new(move |error| fail_job(&monitor, name, error)),
         };
         Ok(Network {
-            proxy: Proxy::start(duties, bounce.clone())?,
+            proxy: Proxy::start(config, registry, bounce.clone())?,
             monitor: self.monitor.clone(),
             name,
             nic_atomics,
             needs_flush,
             is_direct,
+            this_pe,
             tables,
         })
     }
 
-    fn publish(
-        &self,
-        side: Side,
-        network: abi::Network,
-        queues: &[Queue],
-    ) -> Result<Box<dyn Region>> {
-        let table = Table::new(queues.len());
-        let storage: Box<dyn Region> = match side {
-            Side::Kernel => self.device.allocate(table.bytes)?,
-            Side::Host => Box::new(HostMemory::new(table.bytes)?),
-        };
-        let contents = table.contents(storage.address(), network, queues);
-        // SAFETY: the storage has that size, and is that side's.
-        unsafe {
-            match side {
-                Side::Kernel => self.calls.upload(storage.address(), &contents)?,
-                Side::Host => copy_shared(storage.address(), contents.as_ptr() as u64, table.bytes),
-            }
+    fn table_memory(&self, side: Side) -> Box<dyn TableMemory> {
+        match side {
+            Side::Kernel => Box::new(OnDevice {
+                device: self.device.clone(),
+                calls: self.calls.clone(),
+            }),
+            Side::Host => Box::new(OnHost),
         }
-        Ok(storage)
     }
 }
 
@@ -280,7 +296,7 @@ fn address(side: Side, memory: &Pinned) -> u64 {
 fn fail_job(monitor: &Monitor, engine: &str, error: &rocshmem_net::Error) {
     let started = Instant::now();
     let is_link = matches!(error, rocshmem_net::Error::Link { .. });
-    while is_link && monitor.check().is_ok() && started.elapsed() < NEWS_DELAY {
+    while is_link && monitor.check().is_ok() && started.elapsed() < LINK_FAILURE_DELAY {
         std::thread::sleep(Duration::from_millis(1));
     }
     if monitor.check().is_ok() {

@@ -1,40 +1,26 @@
-//! Lays out what the network code of one side reads.
+//! The device memory that holds the kernels' view of the network.
 
-use rocshmem_abi::{LARGE_BOUNCES, Network, QUEUES_PER_TALLY, Queue, SMALL_BOUNCES};
+use std::sync::Arc;
+use std::sync::atomic::{Ordering, fence};
 
-/// A [`Network`], its queues, their tallies, and the bounce buffers' flags.
-pub(super) struct Table {
-    queues: usize,
-    tallies: usize,
-    bounce_busy: usize,
-    pub bytes: usize,
+use rocshmem_device::access::BlockingCalls;
+use rocshmem_device::{Device, Region};
+use rocshmem_net::{Result, TableMemory};
+
+pub(super) struct OnDevice {
+    pub device: Arc<dyn Device>,
+    pub calls: Arc<BlockingCalls>,
 }
 
-impl Table {
-    pub fn new(queue_count: usize) -> Self {
-        let queues = size_of::<Network>().next_multiple_of(align_of::<Queue>());
-        let tallies = queues + queue_count * size_of::<Queue>();
-        let bounce_busy =
-            tallies + queue_count.div_ceil(QUEUES_PER_TALLY as usize) * size_of::<u32>();
-        Self {
-            queues,
-            tallies,
-            bounce_busy,
-            bytes: bounce_busy + (SMALL_BOUNCES + LARGE_BOUNCES) as usize * size_of::<u32>(),
-        }
+impl TableMemory for OnDevice {
+    fn allocate(&self, bytes: usize, _is_live: bool) -> Result<Box<dyn Region>> {
+        Ok(self.device.allocate(bytes)?)
     }
 
-    /// The bytes to put at `address`.
-    pub fn contents(&self, address: u64, network: Network, queues: &[Queue]) -> Vec<u8> {
-        let network = Network {
-            queues: address + self.queues as u64,
-            tallies: address + self.tallies as u64,
-            bounce_busy: address + self.bounce_busy as u64,
-            ..network
-        };
-        let mut bytes = vec![0; self.bytes];
-        bytes[..size_of::<Network>()].copy_from_slice(bytemuck::bytes_of(&network));
-        bytes[self.queues..self.tallies].copy_from_slice(bytemuck::cast_slice(queues));
-        bytes
+    unsafe fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {
+        // SAFETY: the caller keeps the range within a table, to which there are no references.
+        unsafe { self.calls.upload(address, bytes) }?;
+        fence(Ordering::SeqCst); // On the CPU back end, the upload was this thread's own stores.
+        Ok(())
     }
 }

@@ -1,33 +1,53 @@
 //! This PE, as an engine sees it.
 
-use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use rocshmem_abi::REGION_HEAP;
+use rocshmem_device::Device;
 use rocshmem_device::access::Copier;
-use rocshmem_net::{Atomic, Error, Location, Result, Target};
+use rocshmem_net::{Atomic, Location, Result, TargetPe};
 
 use crate::monitor::Monitor;
 use crate::service::Executor;
 
 pub(super) struct ThisPe {
+    pub device: Arc<dyn Device>,
     pub executor: Arc<Executor>,
     pub monitor: Arc<Monitor>,
+    /// For buffers on the GPU, if the heap is on the host and so the executor has none.
+    pub buffer_copier: OnceLock<Mutex<Copier>>,
+    /// Whether the heap, or any buffer so far, is on the GPU.
+    pub uses_device_memory: AtomicBool,
 }
 
-impl Target for ThisPe {
-    fn atomic(&self, word: Location, atomic: Atomic) -> Result<u64> {
-        if word.region != REGION_HEAP {
-            return Err(Error::Local(format!(
-                "a peer asked for an atomic at {word:?}"
-            )));
+impl ThisPe {
+    /// Prepares what the proxy needs to reach buffers on the GPU. Calls do not overlap.
+    pub fn expect_device_buffers(&self, has_nic: bool) -> Result<()> {
+        if !has_nic && self.copier().is_none() {
+            let _ = self
+                .buffer_copier
+                .set(Mutex::new(Copier::new(&*self.device)?));
         }
+        self.uses_device_memory.store(true, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// Shows running kernels what a NIC has written to the GPU's memory.
+    pub fn flush_nic_writes(&self) -> Result<()> {
+        let uses_device_memory = self.uses_device_memory.load(Ordering::Relaxed);
+        let gpu = self.device.nic_access().filter(|_| uses_device_memory);
+        Ok(gpu.map_or(Ok(()), |gpu| gpu.flush_nic_writes())?)
+    }
+}
+
+impl TargetPe for ThisPe {
+    fn atomic(&self, word: Location, atomic: Atomic) -> Result<u64> {
         Ok(self.executor.execute(word.offset as usize, atomic)?)
     }
 
     fn copier(&self) -> Option<&Mutex<Copier>> {
-        self.executor.copier()
+        self.executor.copier().or(self.buffer_copier.get())
     }
 
     fn has_failed(&self) -> bool {
