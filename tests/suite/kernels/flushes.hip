@@ -15,8 +15,8 @@ extern "C" __global__ void count_flushes(TEST_PARAMETERS, uint64_t* word) {
   Context<> unordered = ctx;
   unordered.data.needs_flush = 1;
 
-  const uint32_t lane = network->has_errand_lane != 0 ? network->lanes : 0;
-  const abi::Queue* queue = net::queue_at(state, lane * network->n_pes + carrier);
+  const uint32_t set = network->is_direct != 0 ? network->queue_sets : 0;
+  const abi::SendQueue* queue = net::queue_at(state, set * network->n_pes + carrier);
   uint32_t seen = vendor::load(&queue->completed);
   const auto completed_flushes = [&] {
     const uint32_t before = seen;

@@ -92,9 +92,9 @@ __global__ void read_until_set(TEST_PARAMETERS, const uint64_t* word, int pe) {
 // Plays a NIC that refuses the next entry.
 __global__ void complete_in_error(TEST_PARAMETERS, uint32_t syndrome, int pe) {
   const net::Route route = detail::route_to(ctx, pe);
-  const abi::Queue* queue = net::queue_at(route.state, route.queue);
-  auto* completion = reinterpret_cast<abi::Completion*>(queue->completions) +
-                     queue->consumed % queue->completion_depth;
+  const abi::SendQueue* queue = net::queue_at(route.state, route.queue);
+  auto* completion =
+      reinterpret_cast<abi::Cqe*>(queue->completions) + queue->consumed % queue->completion_depth;
   const uint32_t owner = queue->consumed / queue->completion_depth % 2;
   vendor::store(&completion->syndrome, net::mlx5::swapped(syndrome));
   vendor::store_release(&completion->index_opcode_owner,
