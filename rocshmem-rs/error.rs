@@ -72,7 +72,7 @@ pub enum Error {
     /// The symmetric heap has no room.
     #[error(
         "the symmetric heap is full: {requested} bytes were requested, {free} of {size} are free, \
-         and the largest free block has {largest}; raise ROCSHMEM_HEAP_SIZE"
+         and the largest free block has {largest}; {limit}"
     )]
     HeapFull {
         /// Bytes asked for.
@@ -83,6 +83,8 @@ pub enum Error {
         largest: usize,
         /// Bytes in the heap.
         size: usize,
+        /// Why it has not grown.
+        limit: String,
     },
     /// A team cannot be split so.
     #[error(transparent)]

@@ -9,6 +9,7 @@ use std::thread::{self, JoinHandle};
 use rocshmem_settings::SettingError;
 
 use crate::job::{Request, Runtime, start};
+use crate::memory::HeapStart;
 use crate::policy::Policies;
 use crate::{
     Backend, DefaultIpc, DefaultNetwork, Error, IpcPolicy, Meeting, NetworkPolicy, Result,
@@ -36,7 +37,7 @@ struct Options {
     settings: Settings,
     malformed: Option<SettingError>,
     ordinal: Option<usize>,
-    heap_file: Option<OwnedFd>,
+    heap_start: HeapStart,
 }
 
 impl Builder {
@@ -48,7 +49,7 @@ impl Builder {
             settings,
             malformed: errors.into_iter().next(),
             ordinal: None,
-            heap_file: None,
+            heap_start: HeapStart::default(),
         };
         Self {
             options,
@@ -89,13 +90,14 @@ impl<I: IpcPolicy, N: NetworkPolicy> Builder<I, N> {
         self
     }
 
-    /// For a binding: a host heap is this `memfd`, resized, and so starts with its contents.
+    /// For a binding: the heap has `bytes` more, and allocations of that much in all start it. On a
+    /// host heap they are in `file`, a `memfd` that is resized, and so start with its contents.
     ///
     /// # Safety
     /// The file is zero beyond the world's first allocation. While the world lives, nothing else
     /// resizes it, or writes to it outside that allocation.
-    pub unsafe fn heap_file(mut self, file: OwnedFd) -> Self {
-        self.options.heap_file = Some(file);
+    pub unsafe fn heap_start(mut self, bytes: usize, file: Option<OwnedFd>) -> Self {
+        self.options.heap_start = HeapStart { bytes, file };
         self
     }
 
@@ -140,7 +142,7 @@ impl<I: IpcPolicy, N: NetworkPolicy> Builder<I, N> {
             settings,
             malformed,
             ordinal,
-            heap_file,
+            heap_start,
         } = self.options;
         let malformed = malformed.or_else(|| settings.check_values().err());
         // A malformed setting may be the reason why the PEs cannot meet.
@@ -158,7 +160,7 @@ impl<I: IpcPolicy, N: NetworkPolicy> Builder<I, N> {
             malformed,
             policies: Policies::of::<I, N>(),
             ordinal,
-            heap_file,
+            heap_start,
             current,
         };
         Ok(move || {

@@ -65,7 +65,9 @@ mod job;
 pub mod launch;
 pub mod probe;
 
-pub use api::{Argument, Context, Kernel, Module, Stream, Team, WaitSet, World, ext};
+pub use api::{
+    Argument, Context, Kernel, Module, RegisteredBuffer, Stream, Team, WaitSet, World, ext,
+};
 pub use atomic::{Atomic, AtomicElement};
 pub use bytemuck::{Pod, Zeroable};
 pub use check::{Statistics, Traffic};

@@ -76,7 +76,7 @@ fn serve(executor: &Executor) -> rocshmem_device::Result<bool> {
     let memory = &executor.memory;
     let mut served = false;
     for &caller in memory.mapped() {
-        let row = memory.service_row(memory.my_pe(), caller).host as *mut ServiceSlot;
+        let row = memory.control().service_row(memory.my_pe(), caller).host as *mut ServiceSlot;
         for index in 0..SERVICE_SLOTS as usize {
             let execute = |offset, atomic| executor.execute(offset, atomic);
             // SAFETY: the row is mapped while `memory` lives, and this is the one service thread.
@@ -139,8 +139,10 @@ impl Executor {
     /// Gives the word's earlier bits, except after a set.
     pub fn execute(&self, offset: usize, atomic: Atomic) -> rocshmem_device::Result<u64> {
         let (memory, width) = (&self.memory, atomic.width);
-        if !(matches!(width, 4 | 8) && offset.is_multiple_of(width) && offset < memory.heap_bytes())
-        {
+        // The team slots have offsets below 0.
+        let is_in_slots = offset.wrapping_neg().wrapping_sub(1) < memory.origin();
+        let is_word = matches!(width, 4 | 8) && offset.is_multiple_of(width);
+        if !(is_word && (is_in_slots || memory.holds(offset, width))) {
             return Err(malformed(&(offset, atomic)));
         }
         let word = memory.heap(memory.my_pe()).plus(offset);

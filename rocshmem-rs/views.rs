@@ -1,7 +1,11 @@
 //! The job as device code sees it: its contexts, and the [`State`] and tables that they point to.
 //! The device's kernels have one such view. On a host heap, the device code that host threads call
 //! has another.
+//!
+//! A context has a snapshot of the heap's size, and device code reads the live size in the state
+//! only for an address beyond that. So an old copy stays right, and one that is bound stays fast.
 
+use std::collections::BTreeSet;
 use std::mem::offset_of;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,11 +16,14 @@ use rocshmem_device::access::{BlockingCalls, copy_shared};
 use rocshmem_device::{Device, HostMemory, Region, cpu};
 use rocshmem_teams::Members;
 
+use crate::fork::DropMutex;
 use crate::memory::{Channel, FIRST_GENERATION, Memory, Side, WORLD_SLOT};
 use crate::monitor::linger_time;
 use crate::network::Network;
 use crate::sym::Resource;
 use crate::{Result, Settings};
+
+const SNAPSHOT: u64 = offset_of!(ContextData, heap_size) as u64;
 
 pub(crate) struct Views {
     memory: Arc<Memory>,
@@ -25,6 +32,8 @@ pub(crate) struct Views {
     world: Vec<ContextData>,
     /// The address of the kernels' statistics, or 0.
     tallies: u64,
+    /// Every word that holds the heap's size.
+    size_words: DropMutex<BTreeSet<(Side, u64)>>,
     storage: Vec<Box<dyn Region>>,
 }
 
@@ -72,6 +81,7 @@ impl Views {
             calls,
             world: Vec::new(),
             tallies: 0,
+            size_words: DropMutex::default(),
             storage: Vec::new(),
         };
         for &side in memory.sides() {
@@ -100,8 +110,8 @@ impl Views {
             let beats_a_second = clock_hz as f64 / f64::from(1 << TICKS_PER_BEAT_LOG2);
             let beats = |time: Duration| (time.as_secs_f64() * beats_a_second).ceil() as u32;
             let state = State {
-                health: side.of(memory.health(side)),
-                abort: side.of(memory.abort_flag()),
+                health: side.of(memory.control().health(side)),
+                abort: side.of(memory.control().abort_flag()),
                 timeout_beats: beats(settings.timeout.unwrap_or(Duration::MAX)),
                 linger_beats: beats(linger_time(settings)),
                 clock_khz: (clock_hz / 1000) as u32,
@@ -120,7 +130,7 @@ impl Views {
             };
             let mut rows = vec![0; n_pes];
             for &owner in memory.mapped() {
-                rows[owner] = side.of(memory.service_row(owner, memory.my_pe()));
+                rows[owner] = side.of(memory.control().service_row(owner, memory.my_pe()));
             }
             let mut bytes = [bytes_of(&state), cast_slice(&rows)].concat();
             bytes.resize(end, 0);
@@ -129,6 +139,11 @@ impl Views {
             if side == Side::Kernel {
                 views.tallies = state.tallies;
             }
+            let sizes = [
+                offset_of!(State, heap_size) as u64,
+                offset_of!(State, world) as u64 + SNAPSHOT,
+            ];
+            (views.size_words.lock()).extend(sizes.map(|field| (side, start + field)));
             views.world.push(world);
             views.storage.push(storage);
         }
@@ -148,18 +163,46 @@ impl Views {
         Ok(())
     }
 
-    /// Stores a copy of a context.
+    /// Stores a copy of a context, and keeps its snapshot of the heap's size current.
     ///
     /// # Safety
-    /// Code of that side finds room for one at `address`.
+    /// Code of that side finds room for one at `address`, until that is unbound or the heap has
+    /// changed for the last time.
     pub unsafe fn bind(&self, side: Side, address: u64, context: ContextData) -> Result<()> {
+        let mut sizes = self.size_words.lock();
         // SAFETY: the caller vouches for the destination.
-        unsafe { self.write(side, address, bytes_of(&context)) }
+        unsafe { self.write(side, address, bytes_of(&self.current(context))) }?;
+        sizes.insert((side, address + SNAPSHOT));
+        Ok(())
+    }
+
+    pub fn unbind(&self, side: Side, address: u64) {
+        if let Some(mut sizes) = self.size_words.lock_in_drop() {
+            sizes.remove(&(side, address + SNAPSHOT));
+        }
+    }
+
+    /// Tells device code of the heap's size, which has changed.
+    pub fn publish_heap_size(&self) -> Result<()> {
+        let (sizes, size) = (self.size_words.lock(), self.memory.heap_size());
+        // SAFETY: these are words of the states, and of bound contexts.
+        sizes
+            .iter()
+            .try_for_each(|&(side, word)| unsafe { self.write(side, word, bytes_of(&size)) })
+    }
+
+    #[inline]
+    fn current(&self, context: ContextData) -> ContextData {
+        ContextData {
+            heap_size: self.memory.heap_size() as u64,
+            ..context
+        }
     }
 
     /// The world's default context.
+    #[inline]
     pub fn world(&self, side: Side) -> ContextData {
-        self.world[side as usize]
+        self.current(self.world[side as usize])
     }
 
     pub fn kernel_tallies(&self) -> u64 {
@@ -194,7 +237,7 @@ impl Views {
     pub fn context(&self, team: &TeamView, side: Side, channel: Channel) -> ContextData {
         ContextData {
             sync: side.of(self.memory.slots().channel(team.slot, channel)),
-            ..team.contexts[side as usize]
+            ..self.current(team.contexts[side as usize])
         }
     }
 

@@ -408,6 +408,34 @@ fn the_library_describes_itself_only_when_asked() {
     );
 }
 
+#[test]
+fn the_heap_grows_and_statistics_count_the_routines() {
+    let program = compile(&["growth.c"], &[]);
+    for link in [Link::SharedMemory, Link::Tcp] {
+        let growing = || job(&program, 2, link).env("ROCSHMEM_HEAP_SIZE", "");
+        let (_, stderr) = run(growing(), 0);
+        assert!(!stderr.contains("calls"), "{stderr}");
+        let (_, stderr) = run(growing().env("ROCSHMEM_STATS", "1"), 0);
+        let rows = Vec::from_iter(
+            stderr
+                .lines()
+                .map(|line| Vec::from_iter(line.split_whitespace())),
+        );
+        for row in [
+            "put 1 2 16",
+            "get 1 1 8",
+            "atomic 1 1 8",
+            "barrier 0 1 0",
+            "reduce 0 1 8",
+        ] {
+            assert!(
+                rows.iter().any(|found| found.join(" ") == row),
+                "{row}: {stderr}"
+            );
+        }
+    }
+}
+
 #[rstest]
 // An executable at a fixed address has its globals elsewhere.
 #[case("overloads.cpp", &["-fno-pie", "-no-pie"])]

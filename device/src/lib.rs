@@ -10,8 +10,10 @@ pub mod cpu;
 mod cuda;
 #[cfg(any(feature = "cuda", feature = "hip"))]
 mod gpu;
+mod heaps;
 #[cfg(feature = "hip")]
 mod hip;
+mod host_heaps;
 mod host_memory;
 mod memory_file;
 mod nic_access;
@@ -19,14 +21,13 @@ mod order;
 mod traits;
 
 pub use backend::Backend;
-pub use host_memory::{HostHeaps, HostMemory};
+pub use heaps::{HEAP_ALIGNMENT, Handle, HeapLayout, Heaps, PIECE_SPARE_BYTES};
+pub use host_heaps::HostHeaps;
+pub use host_memory::HostMemory;
 pub use nic_access::{Dmabuf, NicAccess};
 pub use order::StreamOrder;
 pub use rocshmem_abi::Dim3;
 pub use traits::*;
-
-/// Every heap starts at a multiple of this.
-pub const HEAP_ALIGNMENT: usize = 2 << 20;
 
 /// A multiple of this is whole pages on every supported host.
 pub const LARGEST_BASE_PAGE: usize = 64 << 10;

@@ -2,15 +2,11 @@
 //! what it depends on, and leaves the calling thread's current device as it found it.
 
 use std::any::Any;
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use rocshmem_abi::{KernelCall, WordAccess};
 
-use crate::{Backend, Dim3, NicAccess, Result};
-
-/// The end of each device heap, which holds nothing: copies that must land somewhere go there.
-pub const HEAP_SPARE_BYTES: usize = 128;
+use crate::{Backend, Dim3, HeapLayout, Heaps, NicAccess, Result};
 
 /// The entry to a back end.
 pub trait Driver: Sync {
@@ -96,9 +92,14 @@ pub trait Device: Send + Sync {
     /// The range is whole pages, and stays mapped that long.
     unsafe fn register_host(&self, address: u64, bytes: usize) -> Result<Box<dyn Region>>;
 
-    /// Room for `slots` heaps of `bytes`, a multiple of [`HEAP_ALIGNMENT`](crate::HEAP_ALIGNMENT),
-    /// with a new heap of arbitrary contents in slot `own`.
-    fn create_heaps(&self, bytes: usize, slots: usize, own: usize) -> Result<Box<dyn Heaps>>;
+    /// Reserves addresses for heaps in its memory.
+    fn create_heaps(&self, layout: HeapLayout) -> Result<Box<dyn Heaps>>;
+
+    /// The bytes of its memory, if its heaps take that only as pieces are committed. Otherwise they
+    /// take all of their capacity at once.
+    fn growth_limit(&self) -> Option<usize> {
+        None
+    }
 
     /// What a NIC needs of it. `None` if its memory is the host's.
     fn nic_access(&self) -> Option<&dyn NicAccess>;
@@ -118,7 +119,7 @@ pub trait Device: Send + Sync {
     }
 
     /// On a device that [shares queues](Self::shares_queues), another way to it, whose streams the
-    /// program cannot hold up. It reaches the heaps that exist by now, and loads kernels of its own.
+    /// program cannot hold up. It reaches the same heaps, and loads kernels of its own.
     /// A [`Stream::copy`] into a heap from outside any is from host memory that is ready at the call.
     ///
     /// # Errors
@@ -180,27 +181,6 @@ pub enum Duty {
 pub trait Region: Send + Sync {
     /// Its address in kernels.
     fn address(&self) -> u64;
-}
-
-/// What another process on this host needs to map a heap.
-#[derive(Debug, Default)]
-pub struct Handle {
-    /// The part that may be copied.
-    pub bytes: Vec<u8>,
-    /// The part that must be passed through a socket.
-    pub fd: Option<OwnedFd>,
-}
-
-/// One heap of this process's, and its mappings of others.
-pub trait Heaps: Send + Sync {
-    /// A handle to the own heap.
-    fn export(&self) -> Result<Handle>;
-
-    /// Maps a peer's heap of the same size into an empty slot.
-    fn import(&mut self, slot: usize, handle: Handle) -> Result<()>;
-
-    /// The address of a filled slot.
-    fn address(&self, slot: usize) -> u64;
 }
 
 /// A store of an aligned word of device memory.

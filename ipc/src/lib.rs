@@ -3,10 +3,10 @@
 #![forbid(unsafe_code)]
 
 mod host;
-mod post;
+mod sockets;
 
 use rocshmem_bootstrap::Bootstrap;
-use rocshmem_device::Heaps;
+use rocshmem_device::Handle;
 
 pub use host::Host;
 
@@ -21,21 +21,22 @@ pub enum Error {
     Local(String),
 }
 
-/// The bootstrap channel of the exchange. Hosts share it, because their members are disjoint.
-const CHANNEL: u64 = u64::MAX;
+/// The bootstrap tag of the exchange. Hosts share it, because their members are disjoint.
+const TAG: u64 = u64::MAX;
 
 /// Linux limits the descriptors that a user has in flight to the limit on open files.
 const MOST_IN_FLIGHT: usize = 512;
 
-/// Fills slot `i` of `heaps` with the heap of PE `members[i]`. Collective over `members`, which
-/// are on one [`Host`] and include the caller.
+/// Sends `handle` to the other `members`, and gives `import` the index and the handle of each of them.
+/// Collective over `members`, which are on one [`Host`] and include the caller.
 ///
 /// # Errors
 /// After [`Error::Local`] the caller must tell the others, some of which cannot know.
-pub fn map_peers(
+pub fn exchange_handles(
     bootstrap: &dyn Bootstrap,
     members: &[usize],
-    heaps: &mut dyn Heaps,
+    handle: &Handle,
+    mut import: impl FnMut(usize, Handle) -> rocshmem_device::Result<()>,
 ) -> Result<(), Error> {
     let count = members.len();
     if count == 1 {
@@ -45,21 +46,12 @@ pub fn map_peers(
         .iter()
         .position(|&pe| pe == bootstrap.pe())
         .expect("the caller is a member");
-    let gather =
-        |bytes: &[u8]| bootstrap.all_gather_among("mapping heaps", CHANNEL, members, bytes);
+    let gather = |bytes: &[u8]| bootstrap.all_gather_among("mapping heaps", TAG, members, bytes);
 
-    let prepared = post::Inbox::open()
-        .map_err(|error| format!("opening a socket for heap handles: {error}"))
-        .and_then(|inbox| {
-            Ok((
-                inbox,
-                heaps
-                    .export()
-                    .map_err(|error| format!("exporting the heap: {error}"))?,
-            ))
-        });
-    let addresses = gather(prepared.as_ref().map_or(&[], |(inbox, _)| inbox.address()))?;
-    let (inbox, handle) = prepared.map_err(Error::Local)?;
+    let inbox = sockets::Inbox::open()
+        .map_err(|error| format!("opening a socket for heap handles: {error}"));
+    let addresses = gather(inbox.as_ref().map_or(&[], sockets::Inbox::address))?;
+    let inbox = inbox.map_err(Error::Local)?;
     if addresses.iter().any(Vec::is_empty) {
         return Ok(());
     }
@@ -69,11 +61,12 @@ pub fn map_peers(
     let mut outcome = Ok(());
     let distances: Vec<_> = (1..count).collect();
     for round in distances.chunks((MOST_IN_FLIGHT / 2 / count).max(1)) {
-        for slot in round.iter().map(|distance| (own + distance) % count) {
-            let sent = post::send(&addresses[slot], own, &handle);
-            outcome = outcome.and(
-                sent.map_err(|error| format!("sending the heap to PE {}: {error}", members[slot])),
-            );
+        for index in round.iter().map(|distance| (own + distance) % count) {
+            let sent = sockets::send(&addresses[index], own, handle);
+            outcome =
+                outcome.and(sent.map_err(|error| {
+                    format!("sending the heap to PE {}: {error}", members[index])
+                }));
         }
         if gather(&[u8::from(outcome.is_ok())])?
             .iter()
@@ -83,12 +76,11 @@ pub fn map_peers(
         }
         for _ in round {
             outcome = outcome.and_then(|()| {
-                let (slot, handle) = inbox
+                let (index, handle) = inbox
                     .take()
                     .map_err(|error| format!("receiving a heap: {error}"))?;
-                heaps
-                    .import(slot, handle)
-                    .map_err(|error| format!("mapping the heap of PE {}: {error}", members[slot]))
+                import(index, handle)
+                    .map_err(|error| format!("mapping the heap of PE {}: {error}", members[index]))
             });
         }
     }

@@ -3,7 +3,7 @@
 use crate::{IpcPolicy, NetworkPolicy, Pod, Result, Sym, World};
 
 /// Every PE must make these calls in the same order, with the same arguments. If they do not, or
-/// if the heap is full, all get the same error, and the job can go on.
+/// if the heap is full and cannot grow, all get the same error, and the job can go on.
 impl<I: IpcPolicy, N: NetworkPolicy> World<I, N> {
     /// Allocates `len` elements with arbitrary contents, aligned to at least 128 bytes. An empty
     /// allocation does not synchronize.

@@ -5,12 +5,14 @@ mod dispatch;
 pub mod ext;
 mod host;
 mod module;
+mod registered;
 mod stream;
 mod team;
 mod world;
 
 pub use self::host::{Context, WaitSet};
 pub use self::module::{Argument, Kernel, Module};
+pub use self::registered::RegisteredBuffer;
 pub use self::stream::Stream;
 pub use self::team::Team;
 pub use self::world::World;

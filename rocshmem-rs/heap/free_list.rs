@@ -1,102 +1,140 @@
-//! A first-fit free list that coalesces.
+//! A best-fit free list that coalesces. Each call takes logarithmic time.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::ops::Range;
 
 use crate::memory::GRANULE;
 
-/// A wary list takes care over blocks of up to this share of its size, which bounds the waste.
+/// A wary list takes care over allocations of up to this share of its size, which bounds the waste.
 const WARY_SHARE: usize = 256;
-const SHUNNED_BLOCKS: usize = 16;
+const SHUNNED: usize = 16;
+/// The holes that are tried for an alignment before one is taken that is large enough for any.
+const TRIES: usize = 16;
 
-#[derive(Debug)]
-#[allow(missing_docs)]
+/// Divides a range of offsets, in multiples of [`GRANULE`]. Equal calls give equal offsets.
+#[derive(Debug, Default)]
 pub struct FreeList {
-    /// Offset to size. No two of these ranges touch.
-    free: BTreeMap<usize, usize>,
-    /// Offset to size.
-    used: BTreeMap<usize, usize>,
-    /// The largest block that is placed with care, or 0.
-    wary_size: usize,
-    /// The last such blocks that were released.
-    shunned: VecDeque<Range<usize>>,
+    /// The holes, from offset to size. No two touch.
+    holes: BTreeMap<usize, usize>,
+    /// The same as size and offset.
+    by_size: BTreeSet<(usize, usize)>,
+    /// The allocations, from offset to size.
+    used: HashMap<usize, usize>,
+    size: usize,
+    free_bytes: usize,
+    /// For a wary list, the last small allocations that were released.
+    shunned: Option<VecDeque<Range<usize>>>,
 }
 
-#[allow(missing_docs)]
 impl FreeList {
+    /// One for the offsets below `size`.
     pub fn new(size: usize) -> Self {
-        Self {
-            free: BTreeMap::from([(0, size)]),
-            used: BTreeMap::new(),
-            wary_size: 0,
-            shunned: VecDeque::new(),
-        }
+        let mut list = Self::default();
+        list.add(0..size);
+        list
     }
 
-    /// A list that, while it has room, leaves a gap around small blocks and does not soon reuse
-    /// them. An overrun or a stale pointer then hits no allocation.
-    pub fn wary(size: usize) -> Self {
+    /// A list that, while it has room, leaves a gap around small allocations and does not soon
+    /// reuse them. An overrun or a stale pointer then hits no allocation.
+    pub(crate) fn wary(size: usize) -> Self {
         Self {
-            wary_size: size / WARY_SHARE,
+            shunned: Some(VecDeque::new()),
             ..Self::new(size)
         }
     }
 
+    /// The bytes that it divides.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// Those that are not allocated.
     pub fn free_bytes(&self) -> usize {
-        self.free.values().sum()
+        self.free_bytes
     }
 
+    /// The bytes of the largest hole.
     pub fn largest_free(&self) -> usize {
-        self.free.values().copied().max().unwrap_or(0)
+        self.by_size.last().map_or(0, |&(size, _)| size)
     }
 
-    /// The offset of a new block. `bytes` is not 0.
+    /// The offset of a new allocation, if there is room. `bytes` is not 0.
     pub fn allocate(&mut self, bytes: usize, alignment: usize) -> Option<usize> {
-        let size = bytes.checked_next_multiple_of(GRANULE)?;
-        let first_fit = || {
-            self.free.iter().find_map(|(&offset, &room)| {
-                let start = offset.next_multiple_of(alignment);
-                (room.checked_sub(start - offset)? >= size).then_some(start)
-            })
+        let size = bytes
+            .checked_next_multiple_of(GRANULE)
+            .filter(|&size| size <= self.size)?;
+        let fit = |&(room, offset): &(usize, usize)| {
+            let start = offset.checked_next_multiple_of(alignment)?;
+            (room.checked_sub(start - offset)? >= size).then_some(start)
         };
-        let start = self.wary_fit(size, alignment).or_else(first_fit)?;
+        let best_fit = || {
+            let holes = self.by_size.range((size, 0)..);
+            let sure = self
+                .by_size
+                .range((size.saturating_add(alignment), 0)..)
+                .take(1);
+            holes
+                .clone()
+                .take(TRIES)
+                .chain(sure)
+                .chain(holes)
+                .find_map(fit)
+        };
+        let start = self.wary_fit(size, alignment).or_else(best_fit)?;
         self.claim(start, size);
         Some(start)
     }
 
     fn wary_fit(&self, size: usize, alignment: usize) -> Option<usize> {
-        let mut ranges = self.free.iter().take_while(|_| size <= self.wary_size);
-        ranges.find_map(|(&offset, &room)| {
-            let mut start = (offset + GRANULE.min(offset)).next_multiple_of(alignment);
-            while let Some(old) =
-                (self.shunned.iter()).find(|old| old.start < start + size && start < old.end)
-            {
-                start = old.end.next_multiple_of(alignment);
-            }
-            (start + size + GRANULE <= offset + room).then_some(start)
-        })
+        let shunned = self
+            .shunned
+            .as_ref()
+            .filter(|_| size <= self.size / WARY_SHARE)?;
+        let roomy = self
+            .by_size
+            .range((size + 2 * GRANULE, 0)..)
+            .take(SHUNNED + TRIES);
+        roomy
+            .chain(self.by_size.last())
+            .find_map(|&(room, offset)| {
+                let mut start = (offset + GRANULE.min(offset)).next_multiple_of(alignment);
+                while let Some(old) = shunned
+                    .iter()
+                    .find(|old| old.start < start + size && start < old.end)
+                {
+                    start = old.end.next_multiple_of(alignment);
+                }
+                (start + size + GRANULE <= offset + room).then_some(start)
+            })
     }
 
+    /// Frees the allocation at `offset`.
+    ///
+    /// # Panics
+    /// There is none.
     pub fn release(&mut self, offset: usize) {
-        let (mut start, mut size) = (offset, self.used.remove(&offset).expect("a used block"));
-        if size <= self.wary_size {
-            self.shunned.push_front(offset..offset + size);
-            self.shunned.truncate(SHUNNED_BLOCKS);
+        let size = self.used.remove(&offset).expect("an allocation");
+        if let Some(shunned) = self
+            .shunned
+            .as_mut()
+            .filter(|_| size <= self.size / WARY_SHARE)
+        {
+            shunned.push_front(offset..offset + size);
+            shunned.truncate(SHUNNED);
         }
-        size += self.free.remove(&(offset + size)).unwrap_or(0);
-        if let Some((&before, &room)) = self.free.range(..offset).next_back()
+        let (mut start, end) = (offset, offset + size + self.take_hole(offset + size));
+        if let Some((&before, &room)) = self.holes.range(..offset).next_back()
             && before + room == offset
         {
-            (start, size) = (before, size + room);
+            start -= self.take_hole(before);
         }
-        self.free.insert(start, size);
+        self.put_hole(start..end);
     }
 
-    /// Changes a block's size without moving it, if there is room. `bytes` is not 0.
-    pub fn resize(&mut self, offset: usize, bytes: usize) -> bool {
+    /// Changes an allocation's size without moving it, if there is room. `bytes` is not 0.
+    pub(crate) fn resize(&mut self, offset: usize, bytes: usize) -> bool {
         let old = self.used[&offset];
-        let room = old + self.free.get(&(offset + old)).unwrap_or(&0);
-        let fits = bytes <= room;
+        let fits = bytes <= old + self.holes.get(&(offset + old)).unwrap_or(&0);
         if fits {
             self.release(offset);
             self.claim(offset, bytes.next_multiple_of(GRANULE));
@@ -104,17 +142,45 @@ impl FreeList {
         fits
     }
 
-    /// Marks a part of one free range as used.
-    fn claim(&mut self, start: usize, size: usize) {
-        let (&offset, &room) = self.free.range(..=start).next_back().expect("a free range");
-        self.free.remove(&offset);
-        let rests = [
-            (offset, start - offset),
-            (start + size, offset + room - start - size),
-        ];
-        self.free
-            .extend(rests.into_iter().filter(|&(_, rest)| rest > 0));
+    /// Adds offsets that touch none of its others.
+    pub(crate) fn add(&mut self, range: Range<usize>) {
+        self.size += range.len();
+        self.put_hole(range);
+    }
+
+    /// Whether all that one [`add`](Self::add) has added is free.
+    pub(crate) fn is_free(&self, range: &Range<usize>) -> bool {
+        self.holes.get(&range.start) == Some(&range.len())
+    }
+
+    /// Takes such offsets away again.
+    pub(crate) fn remove(&mut self, range: Range<usize>) {
+        self.size -= self.take_hole(range.start);
+    }
+
+    /// Allocates a part of one hole.
+    pub(crate) fn claim(&mut self, start: usize, size: usize) {
+        let (&offset, _) = self.holes.range(..=start).next_back().expect("a hole");
+        let end = offset + self.take_hole(offset);
+        self.put_hole(offset..start);
+        self.put_hole(start + size..end);
         self.used.insert(start, size);
+    }
+
+    /// Gives the size of the hole at `offset`, or 0.
+    fn take_hole(&mut self, offset: usize) -> usize {
+        let size = self.holes.remove(&offset).unwrap_or(0);
+        self.by_size.remove(&(size, offset));
+        self.free_bytes -= size;
+        size
+    }
+
+    fn put_hole(&mut self, hole: Range<usize>) {
+        if !hole.is_empty() {
+            self.holes.insert(hole.start, hole.len());
+            self.by_size.insert((hole.len(), hole.start));
+            self.free_bytes += hole.len();
+        }
     }
 }
 
@@ -139,6 +205,27 @@ mod tests {
         );
     }
 
+    /// A scan of the holes for each call would take minutes.
+    #[test]
+    fn many_holes_do_not_slow_it_down() {
+        const COUNT: usize = 200_000;
+        for mut list in [FreeList::new(1 << 32), FreeList::wary(1 << 32)] {
+            let started = std::time::Instant::now();
+            let offsets =
+                Vec::from_iter((0..COUNT).map(|_| list.allocate(GRANULE, GRANULE).unwrap()));
+            offsets
+                .into_iter()
+                .skip(1)
+                .step_by(2)
+                .for_each(|offset| list.release(offset));
+            for _ in 0..COUNT / 2 {
+                list.allocate(8 * GRANULE, GRANULE).unwrap();
+                list.allocate(GRANULE, 8 * GRANULE).unwrap();
+            }
+            assert!(started.elapsed().as_secs() < 30, "{:?}", started.elapsed());
+        }
+    }
+
     proptest! {
         #[test]
         fn blocks_never_overlap_and_all_space_comes_back(
@@ -150,9 +237,11 @@ mod tests {
                 if kind == 0 || blocks.is_empty() {
                     let alignment = 1 << log_alignment;
                     let apart = |start: usize| blocks.iter().all(|&(offset, size)| start + bytes <= offset || offset + size <= start);
-                    let first_fit = (0..=SIZE - bytes).step_by(alignment.max(GRANULE)).find(|&start| apart(start));
-                    prop_assert_eq!(list.allocate(bytes, alignment), first_fit);
-                    blocks.extend(first_fit.map(|offset| (offset, bytes)));
+                    let has_room = (0..=SIZE - bytes).step_by(alignment.max(GRANULE)).any(apart);
+                    let found = list.allocate(bytes, alignment);
+                    prop_assert_eq!(found.is_some(), has_room);
+                    prop_assert!(found.is_none_or(|start| apart(start) && start % alignment.max(GRANULE) == 0 && start + bytes <= SIZE));
+                    blocks.extend(found.map(|offset| (offset, bytes)));
                 } else if kind == 1 {
                     list.release(blocks.swap_remove(which.index(blocks.len())).0);
                 } else {

@@ -6,6 +6,7 @@
 //! with. One that all PEs have told of is free.
 
 mod free_list;
+mod pieces;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -14,10 +15,12 @@ use parking_lot::Mutex;
 use rocshmem_device::HEAP_ALIGNMENT;
 
 pub use self::free_list::FreeList;
+pub(crate) use self::pieces::Pieces;
+use self::pieces::SHARED_BYTES;
 use crate::check::Checks;
 use crate::consensus::Consensus;
 use crate::fork::DropMutex;
-use crate::memory::{GRANULE, Memory, Side};
+use crate::memory::{GRANULE, Growth, Memory, Side};
 use crate::op::{Kind, Op, Paths};
 use crate::sym::{Allocation, Resource, Span};
 use crate::usage::Usage;
@@ -26,6 +29,7 @@ use crate::{Error, Result};
 pub(crate) struct Heap {
     books: Mutex<Books>,
     dropped: Arc<DropMutex<Vec<usize>>>,
+    pieces: Pieces,
     memory: Arc<Memory>,
     consensus: Arc<Consensus>,
     paths: Arc<Paths>,
@@ -41,6 +45,7 @@ struct Books {
 
 impl Heap {
     pub fn new(
+        pieces: Pieces,
         memory: Arc<Memory>,
         consensus: Arc<Consensus>,
         paths: Arc<Paths>,
@@ -57,6 +62,7 @@ impl Heap {
         });
         Self {
             books,
+            pieces,
             dropped: Arc::default(),
             memory,
             consensus,
@@ -112,15 +118,21 @@ impl Heap {
         let books = &mut *self.books.lock();
         self.enter(books, &call, idle)?;
 
-        if bytes > 0
-            && usize::try_from(bytes).is_ok_and(|bytes| books.list.resize(old.offset, bytes))
-        {
-            old.bytes = bytes as usize;
-            return self.note_size(old.offset, old.bytes);
-        }
         let mut new = self.handle(0, 0, old.alignment);
         if bytes > 0 {
-            new = self.place(books, bytes, old.alignment)?;
+            // One that shrinks by much moves if it can, so that its piece goes back to the system.
+            let frees_much = bytes + bytes.max(SHARED_BYTES as u128) <= old.bytes as u128;
+            let should_move = frees_much && matches!(self.memory.growth(), Growth::UpTo(_));
+            let moved = should_move
+                .then(|| self.place(books, bytes, old.alignment).ok())
+                .flatten();
+            if moved.is_none()
+                && usize::try_from(bytes).is_ok_and(|bytes| books.list.resize(old.offset, bytes))
+            {
+                old.bytes = bytes as usize;
+                return self.note_size(old.offset, old.bytes);
+            }
+            new = moved.map_or_else(|| self.place(books, bytes, old.alignment), Ok)?;
             let kept = old.bytes.min(new.bytes);
             let [to, from] = [&new, &*old].map(|allocation| span_of(allocation).part(0, kept));
             let copied = self
@@ -129,7 +141,8 @@ impl Heap {
             self.consensus.agree("moving an allocation", copied)?;
         }
         old.bytes = 0;
-        self.release(books, std::mem::replace(old, new).offset)
+        self.release(books, std::mem::replace(old, new).offset)?;
+        self.pieces.shrink(&mut books.list, 0)
     }
 
     /// An allocation has one offset on all PEs, so it is no better aligned than the worst of their heaps.
@@ -169,16 +182,7 @@ impl Heap {
     }
 
     fn place(&self, books: &mut Books, bytes: u128, alignment: usize) -> Result<Allocation> {
-        let list = &mut books.list;
-        let offset = usize::try_from(bytes)
-            .ok()
-            .and_then(|bytes| list.allocate(bytes, alignment));
-        let offset = offset.ok_or_else(|| Error::HeapFull {
-            requested: bytes,
-            free: list.free_bytes(),
-            largest: list.largest_free(),
-            size: self.memory.heap_size(),
-        })?;
+        let offset = self.pieces.allocate(&mut books.list, bytes, alignment)?;
         self.note_size(offset, bytes as usize)?;
         Ok(self.handle(offset, bytes as usize, alignment))
     }

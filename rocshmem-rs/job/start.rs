@@ -1,6 +1,5 @@
 //! Init. Each step ends with the PEs agreeing on its outcome, so that all fail together.
 
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 
@@ -20,9 +19,9 @@ use super::share::Share;
 use crate::check::{Checks, Counters, Strict, agree_on_seed};
 use crate::consensus::Consensus;
 use crate::gather::{agree, gather};
-use crate::heap::Heap;
+use crate::heap::{Heap, Pieces};
 use crate::loader::{Builtins, Needs};
-use crate::memory::{FIRST_GENERATION, Memory, SHARED_SLOT};
+use crate::memory::{FIRST_GENERATION, HeapStart, Memory, SHARED_SLOT};
 use crate::modules::Modules;
 use crate::monitor::Monitor;
 use crate::network::{self, Prerequisites};
@@ -40,7 +39,7 @@ pub(crate) struct Request {
     pub malformed: Option<SettingError>,
     pub policies: Policies,
     pub ordinal: Option<usize>,
-    pub heap_file: Option<OwnedFd>,
+    pub heap_start: HeapStart,
     /// The GPUs that were current on that thread.
     pub current: Vec<(Backend, Choice)>,
 }
@@ -142,8 +141,8 @@ fn assemble(shared: &Arc<dyn Bootstrap>, request: &Request, site: Site) -> Resul
         is_one_host,
     } = site;
     let (bootstrap, settings, my_pe) = (&**shared, &request.settings, shared.pe());
-    let (file, mapped) = (request.heap_file.as_ref(), reach.mapped_by(my_pe));
-    let memory = Memory::connect(bootstrap, &*device, settings, file, agent, mapped)?;
+    let (start, mapped) = (&request.heap_start, reach.mapped_by(my_pe));
+    let memory = Memory::connect(bootstrap, &device, settings, start, agent, mapped)?;
     let monitor = Monitor::new(
         memory.clone(),
         bootstrap.liveness().clone(),
@@ -229,6 +228,13 @@ fn assemble(shared: &Arc<dyn Bootstrap>, request: &Request, site: Site) -> Resul
         }
         let counters = || Counters::new(memory.n_pes(), views.kernel_tallies());
         let checks = Arc::new(Checks::new(settings.stats.then(counters), strict));
+        let pieces = Pieces::new(
+            memory.clone(),
+            consensus.clone(),
+            network.clone(),
+            views.clone(),
+            settings,
+        );
         let needs = Needs {
             network: network.is_some(),
             instrumented: (settings.check.then_some(names::CHECK))
@@ -238,6 +244,7 @@ fn assemble(shared: &Arc<dyn Bootstrap>, request: &Request, site: Site) -> Resul
         Ok(Runtime {
             settings: settings.clone(),
             heap: Heap::new(
+                pieces,
                 memory.clone(),
                 consensus.clone(),
                 paths.clone(),
@@ -305,7 +312,15 @@ fn hello(request: &Request, backend: Backend) -> Result<Hello> {
         ),
         request.policies.to_string(),
         format!("the {backend} back end (ROCSHMEM_DEVICE)"),
-        format!("ROCSHMEM_HEAP_SIZE={}", settings.heap_size),
+        match settings.heap_size {
+            0 => "ROCSHMEM_HEAP_SIZE unset".into(),
+            bytes => format!("ROCSHMEM_HEAP_SIZE={bytes}"),
+        },
+        format!(
+            "{} bytes of the heap for its global variables",
+            request.heap_start.bytes
+        ),
+        format!("ROCSHMEM_HEAP_ALWAYS_GROWS={}", settings.heap_always_grows),
         format!("ROCSHMEM_HEAP_KIND={}", settings.heap_kind),
         format!("ROCSHMEM_MAX_NUM_TEAMS={}", settings.max_num_teams),
         format!("ROCSHMEM_ATOMICS={}", settings.atomics),

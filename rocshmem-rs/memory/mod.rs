@@ -1,19 +1,29 @@
 //! The memory that PEs share: their heaps, and a control area in host memory for each.
+//!
+//! A heap is one reserved range of addresses: the team slots, and from its *origin* on the users'
+//! bytes. Heap offsets count from the origin. Memory is committed in *pieces*, which are at the same
+//! offsets on every PE. The first has the slots too, and stays. No allocation spans two pieces.
 
+mod control;
+mod mappings;
 mod slots;
 
-use std::os::fd::OwnedFd;
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
-use rocshmem_abi::{Agent, Health, SERVICE_SLOTS, ServiceSlot};
+use parking_lot::{Mutex, RwLock};
+use rocshmem_abi::Agent;
 use rocshmem_bootstrap::Bootstrap;
-use rocshmem_device::{
-    Backend, Device, HEAP_ALIGNMENT, Heaps, HostHeaps, LARGEST_BASE_PAGE, Region,
-};
+use rocshmem_bootstrap::fork::{Inherited, disown_on_fork};
+use rocshmem_device::{Backend, Device};
 use rocshmem_settings::HeapKind;
 
+pub(crate) use self::control::Control;
+use self::mappings::Mappings;
+pub(crate) use self::mappings::{Growth, HeapStart, piece_for};
 pub(crate) use self::slots::*;
-use crate::gather::agree;
 use crate::{Error, Result, Settings};
 
 /// Every allocation starts at a multiple of this, and has whole ones to itself.
@@ -30,14 +40,14 @@ pub(crate) struct Place {
 impl Place {
     pub fn plus(self, bytes: usize) -> Self {
         Self {
-            kernel: self.kernel + bytes as u64,
-            host: self.host + bytes as u64,
+            kernel: self.kernel.wrapping_add(bytes as u64),
+            host: self.host.wrapping_add(bytes as u64),
         }
     }
 }
 
 /// Which side runs a kernel: the device, or the host by calling it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Side {
     Kernel,
     Host,
@@ -54,126 +64,63 @@ impl Side {
     }
 }
 
-/// A control area holds a [`Health`] for each [`Side`], and from here a row of service slots for
-/// each mapped PE.
-const ROWS_OFFSET: usize = 4096;
-const ROW_BYTES: usize = SERVICE_SLOTS as usize * size_of::<ServiceSlot>();
-
 pub(crate) struct Memory {
-    /// These end before the mappings that they cover.
-    _registrations: Vec<Box<dyn Region>>,
-    _mappings: [Box<dyn Heaps>; 2],
     my_pe: usize,
-    /// Bytes of each heap that users may allocate. The slots follow.
-    heap_size: usize,
-    slots: Slots,
-    is_host_heap: bool,
-    /// All bytes of each heap.
-    heap_bytes: usize,
     /// The PEs that have mapped each other, ascending. This is one of them.
     mapped: Vec<usize>,
-    /// By PE, and 0 where it is not mapped.
+    /// By PE, its heap's origin, or 0 if that is not mapped.
     heaps: Vec<Place>,
-    /// In the order of `mapped`.
-    controls: Vec<Place>,
+    slots: Slots,
+    control: Control,
+    is_host_heap: bool,
+    origin: usize,
+    capacity: usize,
+    growth: Growth,
+    /// The bytes that can be allocated in the first piece.
+    first_bytes: usize,
+    /// The same for each piece, from its start to their end.
+    pieces: RwLock<BTreeMap<usize, usize>>,
+    /// The greatest of those ends.
+    heap_size: AtomicUsize,
+    mappings: Mutex<Mappings>,
 }
 
 impl Memory {
     /// Collective.
     pub fn connect(
         bootstrap: &dyn Bootstrap,
-        device: &dyn Device,
+        device: &Arc<dyn Device>,
         settings: &Settings,
-        heap_file: Option<&OwnedFd>,
+        start: &HeapStart,
         agent: Agent,
         mapped: Vec<usize>,
     ) -> Result<Arc<Self>> {
         let (my_pe, n_pes) = (bootstrap.pe(), bootstrap.n_pes());
-        let is_host_heap = is_host_heap(device, settings);
-        let heap_size = (settings.heap_size.min(1 << 48) as usize).next_multiple_of(GRANULE);
         let slots = Slots::new(n_pes, settings);
-        let heap_bytes = (heap_size + slots.bytes() + rocshmem_device::HEAP_SPARE_BYTES)
-            .next_multiple_of(HEAP_ALIGNMENT);
-        let (count, own) = (mapped.len(), mapped.partition_point(|&pe| pe < my_pe));
-        let rows = if agent == Agent::Service { count } else { 0 };
-        let control_bytes = (ROWS_OFFSET + rows * ROW_BYTES).next_multiple_of(LARGEST_BASE_PAGE);
-
-        let create = || -> rocshmem_device::Result<[Box<dyn Heaps>; 2]> {
-            let heaps: Box<dyn Heaps> = match heap_file {
-                _ if !is_host_heap => device.create_heaps(heap_bytes, count, own)?,
-                None => Box::new(HostHeaps::new(heap_bytes, count, own)?),
-                Some(file) => {
-                    let file = file.try_clone().map_err(|error| {
-                        rocshmem_device::Error(format!("duplicating a descriptor: {error}"))
-                    })?;
-                    Box::new(HostHeaps::in_file(file, heap_bytes, count, own)?)
-                }
-            };
-            Ok([heaps, Box::new(HostHeaps::new(control_bytes, count, own)?)])
-        };
-        let too_large = |error| {
-            let size = settings.heap_size;
-            Error::Device(rocshmem_device::Error(format!(
-                "cannot have a heap of {size} bytes (ROCSHMEM_HEAP_SIZE): {error}"
-            )))
-        };
-        let mut mappings = agree(bootstrap, "creating heaps", create().map_err(too_large))?;
-        for heaps in &mut mappings {
-            let outcome = rocshmem_ipc::map_peers(bootstrap, &mapped, &mut **heaps);
-            agree(bootstrap, "mapping heaps", outcome.map_err(Error::from))?;
-        }
-
-        let mut registrations = Vec::new();
-        let mut place = |address, bytes, register: bool| {
-            if !register {
-                return Ok(Place {
-                    kernel: address,
-                    host: address,
-                });
-            }
-            // SAFETY: the range is a whole slot, and `Memory` ends registrations before mappings.
-            let region = unsafe { device.register_host(address, bytes) }?;
-            let place = Place {
-                kernel: region.address(),
-                host: address,
-            };
-            registrations.push(region);
-            Ok(place)
-        };
-        let places = (0..count).map(|slot| {
-            let heap =
-                place(mappings[0].address(slot), heap_bytes, is_host_heap).map_err(too_large)?;
-            let kernels_use_control = slot == 0 || slot == own || agent == Agent::Service;
-            Ok((
-                heap,
-                place(
-                    mappings[1].address(slot),
-                    control_bytes,
-                    kernels_use_control,
-                )?,
-            ))
-        });
-        let (places, controls) = agree(
-            bootstrap,
-            "registering host memory",
-            places.collect::<Result<(Vec<_>, Vec<_>)>>(),
-        )?;
+        let (mappings, first) =
+            Mappings::new(bootstrap, device, settings, start, slots.bytes(), &mapped)?;
         let mut heaps = vec![Place::default(); n_pes];
-        for (&pe, place) in mapped.iter().zip(places) {
-            heaps[pe] = place;
+        for (&pe, place) in mapped.iter().zip(&first.starts) {
+            heaps[pe] = place.plus(first.origin);
         }
-        Ok(Arc::new(Self {
-            _registrations: registrations,
-            _mappings: mappings,
+        let memory = Arc::new(Self {
             my_pe,
-            heap_size,
-            slots: slots.at(heaps[my_pe].plus(heap_size)),
-            is_host_heap,
-            heap_bytes,
+            slots: slots.at(first.starts[mapped.partition_point(|&pe| pe < my_pe)]),
+            control: Control::connect(bootstrap, &**device, agent, &mapped)?,
+            is_host_heap: is_host_heap(&**device, settings),
+            origin: first.origin,
+            capacity: first.capacity,
+            growth: first.growth,
+            first_bytes: first.bytes,
+            pieces: RwLock::new([(0, first.bytes)].into()),
+            heap_size: first.bytes.into(),
+            mappings: Mutex::new(mappings),
             mapped,
             heaps,
-            controls,
-        }))
+        });
+        // An allocation may be the last to hold it.
+        disown_on_fork(Arc::<Self>::downgrade(&memory));
+        Ok(memory)
     }
 
     #[inline]
@@ -191,7 +138,7 @@ impl Memory {
         (pe < n_pes).then_some(pe).ok_or(Error::BadPe { pe, n_pes })
     }
 
-    /// Where a mapped PE's heap starts.
+    /// A mapped PE's origin.
     #[inline]
     pub fn heap(&self, pe: usize) -> Place {
         self.heaps[pe]
@@ -201,21 +148,6 @@ impl Memory {
     #[inline]
     pub fn local(&self, side: Side, offset: usize) -> u64 {
         side.of(self.heaps[self.my_pe]) + offset as u64
-    }
-
-    pub fn heap_size(&self) -> usize {
-        self.heap_size
-    }
-
-    pub fn heap_bytes(&self) -> usize {
-        self.heap_bytes
-    }
-
-    /// Whether those bytes are in the heap.
-    pub fn holds(&self, offset: usize, bytes: usize) -> bool {
-        offset
-            .checked_add(bytes)
-            .is_some_and(|end| end <= self.heap_size)
     }
 
     pub fn slots(&self) -> &Slots {
@@ -241,24 +173,85 @@ impl Memory {
         self.heaps[pe].kernel != 0
     }
 
-    /// A mapped PE's index among the others.
-    fn index(&self, pe: usize) -> usize {
-        self.mapped.partition_point(|&other| other < pe)
+    pub fn control(&self) -> &Control {
+        &self.control
     }
 
-    /// The flag that all mapped PEs watch.
-    pub fn abort_flag(&self) -> Place {
-        self.controls[0].plus(std::mem::offset_of!(Health, abort))
+    /// Where this PE's reserved range starts.
+    pub fn start(&self) -> Place {
+        self.slots.channel(WORLD_SLOT, Channel::Kernel)
     }
 
-    pub fn health(&self, side: Side) -> Place {
-        self.controls[self.index(self.my_pe)].plus(side as usize * size_of::<Health>())
+    /// The bytes from there to the origin.
+    pub fn origin(&self) -> usize {
+        self.origin
     }
 
-    /// The service slots that `owner` keeps for `caller`. Both are mapped.
-    pub fn service_row(&self, owner: usize, caller: usize) -> Place {
-        self.controls[self.index(owner)].plus(ROWS_OFFSET + self.index(caller) * ROW_BYTES)
+    /// The bytes of addresses after it, which every PE has reserved.
+    pub fn capacity(&self) -> usize {
+        self.capacity
     }
+
+    pub fn growth(&self) -> Growth {
+        self.growth
+    }
+
+    /// The end of the last bytes that can be allocated now.
+    #[inline]
+    pub fn heap_size(&self) -> usize {
+        self.heap_size.load(Ordering::Relaxed)
+    }
+
+    /// Whether those bytes are in one piece.
+    #[inline]
+    pub fn holds(&self, offset: usize, bytes: usize) -> bool {
+        let end_of_piece = || {
+            self.pieces
+                .read()
+                .range(..=offset)
+                .next_back()
+                .map(|(_, &end)| end)
+        };
+        let end = offset.saturating_add(bytes);
+        end <= self.first_bytes || Some(end) <= end_of_piece()
+    }
+
+    /// The bytes that can be allocated in each piece.
+    pub fn pieces(&self) -> Vec<Range<usize>> {
+        self.pieces
+            .read()
+            .iter()
+            .map(|(&start, &end)| start..end)
+            .collect()
+    }
+
+    /// Adds the piece in which `room` can be allocated. Collective; after an error no PE has it.
+    pub fn commit(&self, bootstrap: &dyn Bootstrap, room: Range<usize>) -> Result<()> {
+        let piece = piece_for(self.origin, &room);
+        self.mappings
+            .lock()
+            .commit(bootstrap, &self.mapped, piece)?;
+        self.change_pieces(|pieces| pieces.insert(room.start, room.end));
+        Ok(())
+    }
+
+    /// Unmaps that piece. Nothing uses it any more.
+    pub fn release(&self, room: Range<usize>) {
+        self.change_pieces(|pieces| pieces.remove(&room.start));
+        self.mappings.lock().release(piece_for(self.origin, &room));
+    }
+
+    fn change_pieces(&self, change: impl FnOnce(&mut BTreeMap<usize, usize>) -> Option<usize>) {
+        let pieces = &mut *self.pieces.write();
+        change(pieces);
+        let (_, &end) = pieces.last_key_value().expect("the first piece stays");
+        // Relaxed: whatever tells a thread of a new allocation comes after this.
+        self.heap_size.store(end, Ordering::Relaxed);
+    }
+}
+
+impl Inherited for Memory {
+    fn disown(&self) {}
 }
 
 pub(crate) fn is_host_heap(device: &dyn Device, settings: &Settings) -> bool {

@@ -1,4 +1,4 @@
-//! The layout of a team's slot. Slots are symmetric, but outside the users' part of the heap.
+//! The layout of a team's slot. Slots are symmetric, and precede the users' part of the heap.
 
 use rocshmem_abi::{Packet, ROUND_PACKETS, STAGING_BYTES, SyncWords};
 

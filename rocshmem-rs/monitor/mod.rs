@@ -128,6 +128,7 @@ impl Monitor {
     pub fn take_declined(&self) -> Option<Declined> {
         let place = self
             .memory
+            .control()
             .health(Side::Kernel)
             .plus(std::mem::offset_of!(Health, declined));
         // SAFETY: the word is aligned, mapped while `memory` lives, and only accessed atomically.
@@ -138,7 +139,7 @@ impl Monitor {
 
     pub fn abort_flag(&self) -> &AtomicU64 {
         // SAFETY: the word is aligned, mapped while `memory` lives, and only accessed atomically.
-        unsafe { AtomicU64::from_ptr(self.memory.abort_flag().host as *mut u64) }
+        unsafe { AtomicU64::from_ptr(self.memory.control().abort_flag().host as *mut u64) }
     }
 
     /// Whether results can be trusted. Call it after they have been read.
@@ -266,7 +267,7 @@ impl Monitor {
     }
 
     fn health(&self, side: Side) -> *mut Health {
-        self.memory.health(side).host as *mut Health
+        self.memory.control().health(side).host as *mut Health
     }
 
     /// The service thread's round, which may come as often as it polls.

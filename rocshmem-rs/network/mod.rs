@@ -18,7 +18,7 @@ use crate::memory::Side;
 use crate::monitor::{Monitor, awaited_network};
 use crate::{Error, Result};
 
-/// Its calls take offsets in the users' part of the heap, and PEs that are not mapped.
+/// Its calls take heap offsets, and PEs that are not mapped.
 pub(crate) struct Network {
     proxy: Proxy,
     monitor: Arc<Monitor>,
@@ -26,6 +26,8 @@ pub(crate) struct Network {
     nic_atomics: bool,
     needs_flush: bool,
     is_direct: bool,
+    /// The offset in [`REGION_HEAP`] of heap offset 0.
+    origin: usize,
     this_pe: Arc<ThisPe>,
     /// By [`Side`], the address of its `abi::Network`, which the proxy's registry owns.
     tables: Vec<u64>,
@@ -97,7 +99,7 @@ impl Network {
     fn in_heap(&self, offset: usize) -> Location {
         Location {
             region: REGION_HEAP,
-            offset: offset as u64,
+            offset: (self.origin + offset) as u64,
         }
     }
 

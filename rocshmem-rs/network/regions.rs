@@ -1,36 +1,36 @@
-//! The heap's pieces and the program's registered buffers. Offsets here count from the start of the
-//! heap's reservation.
-#![allow(dead_code, reason = "the heap and the API do not call all of it yet")]
+//! The heap's pieces and the program's registered buffers.
 
 use std::ops::Range;
 
-use rocshmem_abi::REGION_HEAP;
-use rocshmem_net::{Location, RegionRegistry, Way};
+use rocshmem_bootstrap::Bootstrap;
+use rocshmem_net::Way;
 
 use super::Network;
+use crate::gather::{agree, gather};
+use crate::memory::piece_for;
 use crate::{Error, Result};
 
 impl Network {
-    /// Serves peers' requests to a piece from now on, and gives what they need to address it. The
-    /// caller keeps it mapped until [`remove_piece`](Self::remove_piece) or [`stop`](Self::stop).
-    pub fn register_piece(&self, range: Range<usize>) -> Result<Vec<u8>> {
-        // SAFETY: the heap maps a piece before this call, and unmaps it only after its removal.
-        let register = |registry: &mut RegionRegistry| unsafe { registry.register_piece(range) };
-        Ok(self.proxy.change_regions(register)?)
+    /// Lets every PE's host and running kernels reach the piece that has `room`. Collective.
+    ///
+    /// # Safety
+    /// The piece stays mapped until [`remove_piece`](Self::remove_piece) or [`stop`](Self::stop),
+    /// even after an error.
+    pub unsafe fn add_piece(&self, bootstrap: &dyn Bootstrap, room: &Range<usize>) -> Result<()> {
+        let piece = piece_for(self.origin, room);
+        // SAFETY: the caller keeps the piece mapped.
+        let keys = (self.proxy)
+            .change_regions(|registry| unsafe { registry.register_piece(piece.clone()) });
+        let keys = gather(bootstrap, "registering the heap", keys.map_err(Error::from))?;
+        let connected =
+            (self.proxy).change_regions(|registry| registry.connect_piece(piece, &keys));
+        agree(bootstrap, "exchanging keys", connected.map_err(Error::from))
     }
 
-    /// Takes every PE's result of [`register_piece`](Self::register_piece). On return the host and
-    /// running kernels can address the piece on any PE.
-    pub fn connect_piece(&self, range: Range<usize>, peers: &[Vec<u8>]) -> Result<()> {
-        Ok(self
-            .proxy
-            .change_regions(|registry| registry.connect_piece(range, peers))?)
-    }
-
-    /// On return neither the NIC nor the proxy touches the piece, if there was one.
-    pub fn remove_piece(&self, range: Range<usize>) {
-        self.proxy
-            .change_regions(|registry| registry.remove_piece(range));
+    /// On return neither the NIC nor the proxy touches that piece, if there was one.
+    pub fn remove_piece(&self, room: &Range<usize>) {
+        let piece = piece_for(self.origin, room);
+        (self.proxy).change_regions(|registry| registry.remove_piece(piece));
     }
 
     /// Lets memory be the local side of transfers. Without a host address it is the GPU's.
@@ -74,10 +74,7 @@ impl Network {
         let Some(local) = self.proxy.find_buffer(local_address, bytes) else {
             return Ok(false);
         };
-        let remote = Location {
-            region: REGION_HEAP,
-            offset: heap_offset as u64,
-        };
+        let remote = self.in_heap(heap_offset);
         self.with_proxy(|proxy, keep_waiting| {
             proxy.transfer(way, pe, [remote, local], bytes, keep_waiting)
         })?;

@@ -73,14 +73,14 @@ impl Prerequisites<'_> {
     pub fn start(&self) -> Result<Network> {
         let (bounce, this_pe) = agree(self.bootstrap, "preparing the network", self.prepare())?;
         let memory = self.memory;
-        let heap = memory.heap(memory.my_pe());
+        let heap = memory.start();
         let heap = RegionInfo {
             address: if memory.is_host_heap() {
                 heap.host
             } else {
                 heap.kernel
             },
-            bytes: memory.heap_bytes(),
+            bytes: memory.origin() + memory.capacity(),
             on_device: !memory.is_host_heap(),
         };
         let setup = Setup {
@@ -97,17 +97,9 @@ impl Prerequisites<'_> {
         let (engine, registry) = self.choose_engine(&setup)?;
         let network = self.drive(engine, registry, &setup, &bounce, this_pe);
         let network = agree(self.bootstrap, "starting the network", network)?;
-        self.add_whole_heap(&network)?;
+        // SAFETY: the first piece stays as long as the memory, which the network holds.
+        unsafe { network.add_piece(self.bootstrap, &(0..memory.heap_size())) }?;
         Ok(network)
-    }
-
-    /// Collective. Registers and connects the whole heap as one piece.
-    fn add_whole_heap(&self, network: &Network) -> Result<()> {
-        let piece = 0..self.memory.heap_bytes();
-        let registered = network.register_piece(piece.clone());
-        let peers = gather(self.bootstrap, "registering the heap", registered)?;
-        let connected = network.connect_piece(piece, &peers);
-        agree(self.bootstrap, "connecting the heap", connected)
     }
 
     fn prepare(&self) -> Result<(Arc<Bounce>, Arc<ThisPe>)> {
@@ -120,6 +112,7 @@ impl Prerequisites<'_> {
             executor: self.executor.clone(),
             monitor: self.monitor.clone(),
             device: self.device.clone(),
+            origin: self.memory.origin(),
             buffer_copier: Default::default(),
             uses_device_memory: (!self.memory.is_host_heap()).into(),
         };
@@ -245,7 +238,7 @@ impl Prerequisites<'_> {
             let view = TableView {
                 network,
                 queues,
-                heap: side.of(memory.heap(memory.my_pe())),
+                heap: side.of(memory.start()),
                 bounce: address(side, bounce.memory()),
                 is_host: side == Side::Host,
                 flushes_buffers: is_unordered,
@@ -270,6 +263,7 @@ impl Prerequisites<'_> {
             nic_atomics,
             needs_flush,
             is_direct,
+            origin: memory.origin(),
             this_pe,
             tables,
         })

@@ -15,6 +15,8 @@ pub(super) struct ThisPe {
     pub device: Arc<dyn Device>,
     pub executor: Arc<Executor>,
     pub monitor: Arc<Monitor>,
+    /// The offset in the heap's region of heap offset 0.
+    pub origin: usize,
     /// For buffers on the GPU, if the heap is on the host and so the executor has none.
     pub buffer_copier: OnceLock<Mutex<Copier>>,
     /// Whether the heap, or any buffer so far, is on the GPU.
@@ -43,7 +45,8 @@ impl ThisPe {
 
 impl TargetPe for ThisPe {
     fn atomic(&self, word: Location, atomic: Atomic) -> Result<u64> {
-        Ok(self.executor.execute(word.offset as usize, atomic)?)
+        let offset = (word.offset as usize).wrapping_sub(self.origin);
+        Ok(self.executor.execute(offset, atomic)?)
     }
 
     fn copier(&self) -> Option<&Mutex<Copier>> {

@@ -28,6 +28,8 @@ use crate::{Backend, Packet, Result, Strides, packets_for};
 
 /// What goes through host memory at a time, where nothing can copy it in one step.
 const STAGED_BYTES: usize = 4 << 20;
+/// A blocking put from a registered buffer must wait for its peer. For fewer bytes a copy is sooner.
+const LEAST_IN_PLACE: usize = 64 << 10;
 
 pub(crate) struct Paths {
     memory: Arc<Memory>,
@@ -242,6 +244,17 @@ impl Paths {
             return self.monitor.check();
         }
         if let Some(network) = self.network.as_ref().filter(|_| !memory.is_mapped(op.pe)) {
+            let is_worth_it = !op.is_blocking || bytes >= LEAST_IN_PLACE;
+            if let Start::Host(own) | Start::Device(own) = op.local.start
+                && is_worth_it
+                && network.transfer_registered(way, op.pe, offset, own, bytes)?
+            {
+                return if op.is_blocking {
+                    network.quiet()
+                } else {
+                    Ok(())
+                };
+            }
             // SAFETY: a `Local` vouches for its bytes, and for writing them in a get.
             return unsafe {
                 match (op.local.start, way) {

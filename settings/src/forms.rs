@@ -223,3 +223,23 @@ impl Form for Secret {
         MASK.to_owned()
     }
 }
+
+/// A size, with 0 for none.
+pub(crate) struct SizeOrUnset;
+
+impl Form for SizeOrUnset {
+    type Value = u64;
+    const ACCEPTED: &'static str = Size::ACCEPTED;
+
+    fn parse(text: &str) -> Option<u64> {
+        Size::parse(text)
+    }
+
+    fn show(&bytes: &u64) -> String {
+        Optional::<Size>::show(&(bytes > 0).then_some(bytes))
+    }
+
+    fn allows(_: &u64) -> bool {
+        true
+    }
+}

@@ -4,7 +4,7 @@ use std::{ffi::OsStr, time::Duration};
 
 use crate::forms::{
     Address, Byte, Count, Flag, Form, Index, Optional, PartitionKey, PoolSize, Seconds, Seed,
-    ServiceLevel, Size, Text, WaveSize,
+    ServiceLevel, SizeOrUnset, Text, WaveSize,
 };
 use crate::{AtomicsChoice, DeviceChoice, HeapKind, NetChoice, Row, Secret, SettingError};
 
@@ -75,8 +75,10 @@ settings! {
     DEVICE => device: DeviceChoice as DeviceChoice = DeviceChoice::Auto;
     /// Do not map the heaps of PEs on the same host.
     DISABLE_IPC => disable_ipc: bool as Flag = false;
-    /// The size of each PE's symmetric heap.
-    HEAP_SIZE => heap_size: u64 as Size = 1 << 30;
+    /// A fixed size for each PE's symmetric heap. Unset, the heap grows; on AMD GPUs it has 1 GiB.
+    HEAP_SIZE => heap_size: u64 as SizeOrUnset = 0;
+    /// For testing: a heap that grows does so for every allocation, and shrinks for every free.
+    HEAP_ALWAYS_GROWS => heap_always_grows: bool as Flag = false;
     /// Where the symmetric heap lives: device or host.
     HEAP_KIND => heap_kind: HeapKind as HeapKind = HeapKind::Device;
     /// Who carries out atomics: auto, or service for the owner's service thread.

@@ -79,7 +79,7 @@ fn openshmem_sizes(#[case] typed: &str, #[case] bytes: Option<u64>) {
 #[case(None, |settings: &mut Settings| settings.timeout = Some(Duration::MAX))]
 #[case(Some(TIMEOUT), |settings: &mut Settings| settings.timeout = Some(Duration::ZERO))]
 #[case(Some(NET_QUEUES), |settings: &mut Settings| settings.net_queues = 0)]
-#[case(Some(HEAP_SIZE), |settings: &mut Settings| settings.heap_size = 0)]
+#[case(None, |settings: &mut Settings| settings.heap_size = 0)]
 #[case(Some(CPU_WAVE_SIZE), |settings: &mut Settings| settings.cpu_wave_size = 0)]
 #[case(Some(MAX_NUM_TEAMS), |settings: &mut Settings| settings.max_num_teams = usize::MAX)]
 fn assigned_values_have_the_same_limits(

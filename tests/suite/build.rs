@@ -12,6 +12,7 @@ const MODULES: &[&str] = &[
     "faults",
     "flushes",
     "full_block",
+    "growth",
     "messages",
     "network",
     "ordering",

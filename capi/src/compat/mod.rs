@@ -4,16 +4,19 @@
 //! # Safety
 //! Each `unsafe` export needs its local pointers to be what rocSHMEM's routine asks for.
 
+mod buffers;
 mod collectives;
 mod operations;
 mod units;
 
+use std::collections::HashMap;
 use std::ffi::{c_int, c_void};
 use std::io::{self, Write};
 
 use bytemuck::bytes_of;
+use parking_lot::Mutex;
 use rocshmem::ext::output::without_signals;
-use rocshmem::{Builder, Error, Meeting, Settings, Sym, UniqueId};
+use rocshmem::{Builder, Error, Meeting, RegisteredBuffer, Settings, Sym, UniqueId};
 use rocshmem_abi::ContextData;
 
 use crate::Address;
@@ -24,6 +27,7 @@ struct State {
     job: Job,
     /// A `ContextData` for each team handle. Kernels find it at the start of the heap.
     teams: Sym<u8>,
+    buffers: Mutex<HashMap<Address, RegisteredBuffer>>,
 }
 
 static JOB: Singleton<State> = Singleton::new("rocshmem_init");
@@ -49,7 +53,11 @@ impl State {
         let invalid = job.extension.kernel_data(&job.world.team_invalid());
         job.world
             .write(&teams, &bytes_of(&invalid).repeat(job.team_capacity()))?;
-        let state = Self { job, teams };
+        let state = Self {
+            job,
+            teams,
+            buffers: Mutex::default(),
+        };
         (WORLD..=WORLD + 1).for_each(|team| state.publish(team));
         units::fill_all(&state.job);
         Ok(state)

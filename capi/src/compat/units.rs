@@ -10,8 +10,8 @@ use rocshmem_abi::ContextData;
 use super::{JOB, job};
 use crate::job::Job;
 
-/// Copies the context to the device, and says whether it could.
-type Setter = extern "C" fn(&ContextData) -> bool;
+/// Copies the context to the device, and gives its address there, or 0 if it could not.
+type Setter = extern "C" fn(&ContextData) -> u64;
 
 struct Unit {
     setter: Setter,
@@ -19,7 +19,8 @@ struct Unit {
     terms: (u64, bool),
     /// Whether it has strict mode's code.
     is_checked: bool,
-    is_filled: bool,
+    /// Of its context, once that is filled, and otherwise 0.
+    address: u64,
 }
 
 static UNITS: Mutex<Vec<Unit>> = Mutex::new(Vec::new());
@@ -32,7 +33,11 @@ impl Unit {
         if job.world.settings().check && !self.is_checked {
             job.fail("ROCSHMEM_CHECK is set, but a part of the program was compiled without -DROCSHMEM_CHECK");
         }
-        self.is_filled = (self.setter)(&context);
+        self.address = (self.setter)(&context);
+        if self.address != 0 {
+            // SAFETY: that is the unit's variable, and the unit unregisters before it is unloaded.
+            job.ok(unsafe { job.extension.bind(&job.world, self.address) });
+        }
     }
 }
 
@@ -48,16 +53,13 @@ fn context_for(job: &Job, (hash, has_network): (u64, bool)) -> ContextData {
 }
 
 pub(super) fn fill_all(job: &Job) {
-    UNITS
-        .lock()
-        .iter_mut()
-        .for_each(|unit| unit.is_filled = false);
+    UNITS.lock().iter_mut().for_each(|unit| unit.address = 0);
     fill_the_rest(job);
 }
 
 /// Leaves no kernel with the addresses of a job that has ended.
 pub(super) fn clear_all() {
-    for unit in UNITS.lock().iter().filter(|unit| unit.is_filled) {
+    for unit in UNITS.lock().iter().filter(|unit| unit.address != 0) {
         (unit.setter)(&ContextData::default());
     }
 }
@@ -80,12 +82,12 @@ pub(super) fn fill_late_ones(job: &Job) {
 }
 
 fn fill_the_rest(job: &Job) {
-    for unit in UNITS.lock().iter_mut().filter(|unit| !unit.is_filled) {
+    for unit in UNITS.lock().iter_mut().filter(|unit| unit.address == 0) {
         if job.world.device().backend == rocshmem::Backend::Cpu {
             job.fail("the program has GPU kernels, but the job runs on the CPU back end; `rocshmem info` says why");
         }
         unit.fill(job);
-        if !unit.is_filled {
+        if unit.address == 0 {
             job.fail("cannot give the context to the program's kernels: were they compiled for this GPU?");
         }
     }
@@ -103,21 +105,23 @@ extern "C" fn rocshmem_rs_register_unit(
         setter,
         terms: (hash, has_network),
         is_checked,
-        is_filled: false,
+        address: 0,
     };
     if let Some(state) = JOB.get() {
         unit.fill(&state.job);
     }
-    let is_late = !unit.is_filled && JOB.get().is_some();
+    let is_late = unit.address == 0 && JOB.get().is_some();
     UNITS.lock().push(unit);
     ANY_LATE.fetch_or(is_late, Ordering::Relaxed);
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn rocshmem_rs_unregister_unit(setter: Setter) {
-    UNITS
-        .lock()
-        .retain(|unit| !std::ptr::fn_addr_eq(unit.setter, setter));
+    let is_it = |unit: &mut Unit| std::ptr::fn_addr_eq(unit.setter, setter);
+    for unit in UNITS.lock().extract_if(.., is_it) {
+        JOB.get()
+            .inspect(|state| state.job.extension.unbind(unit.address));
+    }
 }
 
 /// The context for a module that the program has loaded itself.

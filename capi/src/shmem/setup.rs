@@ -33,10 +33,10 @@ fn start() -> rocshmem::Result<State> {
     let builder = builder.settings(|settings| {
         // The CPU back end never opens a GPU.
         (settings.device, settings.cpu_plays_gpu) = (DeviceChoice::Cpu, false);
-        let wanted = heap_size
-            .as_ref()
-            .map_or(settings.heap_size, |(_, bytes)| *bytes);
-        settings.heap_size = wanted.saturating_add(plan.heap_bytes() as u64);
+        if let Some((_, bytes)) = heap_size {
+            // The specification allows a size of 0, which the setting takes for none.
+            settings.heap_size = bytes.max(1);
+        }
     });
     let mut job = Job::new(builder.init()?);
     job.size_variable = heap_size.map(|(name, _)| name);

@@ -41,6 +41,20 @@ int main() {
   CHECK(longs[3] == datum(n_pes - 1, 0, 0) && longs[2] == datum(n_pes - 1, 0, 1));
   rocshmem_ctx_destroy(ctx);
   rocshmem_team_destroy(reversed);
+
+  constexpr size_t COUNT = 20000;
+  static long own[COUNT];
+  auto* remote = static_cast<long*>(rocshmem_malloc(sizeof own));
+  CHECK(rocshmem_buffer_register(own, sizeof own) == ROCSHMEM_SUCCESS);
+  own[COUNT - 1] = datum(me, 1, 0);
+  rocshmem_long_put(remote, own, COUNT, next);
+  rocshmem_barrier_all();
+  rocshmem_long_get(own, remote, COUNT, previous);
+  CHECK(own[COUNT - 1] == datum((previous + n_pes - 1) % n_pes, 1, 0));
+  CHECK(rocshmem_buffer_unregister(own) == ROCSHMEM_SUCCESS);
+  CHECK(rocshmem_buffer_register(own, sizeof own) == ROCSHMEM_SUCCESS);
+  rocshmem_buffer_unregister_all();
+  CHECK(rocshmem_buffer_unregister(own) != ROCSHMEM_SUCCESS);
   rocshmem_free(longs);
   rocshmem_finalize();
 

@@ -15,8 +15,8 @@ pub use panics::catch_panic;
 pub use shared::read_released;
 
 use crate::{
-    Backend, Device, DeviceInfo, Error, Heaps, HostHeaps, HostMemory, Module, NicAccess, Region,
-    Result, Stream,
+    Backend, Device, DeviceInfo, Error, HeapLayout, Heaps, HostHeaps, HostMemory, Module,
+    NicAccess, Region, Result, Stream,
 };
 
 pub(crate) const NAME: &str = "CPU";
@@ -87,8 +87,12 @@ impl Device for CpuDevice {
         Ok(Box::new(Unmoved(address)))
     }
 
-    fn create_heaps(&self, bytes: usize, slots: usize, own: usize) -> Result<Box<dyn Heaps>> {
-        Ok(Box::new(HostHeaps::new(bytes, slots, own)?))
+    fn create_heaps(&self, layout: HeapLayout) -> Result<Box<dyn Heaps>> {
+        Ok(Box::new(HostHeaps::new(layout, None)?))
+    }
+
+    fn growth_limit(&self) -> Option<usize> {
+        Some(HostHeaps::growth_limit())
     }
 
     fn nic_access(&self) -> Option<&dyn NicAccess> {

@@ -60,14 +60,14 @@ pub(super) fn prepare_for_kernels(context: Context) -> Result<()> {
     Ok(())
 }
 
-/// Queues a copy from the host into `heap`, for a copy engine.
+/// Queues a copy from the host into a heap's `piece`, for a copy engine.
 ///
 /// # Safety
-/// The stream's context is current. `dest` is a range of the heap before its spare bytes, and
+/// The stream's context is current. `dest` is a range of the piece before its spare bytes, and
 /// `source` is readable host memory until the stream has been synchronized.
 pub(super) unsafe fn upload(
     stream: CUstream,
-    heap: &Range<u64>,
+    piece: &Range<u64>,
     dest: u64,
     source: u64,
     bytes: usize,
@@ -88,7 +88,7 @@ pub(super) unsafe fn upload(
         let (dest, source) = (dest + even as u64, source + even as u64);
         let mut rows = [0_u8; 2 * PAIR_OF_WORDS];
         rows.as_mut_ptr().copy_from(source as *const u8, rest);
-        let sink = heap.end - PAIR_OF_WORDS as u64;
+        let sink = piece.end - PAIR_OF_WORDS as u64;
         // A driver may refuse rows that are over 2 GiB apart.
         two_rows(stream, [dest, sink], rows.as_ptr() as u64, rest)
             .or_else(|_| call!(cuMemcpyAsync(dest, source, rest, stream)))

@@ -4,25 +4,26 @@
 mod bypass;
 mod context;
 mod event;
+mod heaps;
 mod launch_thread;
 mod memory;
 mod module;
 mod nic_access;
 mod stream;
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use cudarc::driver::sys::{self, CUdevice, CUdevice_attribute as Attribute};
-use parking_lot::Mutex;
+use parking_lot::RwLock;
 
 use self::context::{Context, call, query};
+use self::heaps::{CudaHeaps, Pieces};
 use self::launch_thread::LaunchThread;
 use self::stream::CudaStream;
 use crate::gpu::text;
 use crate::{
-    Backend, Choice, Device, DeviceInfo, Driver, Duty, Error, Heaps, Module, NicAccess, Region,
-    Result, Stream,
+    Backend, Choice, Device, DeviceInfo, Driver, Duty, Error, HeapLayout, Heaps, Module, NicAccess,
+    Region, Result, Stream,
 };
 
 pub(crate) struct CudaDriver;
@@ -135,7 +136,7 @@ impl Driver for CudaDriver {
             handle,
             context,
             is_bypass: false,
-            heaps: Mutex::default(),
+            pieces: Arc::default(),
             info,
         }))
     }
@@ -146,8 +147,7 @@ struct CudaDevice {
     context: Context,
     /// Whether that is the library's second context, and not the program's.
     is_bypass: bool,
-    /// The addresses of all heaps that it has made room for.
-    heaps: Mutex<Vec<Range<u64>>>,
+    pieces: Arc<RwLock<Pieces>>,
     info: DeviceInfo,
 }
 
@@ -189,18 +189,24 @@ impl Device for CudaDevice {
     }
 
     unsafe fn register_host(&self, address: u64, bytes: usize) -> Result<Box<dyn Region>> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps the range mapped.
         Ok(Box::new(unsafe {
             memory::Registration::new(self.context, address, bytes)
         }?))
     }
 
-    fn create_heaps(&self, bytes: usize, slots: usize, own: usize) -> Result<Box<dyn Heaps>> {
-        let heaps = memory::CudaHeaps::new(self.context, self.handle, bytes, slots, own)?;
-        // The own heap comes first, since a stream may write to it before the others are mapped.
-        let starts = (own..slots).chain(0..own).map(|slot| heaps.address(slot));
-        (self.heaps.lock()).extend(starts.map(|start| start..start + bytes as u64));
-        Ok(Box::new(heaps))
+    fn create_heaps(&self, layout: HeapLayout) -> Result<Box<dyn Heaps>> {
+        Ok(Box::new(CudaHeaps::new(
+            self.context,
+            self.handle,
+            layout,
+            self.pieces.clone(),
+        )?))
+    }
+
+    fn growth_limit(&self) -> Option<usize> {
+        // SAFETY: it writes only to its first argument.
+        unsafe { query!(cuDeviceTotalMem_v2(self.handle)) }.ok()
     }
 
     fn nic_access(&self) -> Option<&dyn NicAccess> {
@@ -209,7 +215,7 @@ impl Device for CudaDevice {
 
     fn create_stream(&self) -> Result<Box<dyn Stream>> {
         Ok(Box::new(match self.is_bypass {
-            true => CudaStream::bypassing(self.context, &self.heaps.lock())?,
+            true => CudaStream::bypassing(self.context, self.pieces.clone())?,
             false => CudaStream::new(self.context)?,
         }))
     }
@@ -236,7 +242,7 @@ impl Device for CudaDevice {
             handle: self.handle,
             context: bypass::context(self.context, self.handle)?,
             is_bypass: true,
-            heaps: Mutex::new(self.heaps.lock().clone()),
+            pieces: self.pieces.clone(),
             info: self.info.clone(),
         }))
     }
@@ -273,7 +279,7 @@ impl Device for CudaDevice {
         if self.is_bypass {
             bypass::prepare_for_kernels(self.context)?;
         }
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller vouches for the code.
         Ok(Box::new(unsafe {
             module::CudaModule::load(self.context, code)
         }?))

@@ -1,16 +1,18 @@
 //! Streams, the library's own or the program's.
 
 use std::any::Any;
-use std::ops::Range;
+use std::sync::Arc;
 
 use cudarc::driver::sys::{self, CUstreamBatchMemOpType, CUstreamCaptureStatus};
+use parking_lot::RwLock;
 
 use super::bypass;
 use super::context::{Context, call, check, query};
 use super::event::CudaEvent;
+use super::heaps::Pieces;
 use super::module::CudaKernel;
 use crate::gpu::argument_addresses;
-use crate::{Event, HEAP_SPARE_BYTES, Kernel, Result, Shape, Store, Stream};
+use crate::{Event, Kernel, PIECE_SPARE_BYTES, Result, Shape, Store, Stream};
 
 /// The driver takes fewer than 256 memory operations at once.
 const LARGEST_BATCH: usize = 255;
@@ -19,8 +21,8 @@ pub(super) struct CudaStream {
     context: Context,
     raw: usize,
     owned: bool,
-    /// In the second context, the heaps that [`bypass::upload`] copies to. Otherwise empty.
-    heaps: Vec<Range<u64>>,
+    /// In the second context, the pieces that [`bypass::upload`] copies to.
+    pieces: Option<Arc<RwLock<Pieces>>>,
 }
 
 impl CudaStream {
@@ -36,17 +38,18 @@ impl CudaStream {
             context,
             raw: raw as usize,
             owned: true,
-            heaps: Vec::new(),
+            pieces: None,
         })
     }
 
     /// One in the second context.
-    pub fn bypassing(context: Context, heaps: &[Range<u64>]) -> Result<Self> {
+    pub fn bypassing(context: Context, pieces: Arc<RwLock<Pieces>>) -> Result<Self> {
         let mut stream = Self::new(context)?;
-        stream.heaps = heaps.into();
+        let first = pieces.read().first_own();
+        stream.pieces = Some(pieces);
         // Stores take the queue of the stream's last copy, or at first that of kernels.
-        if let Some(heap) = heaps.first() {
-            let spare = heap.end - HEAP_SPARE_BYTES as u64;
+        if let Some(piece) = first {
+            let spare = piece.end - PIECE_SPARE_BYTES as u64;
             static ZEROS: [u8; 16] = [0; 16];
             // SAFETY: the spare bytes hold nothing, and the source is a constant.
             unsafe { stream.copy(spare, ZEROS.as_ptr() as u64, ZEROS.len()) }?;
@@ -69,7 +72,7 @@ impl CudaStream {
             context,
             raw,
             owned: false,
-            heaps: Vec::new(),
+            pieces: None,
         }
     }
 
@@ -94,12 +97,12 @@ fn write_value(store: &Store) -> sys::CUstreamBatchMemOpParams {
 impl Stream for CudaStream {
     unsafe fn copy(&self, dest: u64, source: u64, bytes: usize) -> Result<()> {
         let _current = self.context.enter()?;
-        let heap_of = |address| self.heaps.iter().find(|heap| heap.contains(&address));
+        let piece_of = |address| self.pieces.as_ref()?.read().containing(address);
         // SAFETY: the caller keeps both ranges valid, and in a bypass uploads from host memory only.
         // Addresses are unified, so the driver finds the direction.
         unsafe {
-            match (heap_of(dest), heap_of(source)) {
-                (Some(heap), None) => bypass::upload(self.handle(), heap, dest, source, bytes),
+            match (piece_of(dest), piece_of(source)) {
+                (Some(piece), None) => bypass::upload(self.handle(), &piece, dest, source, bytes),
                 _ => call!(cuMemcpyAsync(dest, source, bytes, self.handle())),
             }
         }

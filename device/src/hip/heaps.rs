@@ -1,18 +1,23 @@
 //! Heaps, shared by IPC handle. The runtime places each mapping, so their distances vary.
 //!
+//! An IPC handle cannot grow, and the virtual-memory calls may give cached memory where uncached is
+//! asked for. So a heap takes its whole capacity at once, and every piece's handle is the heap's.
+//!
 //! A handle can be opened only while its heap lives. HIP leaves a mapping undefined once the owner
 //! has freed the heap; the kernel driver counts references to the pages, so a kernel that drains
 //! after a peer's death does not fault.
+
+use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 use hip_sys::hiprt as sys;
 
 use super::memory::Allocation;
 use super::runtime::{Gpu, IPC_LAZY_PEER_ACCESS, call, query};
-use crate::{Error, HEAP_ALIGNMENT, Handle, Heaps, Region, Result};
+use crate::{Error, HEAP_ALIGNMENT, Handle, HeapLayout, Heaps, Region, Result};
 
 const ALIGNMENT: u64 = HEAP_ALIGNMENT as u64;
-/// Of the own heap, and so the most that a block can have. It costs as much device memory.
+/// Of the own heap's origin, and so the most that an allocation can have. It costs as much device memory.
 const OWN_ALIGNMENT: u64 = 8 << 20;
 
 /// The bytes of a [`Handle`].
@@ -82,25 +87,30 @@ pub(super) struct HipHeaps {
     addresses: Vec<Option<u64>>,
     peers: Vec<Mapping>,
     own: Allocation,
+    /// Where the own heap starts in its allocation.
+    offset: u64,
 }
 
 impl HipHeaps {
-    pub fn new(gpu: Gpu, bytes: usize, slots: usize, own_slot: usize) -> Result<Self> {
+    pub fn new(gpu: Gpu, layout: HeapLayout) -> Result<Self> {
+        let (bytes, origin) = (layout.capacity, layout.origin as u64);
         let own = Allocation::coherent(gpu, bytes.saturating_add(OWN_ALIGNMENT as usize))?;
-        let mut addresses = vec![None; slots];
-        addresses[own_slot] = Some(own.address().next_multiple_of(OWN_ALIGNMENT));
+        let mut addresses = vec![None; layout.count];
+        let start = (own.address() + origin).next_multiple_of(OWN_ALIGNMENT) - origin;
+        addresses[layout.own] = Some(start);
         Ok(Self {
             gpu,
             bytes,
             addresses,
             peers: Vec::new(),
+            offset: start - own.address(),
             own,
         })
     }
 }
 
 impl Heaps for HipHeaps {
-    fn export(&self) -> Result<Handle> {
+    fn commit(&mut self, _: Range<usize>) -> Result<Handle> {
         let _current = self.gpu.enter()?;
         let start = self.own.address();
         // SAFETY: the allocation is alive, and the call writes only to its first argument.
@@ -112,7 +122,7 @@ impl Heaps for HipHeaps {
         })?;
         let exported = Exported {
             allocation: bytemuck::cast(handle.reserved),
-            offset: start.next_multiple_of(OWN_ALIGNMENT) - start,
+            offset: self.offset,
             bytes: self.bytes as u64,
         };
         Ok(Handle {
@@ -121,17 +131,21 @@ impl Heaps for HipHeaps {
         })
     }
 
-    fn import(&mut self, slot: usize, handle: Handle) -> Result<()> {
-        assert!(self.addresses[slot].is_none());
+    fn import(&mut self, index: usize, _: Range<usize>, handle: Handle) -> Result<()> {
+        if self.addresses[index].is_some() {
+            return Ok(());
+        }
         let exported = Exported::read(&handle, self.bytes)?;
         let mapping = Mapping::open(self.gpu, &exported)?;
-        self.addresses[slot] = Some(exported.heap_in(mapping.address)?);
+        self.addresses[index] = Some(exported.heap_in(mapping.address)?);
         self.peers.push(mapping);
         Ok(())
     }
 
-    fn address(&self, slot: usize) -> u64 {
-        self.addresses[slot].expect("a filled slot")
+    fn release(&mut self, _: Range<usize>) {}
+
+    fn address(&self, index: usize) -> u64 {
+        self.addresses[index].expect("a heap with a piece")
     }
 }
 

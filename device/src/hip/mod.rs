@@ -22,8 +22,8 @@ use hip_sys::hiprt::{hipDeviceAttribute_t as Attribute, hipDeviceP2PAttr};
 use self::runtime::{Gpu, MEMORY_TYPE_DEVICE, call, query};
 use crate::gpu::text;
 use crate::{
-    Backend, Choice, Device, DeviceInfo, Driver, Duty, Error, Heaps, Module, NicAccess, Region,
-    Result, Stream,
+    Backend, Choice, Device, DeviceInfo, Driver, Duty, Error, HeapLayout, Heaps, Module, NicAccess,
+    Region, Result, Stream,
 };
 
 pub(crate) struct HipDriver;
@@ -142,8 +142,8 @@ impl Device for HipDevice {
         Ok(Box::new(registration?))
     }
 
-    fn create_heaps(&self, bytes: usize, slots: usize, own: usize) -> Result<Box<dyn Heaps>> {
-        Ok(Box::new(heaps::HipHeaps::new(self.gpu, bytes, slots, own)?))
+    fn create_heaps(&self, layout: HeapLayout) -> Result<Box<dyn Heaps>> {
+        Ok(Box::new(heaps::HipHeaps::new(self.gpu, layout)?))
     }
 
     fn nic_access(&self) -> Option<&dyn NicAccess> {

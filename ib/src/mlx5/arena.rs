@@ -76,7 +76,7 @@ impl Arena {
     }
 
     fn new_chunk(&self, bytes: usize) -> Result<Chunk> {
-        let mapping = HostHeaps::new(bytes, 1, 0)?;
+        let (mapping, _) = HostHeaps::single(bytes)?;
         // SAFETY: the range is whole pages, and the chunk ends the registration first.
         let for_kernels = unsafe { self.device.register_host(mapping.address(0), bytes) }?;
         Ok(Chunk {

@@ -112,7 +112,7 @@ impl Device for Gpu {
         unsupported()
     }
 
-    fn create_heaps(&self, _: usize, _: usize, _: usize) -> Result<Box<dyn Heaps>> {
+    fn create_heaps(&self, _: rocshmem_device::HeapLayout) -> Result<Box<dyn Heaps>> {
         unsupported()
     }
 

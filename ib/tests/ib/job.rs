@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use rocshmem_abi::{AtomicOp, Network, REGION_BOUNCE, REGION_HEAP};
-use rocshmem_device::{Backend, Choice, Device, Heaps, HostHeaps};
+use rocshmem_device::{Backend, Choice, Device, Handle, Heaps, HostHeaps};
 use rocshmem_net::{Atomic, Engine, Error, Inline, Location, Op, RegionInfo, Request, Result};
 use rocshmem_net::{OnHost, RegionRegistry, Setup, TableView, TargetPe};
 use rocshmem_settings::Settings;
@@ -17,7 +17,7 @@ const SMALL: usize = 64 << 10;
 
 pub type Open = fn(&Setup) -> Result<Box<dyn Engine>>;
 /// Gives the address on the GPU of a heap that is there.
-type PlaceHeap = Arc<dyn Fn(&HostHeaps) -> u64>;
+type PlaceHeap = Arc<dyn Fn(&(HostHeaps, Handle)) -> u64>;
 
 /// How a PE is set up.
 #[derive(Clone)]
@@ -62,13 +62,13 @@ impl Options {
 }
 
 pub struct Memory {
-    regions: [HostHeaps; 2],
+    regions: [(HostHeaps, Handle); 2],
     pub abort: AtomicU64,
 }
 
 impl Memory {
     pub fn address(&self, place: Location) -> u64 {
-        self.regions[place.region as usize].address(0) + place.offset
+        self.regions[place.region as usize].0.address(0) + place.offset
     }
 
     pub fn word(&self, place: Location) -> &AtomicU64 {
@@ -122,11 +122,11 @@ impl Pe {
     pub fn open(my_pe: usize, n_pes: usize, options: &Options) -> Result<Self> {
         let sizes = [options.heap_bytes.max(options.reserved_bytes), SMALL];
         let memory = Arc::new(Memory {
-            regions: sizes.map(|bytes| HostHeaps::new(bytes, 1, 0).unwrap()),
+            regions: sizes.map(|bytes| HostHeaps::single(bytes).unwrap()),
             abort: AtomicU64::new(0),
         });
         let [mut heap, bounce] = std::array::from_fn(|region| RegionInfo {
-            address: memory.regions[region].address(0),
+            address: memory.regions[region].0.address(0),
             bytes: sizes[region],
             on_device: false,
         });

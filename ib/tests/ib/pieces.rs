@@ -136,9 +136,9 @@ fn a_piece_that_one_pe_cannot_register_leaves_the_job_usable() {
 #[case::on_the_gpu(true)]
 fn an_unaligned_buffer_is_the_local_side_of_transfers(#[case] on_gpu: bool) {
     on_double("mlx5_0", || {
-        let (gpu, memory) = (
+        let (gpu, (memory, handle)) = (
             Arc::new(Gpu::default()),
-            HostHeaps::new(64 << 10, 1, 0).unwrap(),
+            HostHeaps::single(64 << 10).unwrap(),
         );
         let mut job = job(Options {
             device: gpu.clone(),
@@ -148,7 +148,7 @@ fn an_unaligned_buffer_is_the_local_side_of_transfers(#[case] on_gpu: bool) {
         // The GPU's address is not mapped on the host, so only a dmabuf can reach it.
         let address = if on_gpu { 0x20_0003 } else { host };
         let register = |job: &mut Job| {
-            *gpu.dmabuf.lock().unwrap() = memory.export().unwrap().fd;
+            *gpu.dmabuf.lock().unwrap() = handle.fd.as_ref().map(|fd| fd.try_clone().unwrap());
             // SAFETY: the memory outlives the job.
             job.pes[0].change(|it| unsafe {
                 it.register_buffer((!on_gpu).then_some(host), address, 9000)

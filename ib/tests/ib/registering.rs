@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use rocshmem_abi::AtomicOp;
-use rocshmem_device::{Heaps, HostHeaps};
+use rocshmem_device::{Handle, Heaps, HostHeaps};
 use rstest::rstest;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
@@ -19,8 +19,9 @@ const UNMAPPED: u64 = 0x20_0000;
 
 fn on_gpu(gpu: &Arc<Gpu>, has_dmabuf: bool, has_peer_memory: bool) -> Options {
     let exporter = gpu.clone();
-    let place_heap = move |heaps: &HostHeaps| {
-        *exporter.dmabuf.lock().unwrap() = heaps.export().unwrap().fd.filter(|_| has_dmabuf);
+    let place_heap = move |(heaps, handle): &(HostHeaps, Handle)| {
+        *exporter.dmabuf.lock().unwrap() =
+            (handle.fd.as_ref().filter(|_| has_dmabuf)).map(|fd| fd.try_clone().unwrap());
         if has_peer_memory {
             heaps.address(0)
         } else {

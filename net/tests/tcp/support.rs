@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use rocshmem_abi::{REGION_HEAP, SendQueue};
 use rocshmem_bootstrap::{SharedKey, sockets::LOOPBACK};
 use rocshmem_device::access::Copier;
-use rocshmem_device::{Backend, Choice, Heaps, HostHeaps};
+use rocshmem_device::{Backend, Choice, HeapLayout, Heaps, HostHeaps};
 use rocshmem_net::*;
 use rocshmem_settings::Settings;
 
@@ -113,8 +113,16 @@ pub fn job_with(secrets: [&[u8]; 2]) -> [Pe; 2] {
         .open(Choice::ordinal(0), 64)
         .unwrap();
     let opened = [0, 1].map(|my_pe| {
+        let layout = HeapLayout {
+            count: 1,
+            own: 0,
+            capacity: RESERVED_BYTES,
+            origin: 0,
+        };
+        let mut heap = HostHeaps::new(layout, None).unwrap();
+        heap.commit(0..MAPPED_BYTES).unwrap();
         let memory = Arc::new(Memory {
-            heap: HostHeaps::new(MAPPED_BYTES, RESERVED_BYTES / MAPPED_BYTES, 0).unwrap(),
+            heap,
             copier: Mutex::new(Copier::new(&*device).unwrap()),
             abort: 0.into(),
             failure: OnceLock::new(),

@@ -80,10 +80,11 @@ impl Extension {
         context.data(Side::Kernel)
     }
 
-    /// Stores those bytes at `address`.
+    /// Stores those bytes at `address`, and updates them as the heap grows. A copy that is not bound
+    /// stays valid too, but its calls take longer on memory that is newer than it is.
     ///
     /// # Safety
-    /// Kernels find room for them there.
+    /// Kernels find room for them there, until [`unbind`](Self::unbind) or finalize.
     pub unsafe fn bind<I, N>(&self, context: &Context<I, N>, address: u64) -> Result<()> {
         // SAFETY: the caller vouches for the address.
         unsafe {
@@ -93,11 +94,16 @@ impl Extension {
         }
     }
 
-    /// The same for device code that is compiled for host threads. Its collectives count as the
+    /// Ends the updates at `address`.
+    pub fn unbind(&self, address: u64) {
+        self.0.views.unbind(Side::Kernel, address);
+    }
+
+    /// [`bind`](Self::bind) for device code that is compiled for host threads. Its collectives count as the
     /// context's blocking ones, so the two must not overlap. On a device heap this does nothing.
     ///
     /// # Safety
-    /// `dest` has room.
+    /// `dest` has room until finalize.
     pub unsafe fn bind_host<I, N>(
         &self,
         context: &Context<I, N>,

@@ -7,7 +7,7 @@ namespace rocshmem_compat {
 
 // A team's number; for a context, with another number in the high half.
 using Handle = uintptr_t;
-using Setter = bool (*)(const abi::ContextData*);
+using Setter = void* (*)(const abi::ContextData*);
 enum class Wanted : uint32_t { All, Any, Some };
 
 extern "C" {
@@ -29,6 +29,9 @@ void* rocshmem_rs_align(size_t alignment, size_t bytes);
 void* rocshmem_rs_calloc(size_t count, size_t size);
 void rocshmem_rs_free(void* address);
 void* rocshmem_rs_ptr(const void* address, int pe);
+int rocshmem_rs_register_buffer(void* address, size_t bytes);
+int rocshmem_rs_unregister_buffer(void* address);
+void rocshmem_rs_unregister_buffers();
 
 int rocshmem_rs_my_pe(Handle team);
 int rocshmem_rs_n_pes(Handle team);

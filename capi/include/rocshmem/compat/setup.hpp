@@ -44,6 +44,14 @@ inline void* rocshmem_calloc(size_t count, size_t size) {
 }
 inline void rocshmem_free(void* ptr) { rocshmem_compat::rocshmem_rs_free(ptr); }
 
+inline int rocshmem_buffer_register(void* addr, size_t length) {
+  return rocshmem_compat::rocshmem_rs_register_buffer(addr, length);
+}
+inline int rocshmem_buffer_unregister(void* addr) {
+  return rocshmem_compat::rocshmem_rs_unregister_buffer(addr);
+}
+inline void rocshmem_buffer_unregister_all() { rocshmem_compat::rocshmem_rs_unregister_buffers(); }
+
 ROCSHMEM_BOTH void* rocshmem_ptr(const void* dest, int pe) {
   using namespace rocshmem_compat;
   return ROCSHMEM_BY_SIDE(native::ptr(context(WORLD), const_cast<void*>(dest), pe),

@@ -46,15 +46,18 @@ struct Unit {
   }
   ~Unit() { rocshmem_rs_unregister_unit(fill); }
 
-  static bool fill(const abi::ContextData* data) {
+  // Gives the variable's address, at which the library keeps it current as the heap grows.
+  static void* fill(const abi::ContextData* data) {
+    void* address = nullptr;
     // The copy may return before it has landed, and kernels may run on any stream.
-    if (ROCSHMEM_RUNTIME(MemcpyToSymbol)(rocshmem_module_context, data, sizeof *data) == 0) {
+    if (ROCSHMEM_RUNTIME(GetSymbolAddress)(&address, rocshmem_module_context) == 0 &&
+        ROCSHMEM_RUNTIME(MemcpyToSymbol)(rocshmem_module_context, data, sizeof *data) == 0) {
       if (data->state != 0) rocshmem_first_launch<<<1, 1>>>();
-      return ROCSHMEM_RUNTIME(StreamSynchronize)(nullptr) == 0;
+      return ROCSHMEM_RUNTIME(StreamSynchronize)(nullptr) == 0 ? address : nullptr;
     }
     // The error is ours, and the program must not find it.
     static_cast<void>(ROCSHMEM_RUNTIME(GetLastError)());
-    return false;
+    return nullptr;
   }
 };
 

@@ -51,7 +51,7 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    /// Also gives `builder` the variables' file for its heap, if they are shared.
+    /// Also asks `builder` for their room, in the variables' file if they are shared.
     pub fn new(builder: Builder) -> Result<(Self, Builder)> {
         let image = Image::of_executable();
         if !image.has_loader() {
@@ -60,18 +60,15 @@ impl Plan {
                 "the program is linked with -static, but the library needs the shared C library; link librocshmem_rs.a alone statically".into(),
             ));
         }
-        let (hazard, builder) = match pages::file_for_heap(image) {
-            // SAFETY: the file is zero beyond the image, which `Globals::new` allocates first, and
-            // only `release_heap` changes it, between jobs.
-            Ok(file) => (None, unsafe { builder.heap_file(file) }),
-            Err(hazard) => (Some(hazard), builder),
+        let file = pages::file_for_heap(image);
+        let plan = Self {
+            image,
+            hazard: file.as_ref().err().copied(),
         };
-        Ok((Self { image, hazard }, builder))
-    }
-
-    /// The bytes of the heap that the variables take.
-    pub fn heap_bytes(&self) -> usize {
-        self.room_bytes() + mailbox::MAILBOX_BYTES
+        let bytes = plan.room_bytes() + mailbox::MAILBOX_BYTES;
+        // SAFETY: the file is zero beyond the image, which `Globals::new` allocates first, and only
+        // `release_heap` changes it, between jobs.
+        Ok((plan, unsafe { builder.heap_start(bytes, file.ok()) }))
     }
 
     fn room_bytes(&self) -> usize {

@@ -107,6 +107,8 @@ fn replays_take_fresh_data(pe: &Pe, stage: &Stage) -> Checked {
     for round in 1..=4 {
         let batch = scripts(round);
         stage.prepare(&batch)?;
+        // The graph's contexts are older than this piece of the heap.
+        let _grown = pe.alloc::<u8>((round * 100) << 20)?;
         replay()??;
         stage.compare(Caller::Stream, &batch, Outcome::Ok)?;
         // The next replay finds the team's counts at other values.
@@ -177,7 +179,7 @@ fn a_graph_keeps_its_order_with_another_stream(#[case] captured: usize) {
 #[test]
 fn replays_on_the_programs_own_context_and_stream() {
     Job::exactly(4)
-        .env(names::HEAP_SIZE, "64M")
+        .env(names::HEAP_SIZE, "")
         .run_without_init(|_| {
             // SAFETY: each call fills its place. The context is not the primary one, and is now current.
             let (context, raw) = unsafe {

@@ -151,7 +151,6 @@ impl Job {
         command.extend([test, "--exact", "--include-ignored", "--nocapture"].map(OsString::from));
         let mut env: Vec<(&str, OsString)> = vec![
             (process::FOLDER, folder.path().into()),
-            (names::HEAP_SIZE, "32M".into()),
             (names::TIMEOUT, OPTIONS.timeout_seconds.to_string().into()),
             (names::CPU_WAVE_SIZE, wave.to_string().into()),
             // Under MPS a GPU has about 120 queues for all jobs, and a PE may have two contexts.

@@ -1,0 +1,85 @@
+//! The control areas of the PEs that map each other. Each is host memory with a [`Health`] for each
+//! [`Side`] and, where service threads do the atomics, a row of service slots for each of those PEs.
+
+use rocshmem_abi::{Agent, Health, SERVICE_SLOTS, ServiceSlot};
+use rocshmem_bootstrap::Bootstrap;
+use rocshmem_device::{Device, HeapLayout, HostHeaps, LARGEST_BASE_PAGE};
+
+use super::mappings::Shared;
+use super::{Place, Side};
+use crate::Result;
+use crate::gather::agree;
+
+const ROWS_OFFSET: usize = 4096;
+const ROW_BYTES: usize = SERVICE_SLOTS as usize * size_of::<ServiceSlot>();
+
+pub(crate) struct Control {
+    /// Each PE with its area, ascending.
+    areas: Vec<(usize, Place)>,
+    own: usize,
+    _memory: Shared,
+}
+
+impl Control {
+    /// Collective.
+    pub(super) fn connect(
+        bootstrap: &dyn Bootstrap,
+        device: &dyn Device,
+        agent: Agent,
+        mapped: &[usize],
+    ) -> Result<Self> {
+        let (count, own) = (
+            mapped.len(),
+            mapped.partition_point(|&pe| pe < bootstrap.pe()),
+        );
+        let rows = if agent == Agent::Service { count } else { 0 };
+        let capacity = (ROWS_OFFSET + rows * ROW_BYTES).next_multiple_of(LARGEST_BASE_PAGE);
+        let heaps = HostHeaps::new(
+            HeapLayout {
+                count,
+                own,
+                capacity,
+                origin: 0,
+            },
+            None,
+        );
+        let heaps = agree(
+            bootstrap,
+            "creating control areas",
+            heaps.map_err(Into::into),
+        )?;
+        let mut memory = Shared::new(Box::new(heaps));
+        memory.map(bootstrap, mapped, 0..capacity)?;
+        let kernels_use = |index| index == 0 || index == own || agent == Agent::Service;
+        let areas = (0..count).map(|index| {
+            let registrar = Some(device).filter(|_| kernels_use(index));
+            Ok((mapped[index], memory.locate(index, 0..capacity, registrar)?))
+        });
+        let areas = agree(bootstrap, "registering control areas", areas.collect())?;
+        Ok(Self {
+            areas,
+            own,
+            _memory: memory,
+        })
+    }
+
+    /// The flag that all these PEs watch.
+    #[inline]
+    pub fn abort_flag(&self) -> Place {
+        self.areas[0].1.plus(std::mem::offset_of!(Health, abort))
+    }
+
+    pub fn health(&self, side: Side) -> Place {
+        self.areas[self.own]
+            .1
+            .plus(side as usize * size_of::<Health>())
+    }
+
+    /// The service slots that `owner` keeps for `caller`.
+    pub fn service_row(&self, owner: usize, caller: usize) -> Place {
+        let index = |pe| self.areas.partition_point(|area| area.0 < pe);
+        self.areas[index(owner)]
+            .1
+            .plus(ROWS_OFFSET + index(caller) * ROW_BYTES)
+    }
+}
