@@ -122,13 +122,13 @@ uint64_t* new_doorbell(ibv_context* handle) {
 void fetch_entries(Pair& pair) {
   // Acquire, here and for the record: pairs with the poster's releases.
   if (__atomic_load_n(pair.doorbell, __ATOMIC_RELAXED) == 0) return;
-  const uint64_t bell = __atomic_exchange_n(pair.doorbell, 0, __ATOMIC_ACQUIRE);
+  const uint64_t doorbell = __atomic_exchange_n(pair.doorbell, 0, __ATOMIC_ACQUIRE);
   const uint32_t record =
       be32toh(__atomic_load_n(pair.record.as<uint32_t>() + MLX5_SND_DBR, __ATOMIC_ACQUIRE));
   require(pair.state == IBV_QPS_RTS || pair.state == IBV_QPS_ERR, "rings follow RTS");
   require(record >> 16 == 0, "a doorbell record has 16 bits");
-  const auto rung = static_cast<uint16_t>(be32toh(static_cast<uint32_t>(bell)) >> 8);
-  require(be32toh(bell >> 32) >> 8 == pair.qp_num, "a register is rung for one queue pair");
+  const auto rung = static_cast<uint16_t>(be32toh(static_cast<uint32_t>(doorbell)) >> 8);
+  require(be32toh(doorbell >> 32) >> 8 == pair.qp_num, "a register is rung for one queue pair");
   require(static_cast<uint16_t>(record - rung - 1) < pair.depth,
           "a ring names an entry that the record covers");
   for (; pair.fetched != record; ++pair.fetched) {

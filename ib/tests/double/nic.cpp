@@ -11,7 +11,7 @@ namespace verbs_double {
 namespace {
 
 using Clock = std::chrono::steady_clock;
-constexpr auto PATIENCE = std::chrono::seconds(3);
+constexpr auto RETRY_TIME = std::chrono::seconds(3);
 
 // Copies to or from another process. False if that has ended.
 template <auto call>
@@ -201,7 +201,7 @@ bool serve(Pair& pair) {
   }
   if (status == IBV_WC_RETRY_EXC_ERR) {
     // Our peers are ready before the first request, so one that is silent has gone for good.
-    if (!pair.gives_up) pair.gives_up = Clock::now() + PATIENCE;
+    if (!pair.gives_up) pair.gives_up = Clock::now() + RETRY_TIME;
     if (Clock::now() < *pair.gives_up) return has_received;
   }
   if (status != IBV_WC_SUCCESS) fail_pending(pair, status);
