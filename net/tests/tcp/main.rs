@@ -3,5 +3,6 @@
 mod intruders;
 mod pieces;
 mod support;
+mod tables;
 mod threads;
 mod traffic;
