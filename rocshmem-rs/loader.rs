@@ -1,7 +1,7 @@
 //! Loads compiled kernels: the program's, and the library's own.
 
 use bytemuck::{Zeroable, bytes_of_mut};
-use rocshmem_abi::{Builtin, ModuleInfo, abi_hash};
+use rocshmem_abi::{Builtin, HASH, ModuleInfo};
 use rocshmem_device::{Device, Duty, Kernel, Module};
 
 use crate::policy::Policies;
@@ -107,7 +107,7 @@ pub(crate) unsafe fn load(
             .map(|()| info)
     };
     // Only the hash is known to be there in every version.
-    let (found, own) = (read(size_of::<u64>())?.abi_hash, abi_hash());
+    let (found, own) = (read(size_of::<u64>())?.abi_hash, HASH);
     if found != own {
         return Err(refuse(format!(
             "it was built for ABI {found:016x}, but this library has ABI {own:016x}; build it again with the same version of rocshmem-kernels"

@@ -3,8 +3,6 @@
 use crate::header::{shared_constants, shared_structs};
 
 shared_constants! {
-    /// Raised when host and device code must change together although no layout does.
-    PROTOCOL_VERSION = 1;
     /// The heap's size, and the start and end of each allocation, are multiples of this, so that no
     /// two allocations share a cache line.
     HEAP_GRANULE = 128;
@@ -244,7 +242,7 @@ shared_structs! {
 
     /// What a module was compiled for. The loader refuses one that does not match the job.
     struct ModuleInfo {
-        /// [`abi_hash`](crate::abi_hash). Stays the first field in every version.
+        /// [`HASH`](crate::HASH). Stays the first field in every version.
         abi_hash: u64,
         /// 1 for `IpcOn`.
         ipc: u32,

@@ -1,7 +1,7 @@
 //! Every struct, constant and type table that host and device share, defined once.
 //!
-//! `kernels/include/rocshmem/abi.hpp` is [`cpp_header`]'s output. After a change here, run
-//! `cargo xtask abi`.
+//! `kernels/include/rocshmem/abi.hpp` is [`cpp_header`]'s output. After a change here or in a
+//! device header, run `cargo xtask abi`.
 
 #![forbid(unsafe_code)]
 
@@ -21,7 +21,7 @@ pub use c_types::CType;
 pub use codes::*;
 pub use delivery::*;
 pub use elements::*;
-pub use header::{abi_hash, cpp_header};
+pub use header::{HASH, cpp_header, fingerprint};
 pub use layouts::*;
 pub use network::*;
 pub use signatures::*;

@@ -86,6 +86,11 @@ pub trait Device: Send + Sync {
     /// Private device memory, with arbitrary contents.
     fn allocate(&self, bytes: usize) -> Result<Box<dyn Region>>;
 
+    /// The same, for memory that the host writes while kernels read it.
+    fn allocate_coherent(&self, bytes: usize) -> Result<Box<dyn Region>> {
+        self.allocate(bytes)
+    }
+
     /// Lets kernels reach host memory, coherently, until the result is dropped.
     ///
     /// # Safety

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::{env, thread};
 
-use crate::tool::{self, Code, Job};
+use crate::tool::{self, Code, Compilation};
 use crate::{Error, Target, cpu, gpu};
 
 /// One module to compile, from a `build.rs`.
@@ -180,15 +180,15 @@ impl Build {
                 ));
             }
             let output = tool::with_suffix(stem, &format!("{suffix}.{field}"));
-            let job = Job {
+            let unit = Compilation {
                 source: &source,
                 flags: &flags,
                 output,
             };
             match target {
-                Target::Cpu => cpu::compile(job),
-                Target::Cuda => gpu::compile_cuda(job),
-                Target::Hip => gpu::compile_hip(job),
+                Target::Cpu => cpu::compile(unit),
+                Target::Cuda => gpu::compile_cuda(unit),
+                Target::Hip => gpu::compile_hip(unit),
             }
         };
         let results = thread::scope(|scope| {

@@ -6,27 +6,27 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 use crate::Error;
-use crate::tool::{self, Code, Job};
+use crate::tool::{self, Code, Compilation};
 
 /// What `__global__` expands to while kernels are listed.
 const MARKER: &str = "rocshmem_kernel_marker";
 
-pub(crate) fn compile(job: Job<'_>) -> Result<Code, Error> {
+pub(crate) fn compile(unit: Compilation<'_>) -> Result<Code, Error> {
     if tool::variable("ROCSHMEM_CXX").is_some_and(|name| name.eq_ignore_ascii_case("none")) {
         return Ok(Code::Missing("it was built with ROCSHMEM_CXX=none".into()));
     }
     let mut listing = compiler()?;
     listing
-        .args(job.flags)
+        .args(unit.flags)
         .args(["-E", "-P"])
         .arg(format!("-D__global__={MARKER}"));
-    let preprocessed = tool::run(listing.arg(job.source))?.stdout;
+    let preprocessed = tool::run(listing.arg(unit.source))?.stdout;
 
     let mut entries = String::from("#include <rocshmem/vendor/cpu_entry.hpp>\n");
     for kernel in kernel_names(&String::from_utf8_lossy(&preprocessed)) {
         entries += &format!("ROCSHMEM_CPU_ENTRY({kernel})\n");
     }
-    let input = job.scratch(".entries.cpp");
+    let input = unit.scratch(".entries.cpp");
     tool::write(&input, &entries)?;
 
     let mut command = compiler()?;
@@ -42,8 +42,8 @@ pub(crate) fn compile(job: Job<'_>) -> Result<Code, Error> {
         "-Wl,--no-undefined",
         "-include",
     ]);
-    command.arg(job.source);
-    job.finish(command, &input)
+    command.arg(unit.source);
+    unit.finish(command, &input)
 }
 
 fn compiler() -> Result<Command, Error> {

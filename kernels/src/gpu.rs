@@ -4,14 +4,14 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::Error;
-use crate::tool::{self, Code, Job};
+use crate::tool::{self, Code, Compilation};
 
 const CUDA_ARCHS: [&str; 2] = ["sm_80", "sm_90"];
 const HIP_ARCHS: [&str; 4] = ["gfx90a", "gfx942", "gfx950", "gfx1100"];
 /// A compiler that does not know it also lacks builtins that the library uses.
 const LEAST_HIP_ARCH: &str = "gfx942";
 
-pub(crate) fn compile_cuda(job: Job<'_>) -> Result<Code, Error> {
+pub(crate) fn compile_cuda(unit: Compilation<'_>) -> Result<Code, Error> {
     let roots = ["CUDA_HOME", "CUDA_PATH"]
         .into_iter()
         .filter_map(tool::variable);
@@ -39,35 +39,35 @@ pub(crate) fn compile_cuda(job: Job<'_>) -> Result<Code, Error> {
             ));
         }
     }
-    let source = job.source;
-    job.finish(command, source)
+    let source = unit.source;
+    unit.finish(command, source)
 }
 
-pub(crate) fn compile_hip(job: Job<'_>) -> Result<Code, Error> {
-    let Some(compiler) = find_hip_compiler(&job)? else {
+pub(crate) fn compile_hip(unit: Compilation<'_>) -> Result<Code, Error> {
+    let Some(compiler) = find_hip_compiler(&unit)? else {
         return Ok(Code::Missing(format!(
             "the build found no hipcc or clang++ that can compile for {LEAST_HIP_ARCH}; install \
              ROCm, set ROCSHMEM_HIPCC to its hipcc, and build again"
         )));
     };
     let archs = list("ROCSHMEM_HIP_ARCHS").unwrap_or_else(|| {
-        let known = |arch: &&str| *arch == LEAST_HIP_ARCH || probe(&compiler, arch, &job).is_ok();
+        let known = |arch: &&str| *arch == LEAST_HIP_ARCH || probe(&compiler, arch, &unit).is_ok();
         let archs = HIP_ARCHS.into_iter().filter(known);
         archs.map(String::from).collect()
     });
     let mut command = hip_command(&compiler, &archs);
     // Recent drivers ignore `-MD` when they compile no host code, so the front end is asked.
-    let rule = job.scratch(".d");
+    let rule = unit.scratch(".d");
     command.args(["-Xclang", "-dependency-file", "-Xclang"]);
     command.arg(rule);
     command.args(["-Xclang", "-MT", "-Xclang", "module"]);
     command.args(["-Xclang", "-sys-header-deps"]);
     command.arg("-Wno-unused-command-line-argument");
-    let source = job.source;
-    job.finish(command, source)
+    let source = unit.source;
+    unit.finish(command, source)
 }
 
-fn find_hip_compiler(job: &Job<'_>) -> Result<Option<PathBuf>, Error> {
+fn find_hip_compiler(unit: &Compilation<'_>) -> Result<Option<PathBuf>, Error> {
     const SETTING: &str = "ROCSHMEM_HIPCC";
     let usual = tool::variable("ROCM_PATH")
         .map(|root| format!("{root}/bin/hipcc"))
@@ -75,7 +75,7 @@ fn find_hip_compiler(job: &Job<'_>) -> Result<Option<PathBuf>, Error> {
     let usual = usual.chain(["/opt/rocm/bin/hipcc", "hipcc"].map(String::from));
     let usual = usual.chain((19..40).rev().map(|version| format!("clang++-{version}")));
     for compiler in candidates(SETTING, usual.chain(["clang++".into()]))? {
-        match probe(&compiler, LEAST_HIP_ARCH, job) {
+        match probe(&compiler, LEAST_HIP_ARCH, unit) {
             Ok(()) => return Ok(Some(compiler)),
             Err(cause) if tool::variable(SETTING).is_some() => {
                 return Err(Error(format!(
@@ -105,11 +105,11 @@ fn hip_command(compiler: &Path, archs: &[String]) -> Command {
 }
 
 /// Compiles and links an empty file.
-fn probe(compiler: &Path, arch: &str, job: &Job<'_>) -> Result<(), Error> {
-    let empty = job.scratch(".probe.hip");
+fn probe(compiler: &Path, arch: &str, unit: &Compilation<'_>) -> Result<(), Error> {
+    let empty = unit.scratch(".probe.hip");
     tool::write(&empty, "")?;
     let mut command = hip_command(compiler, &[arch.into()]);
-    tool::run(command.arg(&empty).arg("-o").arg(job.scratch(".probe"))).map(drop)
+    tool::run(command.arg(&empty).arg("-o").arg(unit.scratch(".probe"))).map(drop)
 }
 
 /// The compiler that `setting` names, or else those of `usual` that exist.

@@ -66,15 +66,3 @@ pub fn include_dir() -> PathBuf {
 pub fn builtin_dir() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("builtin")
 }
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn generated_header_is_current() {
-        let header = std::fs::read_to_string(super::include_dir().join("rocshmem/abi.hpp"));
-        assert!(
-            header.unwrap() == rocshmem_abi::cpp_header(),
-            "run `cargo xtask abi`"
-        );
-    }
-}

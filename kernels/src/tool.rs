@@ -8,7 +8,7 @@ use std::{env, fs, io};
 use crate::Error;
 
 /// One source, for one back end.
-pub(crate) struct Job<'a> {
+pub(crate) struct Compilation<'a> {
     pub source: &'a Path,
     pub flags: &'a [OsString],
     pub output: PathBuf,
@@ -20,7 +20,7 @@ pub(crate) enum Code {
     Missing(String),
 }
 
-impl Job<'_> {
+impl Compilation<'_> {
     /// A file beside the output.
     pub fn scratch(&self, suffix: &str) -> PathBuf {
         with_suffix(&self.output, suffix)

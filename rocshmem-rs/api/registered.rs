@@ -20,11 +20,11 @@ impl<I: IpcPolicy, N: NetworkPolicy> World<I, N> {
     /// Without a network, and for memory of the heap, there is nothing to do.
     ///
     /// # Errors
-    /// They overlap a registered buffer, there are too many of those, or the NIC refuses them.
+    /// They overlap a registered buffer, there are 256 of those already, or the NIC refuses them.
     ///
     /// # Safety
     /// The memory is readable and writable, and stays allocated until the result has been dropped.
-    /// By then the transfers that use it are complete.
+    /// No transfer uses it during this call, and by that drop all are complete.
     pub unsafe fn register_buffer<T>(&self, start: *mut T, len: usize) -> Result<RegisteredBuffer> {
         let (runtime, address) = (&self.runtime, start as u64);
         runtime.monitor.check()?;

@@ -26,10 +26,10 @@ pub(super) struct Shared {
     pub halo_kernel: Kernel,
     /// Has no work but quiets.
     stream: Stream,
-    books: Mutex<Books>,
+    ledger: Mutex<Ledger>,
 }
 
-struct Books {
+struct Ledger {
     free: FreeList,
     /// The objects made so far, which numbers them alike on all PEs.
     objects: u64,
@@ -50,7 +50,7 @@ impl Arena {
         let world = world.extension();
         let parts = halo_kernel(&world).and_then(|kernel| Ok((kernel, world.stream()?)));
         let (halo_kernel, stream) = world.agree("making an arena", parts)?;
-        let books = Books {
+        let ledger = Ledger {
             free: FreeList::new(memory.len()),
             objects: 0,
             retired: BTreeMap::new(),
@@ -63,20 +63,20 @@ impl Arena {
             memory,
             halo_kernel,
             stream,
-            books: Mutex::new(books),
+            ledger: Mutex::new(ledger),
         })))
     }
 
     /// The bytes that this PE has not given out.
     pub fn free_bytes(&self) -> usize {
-        self.0.books.lock().free.free_bytes()
+        self.0.ledger.lock().free.free_bytes()
     }
 
     /// Starts to make an object, and reclaims those that all PEs have dropped. Collective.
     pub(super) fn lease(&self, call: &str) -> Result<Lease> {
         let arena = &self.0;
         let is_idle = arena.users()?.are_done();
-        let mut dropped = BTreeSet::from_iter(arena.books.lock().retired.keys().copied());
+        let mut dropped = BTreeSet::from_iter(arena.ledger.lock().retired.keys().copied());
         if !is_idle {
             dropped.clear();
         }
@@ -87,17 +87,17 @@ impl Arena {
             arena.quiet()
         };
         let lists = arena.gather(call, quiet.map(|()| dropped))?;
-        let mut books = arena.books.lock();
+        let mut ledger = arena.ledger.lock();
         let everywhere = lists.into_iter().reduce(|all, list| &all & &list);
         for object in everywhere.unwrap_or_default() {
-            for offset in books.retired.remove(&object).unwrap_or_default() {
-                books.free.release(offset);
+            for offset in ledger.retired.remove(&object).unwrap_or_default() {
+                ledger.free.release(offset);
             }
         }
-        books.objects += 1;
+        ledger.objects += 1;
         Ok(Lease {
             arena: arena.clone(),
-            object: books.objects,
+            object: ledger.objects,
             ranges: Mutex::default(),
             tag: None,
         })
@@ -114,29 +114,32 @@ impl Shared {
     /// If there is no room, it waits for the ranges that are draining, one after another.
     fn allocate(&self, bytes: usize) -> Result<usize> {
         loop {
-            let mut books = self.books.lock();
-            self.release_drained(&mut books);
-            if let Some(offset) = books.free.allocate(bytes.max(1), GRANULE) {
+            let mut ledger = self.ledger.lock();
+            self.release_drained(&mut ledger);
+            if let Some(offset) = ledger.free.allocate(bytes.max(1), GRANULE) {
                 return Ok(offset);
             }
-            if books.draining.is_empty() {
+            if ledger.draining.is_empty() {
                 return Err(Error::Invalid(format!(
                     "the arena is full: {bytes} bytes were requested, {} of {} are free, and the largest free range has {}; give Arena::new more",
-                    books.free.free_bytes(),
+                    ledger.free.free_bytes(),
                     self.memory.len(),
-                    books.free.largest_free()
+                    ledger.free.largest_free()
                 )));
             }
-            let (offset, users) = books.draining.remove(0);
-            drop(books);
+            let (offset, users) = ledger.draining.remove(0);
+            drop(ledger);
             users.wait()?;
-            self.books.lock().free.release(offset);
+            self.ledger.lock().free.release(offset);
         }
     }
 
-    fn release_drained(&self, books: &mut Books) {
-        for (offset, _) in books.draining.extract_if(.., |(_, users)| users.are_done()) {
-            books.free.release(offset);
+    fn release_drained(&self, ledger: &mut Ledger) {
+        for (offset, _) in ledger
+            .draining
+            .extract_if(.., |(_, users)| users.are_done())
+        {
+            ledger.free.release(offset);
         }
     }
 
@@ -224,14 +227,14 @@ impl Lease {
     /// Frees a range once `users` are done. No peer, and no other stream, touches it any more.
     pub fn give_back(&self, offset: usize, users: Users) {
         self.ranges.lock().remove(&offset);
-        let mut books = self.arena.books.lock();
-        books.draining.push((offset, users));
-        self.arena.release_drained(&mut books);
+        let mut ledger = self.arena.ledger.lock();
+        ledger.draining.push((offset, users));
+        self.arena.release_drained(&mut ledger);
     }
 
     /// Keeps other objects from having this tag.
     pub fn claim_tag(&mut self, tag: u64) -> Result<()> {
-        if !self.arena.books.lock().tags.insert(tag) {
+        if !self.arena.ledger.lock().tags.insert(tag) {
             return Err(Error::Invalid(format!(
                 "the arena already has a window with tag {tag}"
             )));
@@ -247,10 +250,10 @@ impl Drop for Lease {
             return;
         }
         let ranges = Vec::from_iter(std::mem::take(self.ranges.get_mut()));
-        let mut books = self.arena.books.lock();
-        books.retired.insert(self.object, ranges);
+        let mut ledger = self.arena.ledger.lock();
+        ledger.retired.insert(self.object, ranges);
         if let Some(tag) = self.tag {
-            books.tags.remove(&tag);
+            ledger.tags.remove(&tag);
         }
     }
 }

@@ -72,7 +72,7 @@ impl Sequence {
     ) -> Self {
         self.then(move |stream| {
             let arguments = Vec::from_iter(arguments.iter().map(|one| &**one as &dyn Argument));
-            // SAFETY: the caller's promise.
+            // SAFETY: whoever added this step vouched for the launch in every run.
             unsafe { stream.launch(&kernel, shape, &arguments) }
         })
     }

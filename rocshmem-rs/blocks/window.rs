@@ -213,7 +213,7 @@ impl<'a> Slot<'a> {
         self.layout.bytes
     }
 
-    /// Its memory, for use that it does not count. Calls that aim it at another PE are refused.
+    /// Its memory, for use that it does not count. Calls that name it on another PE are refused.
     ///
     /// # Errors
     /// It is another PE's.

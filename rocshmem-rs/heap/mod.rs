@@ -27,7 +27,7 @@ use crate::usage::Usage;
 use crate::{Error, Result};
 
 pub(crate) struct Heap {
-    books: Mutex<Books>,
+    ledger: Mutex<Ledger>,
     dropped: Arc<DropMutex<Vec<usize>>>,
     pieces: Pieces,
     memory: Arc<Memory>,
@@ -37,7 +37,7 @@ pub(crate) struct Heap {
     usage: Arc<Usage>,
 }
 
-struct Books {
+struct Ledger {
     list: FreeList,
     /// By offset, how many PEs have dropped an allocation that others still hold.
     drops: HashMap<usize, usize>,
@@ -56,12 +56,12 @@ impl Heap {
             Some(_) => FreeList::wary(memory.heap_size()),
             None => FreeList::new(memory.heap_size()),
         };
-        let books = Mutex::new(Books {
+        let ledger = Mutex::new(Ledger {
             list,
             drops: HashMap::new(),
         });
         Self {
-            books,
+            ledger,
             pieces,
             dropped: Arc::default(),
             memory,
@@ -84,16 +84,16 @@ impl Heap {
             return valid.map(|()| self.handle(0, 0, alignment));
         }
         let name = if zeroed { "alloc_zeroed" } else { "alloc" };
-        let books = &mut *self.books.lock();
+        let ledger = &mut *self.ledger.lock();
         self.enter(
-            books,
+            ledger,
             &format!("{name}({bytes} bytes, aligned to {alignment})"),
             valid,
         )?;
         if alignment > HEAP_ALIGNMENT {
             self.check_heaps_are_aligned(alignment)?;
         }
-        let allocation = self.place(books, bytes, alignment)?;
+        let allocation = self.place(ledger, bytes, alignment)?;
         if zeroed {
             let zeroed = self.paths.zero(span_of(&allocation));
             self.consensus.agree("zeroing an allocation", zeroed)?;
@@ -115,8 +115,8 @@ impl Heap {
                 .and_then(|users| users.wait()),
             false => Err(Error::foreign("allocation")),
         };
-        let books = &mut *self.books.lock();
-        self.enter(books, &call, idle)?;
+        let ledger = &mut *self.ledger.lock();
+        self.enter(ledger, &call, idle)?;
 
         let mut new = self.handle(0, 0, old.alignment);
         if bytes > 0 {
@@ -124,15 +124,15 @@ impl Heap {
             let frees_much = bytes + bytes.max(SHARED_BYTES as u128) <= old.bytes as u128;
             let should_move = frees_much && matches!(self.memory.growth(), Growth::UpTo(_));
             let moved = should_move
-                .then(|| self.place(books, bytes, old.alignment).ok())
+                .then(|| self.place(ledger, bytes, old.alignment).ok())
                 .flatten();
             if moved.is_none()
-                && usize::try_from(bytes).is_ok_and(|bytes| books.list.resize(old.offset, bytes))
+                && usize::try_from(bytes).is_ok_and(|bytes| ledger.list.resize(old.offset, bytes))
             {
                 old.bytes = bytes as usize;
                 return self.note_size(old.offset, old.bytes);
             }
-            new = moved.map_or_else(|| self.place(books, bytes, old.alignment), Ok)?;
+            new = moved.map_or_else(|| self.place(ledger, bytes, old.alignment), Ok)?;
             let kept = old.bytes.min(new.bytes);
             let [to, from] = [&new, &*old].map(|allocation| span_of(allocation).part(0, kept));
             let copied = self
@@ -141,8 +141,8 @@ impl Heap {
             self.consensus.agree("moving an allocation", copied)?;
         }
         old.bytes = 0;
-        self.release(books, std::mem::replace(old, new).offset)?;
-        self.pieces.shrink(&mut books.list, 0)
+        self.release(ledger, std::mem::replace(old, new).offset)?;
+        self.pieces.shrink(&mut ledger.list, 0)
     }
 
     /// An allocation has one offset on all PEs, so it is no better aligned than the worst of their heaps.
@@ -159,7 +159,7 @@ impl Heap {
     }
 
     /// Checks that all PEs make this call, and frees the allocations that all have dropped.
-    fn enter(&self, books: &mut Books, call: &str, ready: Result<()>) -> Result<()> {
+    fn enter(&self, ledger: &mut Ledger, call: &str, ready: Result<()>) -> Result<()> {
         let mut unused = Vec::new();
         let part = ready.and_then(|()| {
             let is_idle = |&mut offset: &mut usize| self.usage.is_idle(self.resource(offset));
@@ -171,24 +171,24 @@ impl Heap {
         let lists = self.consensus.gather(call, part);
         let lists = lists.inspect_err(|_| self.dropped.lock().append(&mut unused))?;
         for offset in lists.concat() {
-            let drops = books.drops.entry(offset).or_default();
+            let drops = ledger.drops.entry(offset).or_default();
             *drops += 1;
             if *drops == self.memory.n_pes() {
-                books.drops.remove(&offset);
-                self.release(books, offset)?;
+                ledger.drops.remove(&offset);
+                self.release(ledger, offset)?;
             }
         }
         Ok(())
     }
 
-    fn place(&self, books: &mut Books, bytes: u128, alignment: usize) -> Result<Allocation> {
-        let offset = self.pieces.allocate(&mut books.list, bytes, alignment)?;
+    fn place(&self, ledger: &mut Ledger, bytes: u128, alignment: usize) -> Result<Allocation> {
+        let offset = self.pieces.allocate(&mut ledger.list, bytes, alignment)?;
         self.note_size(offset, bytes as usize)?;
         Ok(self.handle(offset, bytes as usize, alignment))
     }
 
-    fn release(&self, books: &mut Books, offset: usize) -> Result<()> {
-        books.list.release(offset);
+    fn release(&self, ledger: &mut Ledger, offset: usize) -> Result<()> {
+        ledger.list.release(offset);
         self.note_size(offset, 0)
     }
 

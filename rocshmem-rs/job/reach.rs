@@ -39,8 +39,8 @@ impl Reach {
                 "they differ in host, network namespace or ROCSHMEM_BOOTSTRAP_HOSTID; start all PEs on one host",
             )
         };
-        let stranger = groups.iter().position(|&first| first != 0);
-        let gap = stranger.map(|pe| format!("PE 0 cannot reach PE {pe}. IPC: {why}"));
+        let unreachable = groups.iter().position(|&first| first != 0);
+        let gap = unreachable.map(|pe| format!("PE 0 cannot reach PE {pe}. IPC: {why}"));
         Self { groups, gap }.checked(request)
     }
 

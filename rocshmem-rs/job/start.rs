@@ -308,7 +308,7 @@ fn hello(request: &Request, backend: Backend) -> Result<Hello> {
         format!(
             "rocshmem {} (ABI {:016x})",
             env!("CARGO_PKG_VERSION"),
-            rocshmem_abi::abi_hash()
+            rocshmem_abi::HASH
         ),
         request.policies.to_string(),
         format!("the {backend} back end (ROCSHMEM_DEVICE)"),

@@ -13,8 +13,11 @@ pub(super) struct OnDevice {
 }
 
 impl TableMemory for OnDevice {
-    fn allocate(&self, bytes: usize, _is_live: bool) -> Result<Box<dyn Region>> {
-        Ok(self.device.allocate(bytes)?)
+    fn allocate(&self, bytes: usize, is_live: bool) -> Result<Box<dyn Region>> {
+        Ok(match is_live {
+            true => self.device.allocate_coherent(bytes)?,
+            false => self.device.allocate(bytes)?,
+        })
     }
 
     unsafe fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {

@@ -7,7 +7,7 @@ use std::path::Path;
 // Here `crate::` has the public API alone, so this compiles only while the blocks use nothing else.
 pub use rocshmem::*;
 #[path = "../blocks/mod.rs"]
-#[allow(dead_code, unused_imports)]
+#[allow(dead_code, unused_imports, hidden_glob_reexports)]
 mod blocks;
 
 fn source_of(path: &Path) -> String {

@@ -1,9 +1,9 @@
 //! Chores of the repository.
 
+mod abi;
 mod install;
 mod performance;
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -13,7 +13,7 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Rewrite the C++ header of shared definitions
+    /// Rewrite the C++ header of shared definitions, and the ABI hash
     Abi,
     /// Write all C and C++ headers, the generated ones too, to a folder
     Headers { folder: PathBuf },
@@ -32,10 +32,7 @@ fn repository() -> PathBuf {
 
 fn main() -> Result<()> {
     match Task::parse() {
-        Task::Abi => {
-            let header = repository().join("kernels/include/rocshmem/abi.hpp");
-            Ok(fs::write(header, rocshmem_abi::cpp_header())?)
-        }
+        Task::Abi => abi::write(),
         Task::Headers { folder } => Ok(rocshmem_capi_generator::write_headers(&folder)?),
         Task::Install(options) => install::run(&options),
         Task::Performance { run } => performance::publish(run),

@@ -17,7 +17,7 @@ use crate::wire::{GatherId, Purpose, Registration, ToHub, ToPe};
 
 /// How long a stopping hub goes on writing results that are complete.
 const FLUSH_LIMIT: Duration = Duration::from_millis(250);
-/// How long a stopping hub waits to tell latecomers that their job is set up wrongly.
+/// How long a stopping hub waits to tell latecomers why their meeting has failed.
 const LATECOMER_LIMIT: Duration = Duration::from_millis(1500);
 
 /// The token of a world's first connection.
@@ -36,8 +36,9 @@ struct Cancelled {
     failure: Failure,
     /// The PEs that have yet to come and hear of it.
     latecomers: usize,
-    /// Whether the PEs disagreed on their numbers. A stopping hub then waits for the latecomers.
-    misconfigured: bool,
+    /// Whether a stopping hub waits for them, since they would otherwise blame its PE. It does not
+    /// after a timeout, which has waited for them already.
+    awaits_latecomers: bool,
 }
 
 pub(crate) struct HubState {
@@ -118,7 +119,11 @@ impl HubState {
         let waited = self.stopping_since?.elapsed();
         let limit = if self.serves == Serves::Launcher {
             Duration::ZERO
-        } else if self.cancelled.values().any(|meeting| meeting.misconfigured) {
+        } else if self
+            .cancelled
+            .values()
+            .any(|meeting| meeting.awaits_latecomers)
+        {
             LATECOMER_LIMIT
         } else if self.connections.has_unsent() {
             FLUSH_LIMIT
@@ -215,11 +220,17 @@ impl HubState {
         }
     }
 
-    fn cancel(&mut self, meeting: u64, failure: Failure, latecomers: usize, misconfigured: bool) {
+    fn cancel(
+        &mut self,
+        meeting: u64,
+        failure: Failure,
+        latecomers: usize,
+        awaits_latecomers: bool,
+    ) {
         let cancelled = Cancelled {
             failure,
             latecomers,
-            misconfigured,
+            awaits_latecomers,
         };
         self.cancelled.insert(meeting, cancelled);
     }
@@ -320,7 +331,8 @@ impl HubState {
             .send(tokens, &ToPe::Failed(failure.clone()));
         if !world.has_met() {
             let latecomers = world.n_pes - world.pes.len();
-            self.cancel(world.meeting, failure, latecomers, false);
+            let is_loss = matches!(failure, Failure::Lost { .. });
+            self.cancel(world.meeting, failure, latecomers, is_loss);
         }
     }
 }

@@ -52,6 +52,25 @@ fn a_killed_pe_is_named(#[values(0, 2)] victim: usize) {
     within_two_seconds(|| pes.into_iter().map(Process::finish).count());
 }
 
+#[test]
+fn a_latecomer_hears_who_died_during_the_meeting() {
+    as_pe(|| {
+        let pending = prepare_from_environment().unwrap();
+        eprintln!("ready");
+        if std::env::var("ROCSHMEM_PE").unwrap() == "2" {
+            wait_for_input_to_close();
+        }
+        assert_eq!(failure(pending.connect()), Failure::Lost { pe: 1 });
+    });
+    let mut pes = numbered(3);
+    pes.iter_mut()
+        .for_each(|pe| assert_eq!(pe.next_line(), "ready\n"));
+    thread::sleep(Duration::from_secs(1)); // PE 1 registers.
+    drop(pes.remove(1));
+    thread::sleep(Duration::from_millis(300)); // PE 0 hears of it, and is about to stop its hub.
+    pes.into_iter().rev().for_each(|pe| drop(pe.finish()));
+}
+
 #[rstest]
 fn a_notice_survives_an_immediate_exit(
     #[values(0, 2)] sender: usize,

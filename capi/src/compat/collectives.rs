@@ -18,7 +18,7 @@ macro_rules! run {
     ($team:ident, $stream:ident, $method:ident($($argument:expr),*)) => {{
         let team = job().team($team);
         match $stream {
-            // SAFETY: the caller's promise.
+            // SAFETY: the C caller gives a live stream of this PE's device.
             Some(&raw) => unsafe { on_stream(raw, |stream| stream.$method(&team, $($argument),*)) },
             None => job().ok(team.$method($($argument),*)),
         }

@@ -21,10 +21,12 @@ use rocshmem_abi::ContextData;
 
 use crate::Address;
 use crate::job::routine;
-use crate::job::{ERROR, Handle, INVALID, Job, SUCCESS, Singleton, TeamConfig, WORLD, die, report};
+use crate::job::{
+    ERROR, Handle, INVALID, Instance, SUCCESS, Singleton, TeamConfig, WORLD, die, report,
+};
 
 struct State {
-    job: Job,
+    job: Instance,
     /// A `ContextData` for each team handle. Kernels find it at the start of the heap.
     teams: Sym<u8>,
     buffers: Mutex<HashMap<Address, RegisteredBuffer>>,
@@ -32,7 +34,7 @@ struct State {
 
 static JOB: Singleton<State> = Singleton::new("rocshmem_init");
 
-fn job() -> &'static Job {
+fn job() -> &'static Instance {
     let job = &JOB.expect().job;
     units::fill_late_ones(job);
     job
@@ -40,7 +42,7 @@ fn job() -> &'static Job {
 
 impl State {
     fn start(meeting: Meeting) -> rocshmem::Result<Self> {
-        let job = Job::new(Builder::new().meeting(meeting).init()?);
+        let job = Instance::new(Builder::new().meeting(meeting).init()?);
         let teams = job
             .world
             .alloc(job.team_capacity() * size_of::<ContextData>())?;

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use rocshmem_abi::ContextData;
 
 use super::{JOB, job};
-use crate::job::Job;
+use crate::job::Instance;
 
 /// Copies the context to the device, and gives its address there, or 0 if it could not.
 type Setter = extern "C" fn(&ContextData) -> u64;
@@ -28,7 +28,7 @@ static UNITS: Mutex<Vec<Unit>> = Mutex::new(Vec::new());
 static ANY_LATE: AtomicBool = AtomicBool::new(false);
 
 impl Unit {
-    fn fill(&mut self, job: &Job) {
+    fn fill(&mut self, job: &Instance) {
         let context = context_for(job, self.terms);
         if job.world.settings().check && !self.is_checked {
             job.fail("ROCSHMEM_CHECK is set, but a part of the program was compiled without -DROCSHMEM_CHECK");
@@ -41,9 +41,9 @@ impl Unit {
     }
 }
 
-fn context_for(job: &Job, (hash, has_network): (u64, bool)) -> ContextData {
+fn context_for(job: &Instance, (hash, has_network): (u64, bool)) -> ContextData {
     let context = job.extension.kernel_data(&job.world);
-    if hash != rocshmem_abi::abi_hash() {
+    if hash != rocshmem_abi::HASH {
         job.fail("the program was compiled with the headers of another version; compile it again");
     }
     if context.uses_network != 0 && !has_network {
@@ -52,7 +52,7 @@ fn context_for(job: &Job, (hash, has_network): (u64, bool)) -> ContextData {
     context
 }
 
-pub(super) fn fill_all(job: &Job) {
+pub(super) fn fill_all(job: &Instance) {
     UNITS.lock().iter_mut().for_each(|unit| unit.address = 0);
     fill_the_rest(job);
 }
@@ -75,13 +75,13 @@ fn load_kernels_eagerly() {
     }
 }
 
-pub(super) fn fill_late_ones(job: &Job) {
+pub(super) fn fill_late_ones(job: &Instance) {
     if ANY_LATE.load(Ordering::Relaxed) && ANY_LATE.swap(false, Ordering::Relaxed) {
         fill_the_rest(job);
     }
 }
 
-fn fill_the_rest(job: &Job) {
+fn fill_the_rest(job: &Instance) {
     for unit in UNITS.lock().iter_mut().filter(|unit| unit.address == 0) {
         if job.world.device().backend == rocshmem::Backend::Cpu {
             job.fail("the program has GPU kernels, but the job runs on the CPU back end; `rocshmem info` says why");

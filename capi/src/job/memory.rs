@@ -3,10 +3,10 @@
 use rocshmem::ext::Span;
 use rocshmem::{Error, Pod, Sym, SymSlice};
 
-use super::{Job, report};
+use super::{Instance, report};
 use crate::Address;
 
-impl Job {
+impl Instance {
     pub fn malloc(&self, bytes: usize) -> Address {
         self.keep(self.world.alloc(bytes))
     }

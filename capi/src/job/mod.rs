@@ -22,7 +22,8 @@ pub(crate) use rocshmem::ext::output::report as say;
 pub(crate) const SUCCESS: c_int = 0;
 pub(crate) const ERROR: c_int = 1;
 
-pub(crate) struct Job {
+/// The library as one of the C interfaces has started it: a world, and the handles into it.
+pub(crate) struct Instance {
     pub extension: Extension,
     /// The variable that has overridden `ROCSHMEM_HEAP_SIZE`.
     pub size_variable: Option<String>,
@@ -32,7 +33,7 @@ pub(crate) struct Job {
     pub world: World,
 }
 
-impl Job {
+impl Instance {
     pub fn new(world: World) -> Self {
         let job = Self {
             extension: world.extension(),

@@ -10,7 +10,7 @@ use rocshmem::ext::Extension;
 use rocshmem::{Error, Team};
 use rocshmem_abi::ContextData;
 
-use super::{Job, report};
+use super::{Instance, report};
 
 /// A team's place in the table. A context's handle is its team's, with a serial number above that:
 /// the contexts of a team share its queues, so they need no state.
@@ -58,7 +58,7 @@ impl Table {
     }
 }
 
-impl Job {
+impl Instance {
     /// The number of handles, the invalid one included.
     pub fn team_capacity(&self) -> usize {
         self.teams.views.len()

@@ -22,12 +22,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use rocshmem_abi::ContextData;
 
 use self::globals::Globals;
-use crate::job::{Handle, Job, Singleton};
+use crate::job::{Handle, Instance, Singleton};
 
 struct State {
     /// Its thread ends before the job does.
     globals: Globals,
-    job: Job,
+    job: Instance,
     /// The flag behind `Extension::check`, which is several loads further away.
     abort: *const AtomicU64,
     /// Whether statistics or strict mode is on.
@@ -37,7 +37,7 @@ struct State {
 static JOB: Singleton<State> = Singleton::new("shmem_init");
 
 #[inline]
-fn job() -> &'static Job {
+fn job() -> &'static Instance {
     &JOB.expect().job
 }
 
@@ -70,6 +70,6 @@ fn with_core_or<R>(
 }
 
 #[cold]
-fn wake_proxy(job: &Job) {
+fn wake_proxy(job: &Instance) {
     job.extension.expect_traffic();
 }

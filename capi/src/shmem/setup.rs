@@ -11,7 +11,7 @@ use rocshmem::settings::DeviceChoice;
 use super::collectives::Among;
 use super::globals::{self, Globals};
 use super::{JOB, State, environment, job, sync};
-use crate::job::{ERROR, Job, SUCCESS, WORLD, die, report, say};
+use crate::job::{ERROR, Instance, SUCCESS, WORLD, die, report, say};
 
 pub(super) const THREAD_MULTIPLE: c_int = 3;
 pub(super) const VERSION: [c_int; 2] = [1, 6];
@@ -38,7 +38,7 @@ fn start() -> rocshmem::Result<State> {
             settings.heap_size = bytes.max(1);
         }
     });
-    let mut job = Job::new(builder.init()?);
+    let mut job = Instance::new(builder.init()?);
     job.size_variable = heap_size.map(|(name, _)| name);
     let globals = job.ok(Globals::new(plan, &job));
     environment::announce(&job.world);

@@ -16,19 +16,19 @@ unsafe fn config_of((config, mask, _): NewTeam) -> TeamConfig {
     } else {
         config
     };
-    // SAFETY: the caller's promise.
+    // SAFETY: a C caller that sets this bit gives a configuration that can be read.
     unsafe { config.as_ref() }.copied().unwrap_or_default()
 }
 
 /// Stores a handle, or the invalid one for none, and gives the status that goes with it.
 unsafe fn deliver(handle: Option<Handle>, dest: *mut Handle) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: the C caller gives a `dest` that can be written.
     unsafe { dest.write(handle.unwrap_or(INVALID)) };
     handle.map_or(ERROR, |_| SUCCESS)
 }
 
 pub(super) unsafe fn split_strided(parent: Handle, triplet: [c_int; 3], team: NewTeam) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: the C caller gives a configuration as its mask says, and a place for the handle.
     unsafe {
         deliver(
             job().split_strided(parent, triplet, config_of(team)),
@@ -38,7 +38,7 @@ pub(super) unsafe fn split_strided(parent: Handle, triplet: [c_int; 3], team: Ne
 }
 
 pub(super) unsafe fn split_2d(parent: Handle, width: c_int, [row, column]: [NewTeam; 2]) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: the C caller gives configurations as their masks say, and places for both handles.
     unsafe {
         let teams = job().split_2d(parent, width, [config_of(row), config_of(column)]);
         deliver(teams.map(|teams| teams[0]), row.2);
@@ -51,7 +51,7 @@ pub(super) unsafe fn get_config(team: Handle, mask: c_long, dest: *mut TeamConfi
         return ERROR;
     };
     if mask & TEAM_NUM_CONTEXTS != 0 {
-        // SAFETY: the caller's promise.
+        // SAFETY: the C caller gives a `dest` that can be written.
         unsafe { dest.write(config) };
     }
     SUCCESS
@@ -60,12 +60,12 @@ pub(super) unsafe fn get_config(team: Handle, mask: c_long, dest: *mut TeamConfi
 /// Every context is safe for all threads, so the options change nothing.
 pub(super) unsafe fn create_context(team: Handle, _options: c_long, dest: *mut Handle) -> c_int {
     let context = job().create_context(team);
-    // SAFETY: the caller's promise.
+    // SAFETY: the C caller gives a `dest` that can be written.
     unsafe { deliver((context != INVALID).then_some(context), dest) }
 }
 
 pub(super) unsafe fn team_of_context(context: Handle, dest: *mut Handle) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: the C caller gives a `dest` that can be written.
     unsafe { deliver(job().entry(context).map(|_| team_of(context)), dest) }
 }
 

@@ -84,7 +84,7 @@ pub(super) unsafe fn run_alone(entry: Entry, arguments: *const *const u8, on_spi
         scheduler: on_spin as usize as u64,
         ..CpuThread::default()
     };
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller matches the arguments to the kernel.
     unsafe { entry(&thread, arguments) }
 }
 

@@ -126,7 +126,7 @@ impl Device for CpuDevice {
     }
 
     unsafe fn load(&self, code: &[u8]) -> Result<Box<dyn Module>> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller gives a compiler's output for this back end.
         Ok(Box::new(unsafe { CpuModule::load(code) }?))
     }
 

@@ -128,7 +128,7 @@ impl CpuKernel {
         for (index, argument) in arguments.iter().enumerate() {
             addresses[index] = argument.as_ptr();
         }
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller matches the arguments to the kernel.
         unsafe { block::run_alone(self.entry, addresses.as_ptr(), on_spin) }
     }
 }

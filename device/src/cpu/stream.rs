@@ -109,7 +109,7 @@ unsafe fn run_grid(grid: &Grid<'_>) -> Result<()> {
         if index >= blocks {
             return Ok(());
         }
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller matches the arguments to the kernel.
         unsafe { grid.run_block((first + index) % blocks) }?;
     };
     thread::scope(|scope| {
@@ -162,7 +162,7 @@ impl Stream for CpuStream {
                 shuffle_seed,
                 has_failed: false.into(),
             };
-            // SAFETY: the caller's promise.
+            // SAFETY: `launch`'s caller matched the arguments to the kernel, and these are their copies.
             unsafe { run_grid(&grid) }
         })
     }

@@ -38,7 +38,7 @@ macro_rules! query {
 /// # Safety
 /// `F` is that function's type.
 pub(super) unsafe fn older_form<F: Copy>(name: &str) -> Result<F> {
-    // SAFETY: the caller's promise about the type. The driver's library is never unloaded.
+    // SAFETY: `F` is the function's type. The driver's library is never unloaded.
     let function = unsafe { sys::culib().get::<F>(name.as_bytes()) };
     Ok(*function.map_err(Error::at(name))?)
 }

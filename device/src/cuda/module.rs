@@ -30,7 +30,7 @@ impl CudaModule {
     pub unsafe fn load(context: Context, code: &[u8]) -> Result<Self> {
         let image = loadable(code);
         let _current = context.enter()?;
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller gives a compiler's output for this back end.
         let raw = unsafe { query!(cuModuleLoadData(image.as_ptr().cast())) }? as usize;
         Ok(Self(Arc::new(Loaded { context, raw })))
     }

@@ -119,7 +119,7 @@ impl Stream for CudaStream {
         for batch in stores.chunks(LARGEST_BATCH) {
             let mut writes = Vec::from_iter(batch.iter().map(write_value));
             let (count, writes) = (writes.len() as u32, writes.as_mut_ptr());
-            // SAFETY: the caller's promise. The driver only reads the array.
+            // SAFETY: the caller keeps the words valid. The driver only reads the array.
             unsafe { call!(cuStreamBatchMemOp_v2(self.handle(), count, writes, 0)) }?;
         }
         Ok(true)
@@ -127,7 +127,7 @@ impl Stream for CudaStream {
 
     unsafe fn zero(&self, dest: u64, bytes: usize) -> Result<()> {
         let _current = self.context.enter()?;
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps the range valid until the stream has been synchronized.
         unsafe { call!(cuMemsetD8Async(dest, 0, bytes, self.handle())) }
     }
 
@@ -143,7 +143,7 @@ impl Stream for CudaStream {
             threads,
             shared_bytes,
         } = *shape;
-        // SAFETY: the caller's promise. The driver only reads the arguments.
+        // SAFETY: the caller matches the arguments to the kernel. The driver only reads the arguments.
         unsafe {
             call!(cuLaunchKernel(
                 function,

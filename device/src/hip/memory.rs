@@ -62,7 +62,7 @@ impl Registration {
         let _current = gpu.enter()?;
         // Registered memory is fine-grained, and so coherent, unless a flag says otherwise.
         let flags = sys::hipHostRegisterPortable | sys::hipHostRegisterMapped;
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps these pages mapped while the result lives.
         unsafe { call!(hipHostRegister(host as *mut _, bytes, flags)) }?;
         let mut registration = Self {
             gpu,

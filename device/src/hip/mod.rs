@@ -136,8 +136,12 @@ impl Device for HipDevice {
         Ok(Box::new(memory::Allocation::private(self.gpu, bytes)?))
     }
 
+    fn allocate_coherent(&self, bytes: usize) -> Result<Box<dyn Region>> {
+        Ok(Box::new(memory::Allocation::coherent(self.gpu, bytes)?))
+    }
+
     unsafe fn register_host(&self, address: u64, bytes: usize) -> Result<Box<dyn Region>> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps these pages mapped while the result lives.
         let registration = unsafe { memory::Registration::new(self.gpu, address, bytes) };
         Ok(Box::new(registration?))
     }
@@ -167,7 +171,7 @@ impl Device for HipDevice {
     }
 
     unsafe fn load(&self, code: &[u8]) -> Result<Box<dyn Module>> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller gives a compiler's output for this back end.
         let module = unsafe { module::HipModule::load(self.gpu, code) };
         Ok(Box::new(module?))
     }

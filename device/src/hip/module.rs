@@ -43,7 +43,7 @@ impl HipModule {
     pub unsafe fn load(gpu: Gpu, code: &[u8]) -> Result<Self> {
         let (image, processor) = (loadable(code), Processor::of(gpu)?);
         let _current = gpu.enter()?;
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller gives a compiler's output for this back end.
         let raw = unsafe { query!(hipModuleLoadData(image.as_ptr().cast())) }? as usize;
         Ok(Self(Arc::new(Loaded {
             gpu,

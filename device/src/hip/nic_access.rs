@@ -43,7 +43,7 @@ impl NicAccess for HipDevice {
     }
 
     unsafe fn map_doorbell(&self, address: u64, bytes: usize) -> Result<Box<dyn Region>> {
-        // SAFETY: the caller's promise. HIP has no working flag for I/O memory, and needs none.
+        // SAFETY: the caller keeps these pages mapped. HIP has no working flag for I/O memory, and needs none.
         unsafe { self.register_host(address, bytes) }
     }
 

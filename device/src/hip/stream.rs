@@ -86,7 +86,7 @@ impl Stream for HipStream {
 
     unsafe fn zero(&self, dest: u64, bytes: usize) -> Result<()> {
         let _current = self.gpu.enter()?;
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps the range valid until the stream has been synchronized.
         unsafe { call!(hipMemsetAsync(dest as *mut _, 0, bytes, self.handle())) }
     }
 
@@ -96,7 +96,7 @@ impl Stream for HipStream {
             .expect("a HIP kernel");
         let mut addresses = argument_addresses(arguments);
         let _current = self.gpu.enter()?;
-        // SAFETY: the caller's promise. The runtime only reads the arguments.
+        // SAFETY: the caller matches the arguments to the kernel. The runtime only reads the arguments.
         unsafe {
             call!(hipModuleLaunchKernel(
                 kernel.handle(),

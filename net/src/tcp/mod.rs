@@ -7,7 +7,7 @@
 //! Both go through the `pipe`, which stages bytes between the socket and `memory`.
 
 mod connection;
-mod greeting;
+mod handshake;
 mod memory;
 mod pipe;
 mod requester;
@@ -28,7 +28,7 @@ use rocshmem_bootstrap::{SharedKey, sockets};
 use rocshmem_device::access::Pinned;
 
 use self::connection::Connection;
-use self::greeting::Greeting;
+use self::handshake::Handshake;
 use self::memory::LocalMemory;
 use self::pipe::{Pipe, STAGING_BYTES, Staging};
 use crate::{Engine, Error, Regions, Request, Result, Setup};
@@ -38,14 +38,14 @@ use crate::{Engine, Error, Regions, Request, Result, Setup};
 const LISTENER: Token = Token(usize::MAX);
 const BOTH_WAYS: Interest = Interest::READABLE.add(Interest::WRITABLE);
 /// Callers that have not proved themselves, beyond one for each PE. The oldest makes room.
-const SPARE_STRANGERS: usize = 64;
-/// Strangers can crowd out a peer, which then dials again.
+const SPARE_UNPROVEN: usize = 64;
+/// Unproven callers can crowd out a peer, which then dials again.
 const MOST_DIALS: u32 = 16;
 /// Other links wait for so many reads of a busy one, each well under a microsecond.
 const MOST_DIRECT_READS: u32 = 7;
 
 enum Link {
-    Dialling { greeting: Greeting, dials: u32 },
+    Dialling { handshake: Handshake, dials: u32 },
     Open(Box<Connection>),
 }
 
@@ -62,7 +62,7 @@ struct Tcp {
     answered: Vec<Option<usize>>,
     /// By token, as are the next two.
     links: HashMap<usize, Link>,
-    strangers: BTreeMap<usize, Greeting>,
+    unproven: BTreeMap<usize, Handshake>,
     /// The links that may have work.
     ready: BTreeSet<usize>,
     next_token: usize,
@@ -94,7 +94,7 @@ pub fn open(setup: &Setup, key: SharedKey, ip: IpAddr) -> Result<Box<dyn Engine>
         peers: Vec::new(),
         answered: vec![None; setup.n_pes],
         links: HashMap::new(),
-        strangers: BTreeMap::new(),
+        unproven: BTreeMap::new(),
         ready: BTreeSet::new(),
         next_token: setup.n_pes,
         direct_reads: 0,
@@ -133,13 +133,13 @@ impl Tcp {
     }
 
     fn dial(&mut self, pe: usize, dials: u32) -> Result<()> {
-        let mut greeting = Greeting::dial(self.peers[pe], self.my_pe)
+        let mut handshake = Handshake::dial(self.peers[pe], self.my_pe)
             .map_err(|error| self.unreachable(pe, &error))?;
         self.poll
             .registry()
-            .register(&mut greeting.socket, Token(pe), BOTH_WAYS)
+            .register(&mut handshake.socket, Token(pe), BOTH_WAYS)
             .map_err(refused)?;
-        self.links.insert(pe, Link::Dialling { greeting, dials });
+        self.links.insert(pe, Link::Dialling { handshake, dials });
         Ok(())
     }
 
@@ -156,36 +156,36 @@ impl Tcp {
                 Ok(socket) => socket,
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(()),
                 Err(error) if error.kind() == ErrorKind::ConnectionAborted => continue,
-                // The descriptors may have run out, and strangers must not be the reason.
-                Err(_) if self.strangers.pop_first().is_some() => continue,
+                // The descriptors may have run out, and unproven callers must not be the reason.
+                Err(_) if self.unproven.pop_first().is_some() => continue,
                 Err(error) => return Err(refused(error)),
             };
-            let Ok(mut greeting) = Greeting::answer(socket, self.address) else {
+            let Ok(mut handshake) = Handshake::answer(socket, self.address) else {
                 continue;
             };
             let token = self.next_token;
             self.next_token += 1;
             self.poll
                 .registry()
-                .register(&mut greeting.socket, Token(token), BOTH_WAYS)
+                .register(&mut handshake.socket, Token(token), BOTH_WAYS)
                 .map_err(refused)?;
-            self.strangers.insert(token, greeting);
-            if self.strangers.len() > self.peers.len() + SPARE_STRANGERS {
-                self.strangers.pop_first();
+            self.unproven.insert(token, handshake);
+            if self.unproven.len() > self.peers.len() + SPARE_UNPROVEN {
+                self.unproven.pop_first();
             }
         }
     }
 
-    /// A stranger that fails in any way is dropped, and nothing else happens.
-    fn question(&mut self, token: usize, mut greeting: Greeting) {
-        match greeting.advance(&self.key) {
-            Ok(false) => drop(self.strangers.insert(token, greeting)),
+    /// A caller that fails in any way is dropped, and nothing else happens.
+    fn authenticate(&mut self, token: usize, mut handshake: Handshake) {
+        match handshake.advance(&self.key) {
+            Ok(false) => drop(self.unproven.insert(token, handshake)),
             Ok(true) => {
-                if let Some(answered) = self.answered.get_mut(greeting.dialler) {
+                if let Some(answered) = self.answered.get_mut(handshake.dialler) {
                     answered.get_or_insert(token);
                 }
                 self.links
-                    .insert(token, Link::open(greeting.dialler, greeting.socket));
+                    .insert(token, Link::open(handshake.dialler, handshake.socket));
                 self.ready.insert(token);
             }
             Err(_) => {}
@@ -194,15 +194,15 @@ impl Tcp {
 
     fn go_on_dialling(&mut self, pe: usize) -> Result<()> {
         let Some(Link::Dialling {
-            mut greeting,
+            mut handshake,
             dials,
         }) = self.links.remove(&pe)
         else {
             unreachable!("the caller has looked");
         };
-        let link = match greeting.advance(&self.key) {
-            Ok(false) => Link::Dialling { greeting, dials },
-            Ok(true) => Link::open(pe, greeting.socket),
+        let link = match handshake.advance(&self.key) {
+            Ok(false) => Link::Dialling { handshake, dials },
+            Ok(true) => Link::open(pe, handshake.socket),
             Err(error) => {
                 let was_dropped = matches!(
                     error.kind(),
@@ -259,8 +259,8 @@ impl Tcp {
                 Some(Link::Dialling { .. }) => self.go_on_dialling(token)?,
                 None if token == LISTENER.0 => self.accept()?,
                 None => {
-                    if let Some(greeting) = self.strangers.remove(&token) {
-                        self.question(token, greeting);
+                    if let Some(handshake) = self.unproven.remove(&token) {
+                        self.authenticate(token, handshake);
                     }
                 }
             }

@@ -31,7 +31,7 @@ fn call(pe: &Pe) -> TcpStream {
 }
 
 /// What PE 0 would say on this connection, if the secret were the job's.
-fn greeting(pe: &Pe, socket: &mut TcpStream, secret: &[u8]) -> Vec<u8> {
+fn proof(pe: &Pe, socket: &mut TcpStream, secret: &[u8]) -> Vec<u8> {
     const DIALLER: u8 = 1;
     let mut nonce = [0; 32];
     socket.read_exact(&mut nonce).unwrap();
@@ -48,16 +48,16 @@ fn greeting(pe: &Pe, socket: &mut TcpStream, secret: &[u8]) -> Vec<u8> {
 
 fn join(pe: &Pe) -> (TcpStream, Vec<u8>) {
     let mut socket = call(pe);
-    let greeting = greeting(pe, &mut socket, SECRET);
-    socket.write_all(&greeting).unwrap();
+    let proof = proof(pe, &mut socket, SECRET);
+    socket.write_all(&proof).unwrap();
     socket.read_exact(&mut [0; 32]).unwrap();
-    (socket, greeting)
+    (socket, proof)
 }
 
-/// Sends a write after `greeting`, and waits until the engine hangs up.
-fn assert_turned_away(mut socket: TcpStream, greeting: &[u8]) {
+/// Sends a write after `proof`, and waits until the engine hangs up.
+fn assert_turned_away(mut socket: TcpStream, proof: &[u8]) {
     socket
-        .write_all(&[greeting, &frame(WRITE, 0, 8, 0, 8)].concat())
+        .write_all(&[proof, &frame(WRITE, 0, 8, 0, 8)].concat())
         .unwrap();
     let mut answer = Vec::new();
     let outcome = socket.read_to_end(&mut answer);
@@ -92,7 +92,7 @@ fn strangers_change_nothing_and_hold_up_nobody() {
     assert_turned_away(call(target), &frame(WRITE, 0, u32::MAX, 0, 256));
 
     let mut guesser = call(target);
-    let guess = greeting(target, &mut guesser, b"another secret");
+    let guess = proof(target, &mut guesser, b"another secret");
     assert_turned_away(guesser, &guess);
 
     let (_member, overheard) = join(target);

@@ -16,12 +16,12 @@ unsafe impl GlobalAlloc for Modest {
         if layout.size() > MOST_BYTES {
             return std::ptr::null_mut();
         }
-        // SAFETY: the caller's promise.
+        // SAFETY: `GlobalAlloc` gives no empty layout.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
-        // SAFETY: the caller's promise.
+        // SAFETY: `alloc` got this memory from `System`, with this layout.
         unsafe { System.dealloc(memory, layout) }
     }
 }

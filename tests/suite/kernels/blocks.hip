@@ -6,17 +6,17 @@
 
 using namespace rocshmem::blocks;
 
-// The first `count` elements go to the next PE, where they follow its own. A receiver with patience
+// The first `count` elements go to the next PE, where they follow its own. A receiver with a delay
 // lets its sender get as far ahead as it can.
 extern "C" __global__ void halo_rounds(TEST_PARAMETERS, Halo<uint64_t> halo, uint64_t* field,
                                        uint32_t count, uint32_t receives, uint32_t rounds,
-                                       uint32_t patience) {
+                                       uint32_t delay) {
   for (uint32_t round = 0; round < rounds; ++round) {
     for (uint32_t i = threadIdx.x; i < count; i += blockDim.x) {
       field[i] = stamp(ctx.my_pe(), 0, round, i);
     }
     if (!send_halo(ctx, halo, field)) return;
-    for (uint32_t poll = 0; poll < patience; ++poll) vendor::relax(poll + vendor::jitter() % 2);
+    for (uint32_t poll = 0; poll < delay; ++poll) vendor::relax(poll + vendor::jitter() % 2);
     if (!receive_halo(ctx, halo, field)) return;
     for (uint32_t i = threadIdx.x; i < receives; i += blockDim.x) {
       CHECK_EQUAL(field[count + i], stamp(ring(ctx, -1), 0, round, i));

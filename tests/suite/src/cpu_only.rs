@@ -17,7 +17,7 @@ use rustix::process::{Signal, getpid, kill_process};
 
 use crate::collectives::on_a_large_team;
 use crate::collectives::stage::{callers, mixed_scopes};
-use crate::failures::{LEAVER, LOST, Scene};
+use crate::failures::{DEPARTING_PE, Fixture, LOST};
 use crate::harness::{Caller, Job, Process, assert_refused};
 
 fn be_killed(process: &Process) {
@@ -27,9 +27,11 @@ fn be_killed(process: &Process) {
 
 #[test]
 fn a_killed_pe_ends_every_wait() {
-    Job::on([2, 4]).losing(LEAVER).run_without_init(|process| {
-        Scene::new(rocshmem::init()?)?.play(process, 0, LOST, |_scene| be_killed(process))
-    });
+    Job::on([2, 4])
+        .losing(DEPARTING_PE)
+        .run_without_init(|process| {
+            Fixture::new(rocshmem::init()?)?.play(process, 0, LOST, |_fixture| be_killed(process))
+        });
 }
 
 #[rstest]
@@ -38,15 +40,18 @@ fn a_killed_pe_ends_every_wait() {
 fn an_exit_under_traffic_ends_every_wait(#[case] setting: &'static str, #[case] value: &str) {
     let job = Job::exactly(3).env(setting, value);
     job.without_mpirun().run_without_init(|process| {
-        let scene = Scene::new(rocshmem::init()?)?;
-        let (counter, stream) = (scene.world.alloc_zeroed::<u64>(1)?, scene.world.stream()?);
+        let fixture = Fixture::new(rocshmem::init()?)?;
+        let (counter, stream) = (
+            fixture.world.alloc_zeroed::<u64>(1)?,
+            fixture.world.stream()?,
+        );
         let traffic = thread::spawn(move || {
             (0..3).cycle().try_for_each(|pe| {
                 stream.atomic(&counter, Atomic::inc(), pe)?;
                 stream.synchronize()
             })
         });
-        scene.play(process, 0, LOST, |_scene| {
+        fixture.play(process, 0, LOST, |_fixture| {
             process.mark_finished();
             process::exit(0)
         })?;
@@ -71,7 +76,9 @@ fn a_killed_job_leaves_no_shared_memory_file() {
             }
         }
     }
-    let job = Job::exactly(3).losing(LEAVER).afterwards(nothing_is_left);
+    let job = Job::exactly(3)
+        .losing(DEPARTING_PE)
+        .afterwards(nothing_is_left);
     job.run_without_init(|process| {
         let world = rocshmem::init()?;
         let mut used = fs::read_to_string("/proc/self/maps")?;
@@ -80,7 +87,7 @@ fn a_killed_job_leaves_no_shared_memory_file() {
         }
         fs::write(process.folder.join(format!("files.{}", process.rank)), used)?;
         process.meet()?;
-        if process.rank != LEAVER {
+        if process.rank != DEPARTING_PE {
             assert_refused(world.barrier_all(), &[LOST]);
         }
         be_killed(process);

@@ -5,7 +5,7 @@ use std::{hint, thread};
 use rocshmem::{Shape, World};
 use rstest::rstest;
 
-use crate::failures::{LEAVER, Scene};
+use crate::failures::{DEPARTING_PE, Fixture};
 use crate::harness::{Caller, Job, Scope};
 use crate::teams::IMAGE;
 
@@ -53,27 +53,35 @@ fn finalize(world: World) {
 #[case::from_a_kernel(Caller::Kernel(Scope::Thread), 42, split)]
 #[case::from_a_kernel_with_success(Caller::Kernel(Scope::Thread), 0, compute)]
 fn every_pe_ends(#[case] caller: Caller, #[case] status: i32, #[case] pastime: fn(World)) {
-    let job = Job::exactly(3).exiting(LEAVER, status, &UNFLUSHED);
+    let job = Job::exactly(3).exiting(DEPARTING_PE, status, &UNFLUSHED);
     job.run_without_init(|process| {
-        let scene = Scene::new(rocshmem::init()?)?;
+        let fixture = Fixture::new(rocshmem::init()?)?;
         // SAFETY: the image comes from the build script.
-        let kernel = unsafe { scene.world.load(IMAGE) }?.kernel("end_the_job")?;
-        let (stream, zero) = (scene.world.stream()?, scene.world.alloc_zeroed::<u64>(1)?);
+        let kernel = unsafe { fixture.world.load(IMAGE) }?.kernel("end_the_job")?;
+        let (stream, zero) = (
+            fixture.world.stream()?,
+            fixture.world.alloc_zeroed::<u64>(1)?,
+        );
         print_without_flushing(process.rank);
         process.mark_finished();
         if process.rank == BYSTANDER {
             process.meet()?;
-            pastime(scene.world);
+            pastime(fixture.world);
         } else {
-            scene.play(process, 0, "no wait returns", |Scene { world, .. }| {
-                if caller == Caller::Host {
-                    world.global_exit(status);
-                }
-                // SAFETY: these are the kernel's parameters.
-                unsafe { stream.launch(&kernel, Shape::new(2, 3), &[&world, &zero, &status]) }
-                    .expect("the job is still sound");
-                sleep(world);
-            })?;
+            fixture.play(
+                process,
+                0,
+                "no wait returns",
+                |Fixture { world, .. }| {
+                    if caller == Caller::Host {
+                        world.global_exit(status);
+                    }
+                    // SAFETY: these are the kernel's parameters.
+                    unsafe { stream.launch(&kernel, Shape::new(2, 3), &[&world, &zero, &status]) }
+                        .expect("the job is still sound");
+                    sleep(world);
+                },
+            )?;
         }
         panic!("the PE went on after a global exit");
     });

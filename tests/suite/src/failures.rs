@@ -15,7 +15,7 @@ use crate::harness::{Checked, Job, Pe, Process, assert_refused};
 pub const IMAGE: Image = include_image!("faults");
 
 /// The PE that leaves.
-pub const LEAVER: usize = 1;
+pub const DEPARTING_PE: usize = 1;
 pub const LOST: &str = "PE 1 died or left the job without finalizing";
 /// Long enough for the other PEs to have started their waits.
 pub const HEAD_START: Duration = Duration::from_millis(200);
@@ -26,7 +26,7 @@ const WORD: u32 = 0;
 const BARRIER: u32 = 5;
 
 /// A world with words that stay zero and a lock that stays held.
-pub struct Scene {
+pub struct Fixture {
     kernel: Kernel,
     streams: [Stream; 2],
     zeros: Sym<u64>,
@@ -34,9 +34,9 @@ pub struct Scene {
     pub world: World,
 }
 
-impl Scene {
+impl Fixture {
     pub fn new(world: World) -> Checked<Self> {
-        let scene = Self {
+        let fixture = Self {
             // SAFETY: the image comes from the build script.
             kernel: unsafe { world.load(IMAGE) }?.kernel("wait_in_vain")?,
             streams: [world.stream()?, world.stream()?],
@@ -44,11 +44,11 @@ impl Scene {
             lock: world.alloc_zeroed(1)?,
             world,
         };
-        if scene.world.my_pe() == LEAVER {
-            scene.world.set_lock(&scene.lock)?;
+        if fixture.world.my_pe() == DEPARTING_PE {
+            fixture.world.set_lock(&fixture.lock)?;
         }
-        scene.world.barrier_all()?;
-        Ok(scene)
+        fixture.world.barrier_all()?;
+        Ok(fixture)
     }
 
     /// `endings` is 0, or the address of a word for each wait.
@@ -108,7 +108,7 @@ impl Scene {
         assert_refused(stream.quiet(), &[cause]);
     }
 
-    /// [`LEAVER`] calls `leave` while the others wait for it.
+    /// [`DEPARTING_PE`] calls `leave` while the others wait for it.
     pub fn play(
         self,
         process: &Process,
@@ -116,11 +116,11 @@ impl Scene {
         cause: &str,
         leave: impl FnOnce(Self),
     ) -> Checked {
-        if process.rank != LEAVER {
+        if process.rank != DEPARTING_PE {
             self.start_kernel(0, KERNEL_WAITS, endings)?;
         }
         process.meet()?;
-        if process.rank == LEAVER {
+        if process.rank == DEPARTING_PE {
             thread::sleep(HEAD_START);
             leave(self);
         } else {
@@ -133,24 +133,26 @@ impl Scene {
 
 #[test]
 fn a_panic_ends_every_wait() {
-    Job::exactly(3).losing(LEAVER).run_without_init(|process| {
-        let cause = "PE 1 failed the job: it panicked";
-        Scene::new(rocshmem::init()?)?.play(process, 0, cause, |scene| {
-            // Its own kernel waits too, and must drain before the heap goes.
-            let waiting = scene.streams[0].wait_until(&scene.zeros, Cmp::Ne, 0);
-            waiting.expect("the job is still sound");
-            process.mark_finished();
-            panic!("this PE is meant to panic");
-        })
-    });
+    Job::exactly(3)
+        .losing(DEPARTING_PE)
+        .run_without_init(|process| {
+            let cause = "PE 1 failed the job: it panicked";
+            Fixture::new(rocshmem::init()?)?.play(process, 0, cause, |fixture| {
+                // Its own kernel waits too, and must drain before the heap goes.
+                let waiting = fixture.streams[0].wait_until(&fixture.zeros, Cmp::Ne, 0);
+                waiting.expect("the job is still sound");
+                process.mark_finished();
+                panic!("this PE is meant to panic");
+            })
+        });
 }
 
 fn dropping_a_world_ends_every_wait(pe: &Pe) -> Checked {
     let endings = pe.alloc_zeroed::<u64>(KERNEL_WAITS as usize)?;
     let cause = "PE 1 failed the job: it dropped its world without finalize";
-    let scene = Scene::new(pe.process.side_world()?.init()?)?;
-    scene.play(pe.process, endings.as_ptr() as u64, cause, drop)?;
-    if pe.me != LEAVER {
+    let fixture = Fixture::new(pe.process.side_world()?.init()?)?;
+    fixture.play(pe.process, endings.as_ptr() as u64, cause, drop)?;
+    if pe.me != DEPARTING_PE {
         let all_failed = [1; KERNEL_WAITS as usize];
         assert_eq!(pe.read(&endings)?, all_failed, "how a kernel's waits ended");
     }
@@ -159,36 +161,41 @@ fn dropping_a_world_ends_every_wait(pe: &Pe) -> Checked {
 
 /// The last PE never comes. Each wait has a world of its own, and they run out together.
 fn a_timeout_says_what_is_missing(pe: &Pe) -> Checked {
-    type Wait = fn(&Scene) -> Result<()>;
+    type Wait = fn(&Fixture) -> Result<()>;
     // A GPU may hold one wait back behind another, and a second waiter would then be missing too.
     let absent = if pe.is_gpu() { 1 } else { 2 };
     let for_pe = &format!("waiting for PE {absent}");
     let in_barrier = &format!("{for_pe} to enter a barrier");
     const FOR_WORD: &str = "waiting for the word at heap offset 0, which is 0";
     let waits: [(Wait, &str); 6] = [
-        (|scene| scene.world.barrier_all(), in_barrier),
+        (|fixture| fixture.world.barrier_all(), in_barrier),
         (
-            |scene| {
-                scene.streams[0]
+            |fixture| {
+                fixture.streams[0]
                     .barrier_all()
-                    .and(scene.streams[0].synchronize())
+                    .and(fixture.streams[0].synchronize())
             },
             in_barrier,
         ),
-        (|scene| scene.wait_in_kernel(BARRIER), in_barrier),
-        (|scene| scene.world.alloc::<u8>(1).map(drop), for_pe),
+        (|fixture| fixture.wait_in_kernel(BARRIER), in_barrier),
+        (|fixture| fixture.world.alloc::<u8>(1).map(drop), for_pe),
         (
-            |scene| scene.world.wait_until(&scene.zeros, Cmp::Ne, 0).map(drop),
+            |fixture| {
+                fixture
+                    .world
+                    .wait_until(&fixture.zeros, Cmp::Ne, 0)
+                    .map(drop)
+            },
             FOR_WORD,
         ),
-        (|scene| scene.wait_in_kernel(WORD), FOR_WORD),
+        (|fixture| fixture.wait_in_kernel(WORD), FOR_WORD),
     ];
     let mut scenes = Vec::new();
     for _ in waits {
         // It also limits each step of init.
         let timeout = Some(Duration::from_secs(if pe.is_gpu() { 4 } else { 2 }));
         if let Some(builder) = pe.process.side_world_of(absent + 1)? {
-            scenes.push(Scene::new(
+            scenes.push(Fixture::new(
                 builder
                     .settings(|settings| settings.timeout = timeout)
                     .init()?,
@@ -196,13 +203,13 @@ fn a_timeout_says_what_is_missing(pe: &Pe) -> Checked {
         }
     }
     thread::scope(|scope| {
-        for (scene, (wait, awaited)) in scenes.iter().zip(waits).filter(|_| pe.me != absent) {
-            scope.spawn(move || assert_refused(wait(scene), &["ROCSHMEM_TIMEOUT", awaited]));
+        for (fixture, (wait, awaited)) in scenes.iter().zip(waits).filter(|_| pe.me != absent) {
+            scope.spawn(move || assert_refused(wait(fixture), &["ROCSHMEM_TIMEOUT", awaited]));
         }
     });
     pe.process.meet()?;
-    for (scene, (_, awaited)) in scenes.iter().zip(waits) {
-        assert_refused(scene.world.alloc::<u8>(1), &[awaited]);
+    for (fixture, (_, awaited)) in scenes.iter().zip(waits) {
+        assert_refused(fixture.world.alloc::<u8>(1), &[awaited]);
     }
     pe.process.meet()
 }
@@ -221,9 +228,9 @@ fn an_exit_between_kernels_ends_the_kernels_of_the_others() {
     Job::exactly(3)
         .without_mpirun()
         .run_without_init(|process| {
-            let scene = Scene::new(rocshmem::init()?)?;
-            scene.wait_in_kernel(BARRIER)?;
-            if process.rank == LEAVER {
+            let fixture = Fixture::new(rocshmem::init()?)?;
+            fixture.wait_in_kernel(BARRIER)?;
+            if process.rank == DEPARTING_PE {
                 process.meet()?;
                 thread::sleep(HEAD_START);
                 note_departure(process);
@@ -237,9 +244,9 @@ fn an_exit_between_kernels_ends_the_kernels_of_the_others() {
                 ),
             };
             let transcript = Transcript::begin(process)?;
-            scene.start_kernel(wait, 1, 0)?;
+            fixture.start_kernel(wait, 1, 0)?;
             process.meet()?;
-            assert_refused(scene.streams[0].synchronize(), &[LOST]);
+            assert_refused(fixture.streams[0].synchronize(), &[LOST]);
             transcript.assert_survived(doing, LOST)
         });
 }
@@ -251,7 +258,7 @@ fn a_panic_in_a_librarys_thread_ends_every_wait() {
         let world = process.side_world()?.init()?;
         let word = world.alloc_zeroed::<u64>(1)?;
         process.meet()?;
-        if process.rank == LEAVER {
+        if process.rank == DEPARTING_PE {
             world.extension().spawn("test", || panic!("a bug"))?;
         }
         let cause = "PE 1 failed the job: the test thread panicked: a bug";

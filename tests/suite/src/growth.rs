@@ -263,8 +263,9 @@ fn an_address_that_is_not_committed_is_a_reported_error() {
                 address = large.as_ptr() as u64;
                 world.free(large)?;
             }
+            let extension = world.extension();
             // SAFETY: the address is only compared.
-            assert!(unsafe { world.extension().slice_at(address, 8) }.is_none());
+            assert!(unsafe { extension.slice_at(address, 8) }.is_none());
             pe.process.meet()?;
             if pe.me == 0 {
                 // SAFETY: these are the kernel's parameters, and the library refuses its call.

@@ -47,7 +47,7 @@ fn differing_settings_are_named(process: &Process) -> Checked {
     let changes: [(Change, [&str; 2]); 5] = [
         (
             |s| s.heap_size = 4096,
-            ["HEAP_SIZE=33554432", "HEAP_SIZE=4096"],
+            ["HEAP_SIZE unset", "HEAP_SIZE=4096"],
         ),
         (
             |s| s.heap_kind = HeapKind::Host,

@@ -233,7 +233,7 @@ fn device_of(pe: &Pe) -> Checked<Arc<dyn Device>> {
     Ok(driver.open(Choice::ordinal(info.ordinal), info.wave_size)?)
 }
 
-/// On a GPU these atomics keep a porter at work, shift after shift.
+/// On a GPU these atomics keep the polling kernel running, launch after launch.
 #[test]
 fn a_device_wide_synchronize_returns_under_steady_traffic() {
     const STOP: u64 = 1 << 40;

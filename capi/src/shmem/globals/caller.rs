@@ -14,7 +14,7 @@ use super::mailbox::{ATOMIC, BUFFER_BYTES, GET, PUT, Request, WORD_BYTES};
 use super::owner::Owner;
 use super::safety::Hazard;
 use crate::Address;
-use crate::job::{Handle, Job};
+use crate::job::{Handle, Instance};
 use crate::shmem::rma::Runs;
 use crate::shmem::{core, job, with_core};
 
@@ -28,7 +28,12 @@ pub(in crate::shmem) struct Owners {
 
 impl Owners {
     /// `mailbox` is a zeroed allocation of `mailbox_bytes`, which outlives the result.
-    pub(super) fn start(job: &Job, image: Image, mailbox: Address, hazard: Hazard) -> Result<Self> {
+    pub(super) fn start(
+        job: &Instance,
+        image: Image,
+        mailbox: Address,
+        hazard: Hazard,
+    ) -> Result<Self> {
         let own = Arc::new(Owner::new(job, image, mailbox, hazard));
         let owner = own.clone();
         let thread = job.extension.spawn("owner", move || owner.serve())?;

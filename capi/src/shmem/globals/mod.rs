@@ -38,7 +38,7 @@ use self::safety::Hazard;
 use super::JOB;
 use super::rma::Runs;
 use crate::Address;
-use crate::job::Job;
+use crate::job::Instance;
 
 /// Executables that differ a little still ask for heaps of one size.
 const ROOM_GRANULE: usize = 16 << 20;
@@ -89,7 +89,7 @@ pub(super) struct Globals {
 
 impl Globals {
     /// Collective, and the first use of the heap.
-    pub fn new(plan: Plan, job: &Job) -> Result<Self> {
+    pub fn new(plan: Plan, job: &Instance) -> Result<Self> {
         let (world, span) = (&job.world, plan.image.span());
         let room = world.alloc::<u8>(plan.room_bytes())?;
         assert_eq!(

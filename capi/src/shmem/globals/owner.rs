@@ -12,7 +12,7 @@ use super::elf::Image;
 use super::mailbox::{BUFFER_BYTES, GET, Mailbox, PUT, Request};
 use super::safety::Hazard;
 use crate::Address;
-use crate::job::{Job, WORLD, say};
+use crate::job::{Instance, WORLD, say};
 use crate::shmem::core;
 
 /// The owner polls this long after a request, and then naps for an eighth of its idle time.
@@ -35,7 +35,7 @@ pub(super) struct Owner {
 }
 
 impl Owner {
-    pub fn new(job: &Job, image: Image, mailbox: Address, hazard: Hazard) -> Self {
+    pub fn new(job: &Instance, image: Image, mailbox: Address, hazard: Hazard) -> Self {
         let world = *job.view(WORLD);
         let views = image.variables().map(|range| ContextData {
             heap: range.start as u64,

@@ -1,9 +1,10 @@
 // The bounds of a heap that grows.
 //
 // A context holds a snapshot of the heap's size, from when the host made it. The live size is in
-// the PE's State: the host raises it on every PE before an allocation returns on any, and never
-// lowers it. So whatever the snapshot admits is committed, and the fast paths test the snapshot
-// alone, which costs no load. Only what it refuses is tested against the live size.
+// the PE's State: the host raises it on every PE before an allocation returns on any, and lowers it
+// only past memory that has been freed. So every live allocation below the snapshot is mapped, and
+// the fast paths test the snapshot alone, which costs no load. Only what it refuses is tested
+// against the live size.
 #pragma once
 
 #include "health.hpp"

@@ -173,12 +173,12 @@ fn a_users_kernel_does_both_steps(pe: &Pe, arena: &Arena) -> Checked {
     );
     for is_ring in [true, false] {
         let (halo, ghosts) = along(pe, arena, COUNT, is_ring)?;
-        let patience = pe.me as u32 % 2 * 20;
+        let delay = pe.me as u32 % 2 * 20;
         let shape = Shape::new(1, pe.group_size(Scope::Block));
         pe.run(
             &kernel,
             shape,
-            &[&halo, &field, &COUNT, &ghosts, &rounds, &patience],
+            &[&halo, &field, &COUNT, &ghosts, &rounds, &delay],
         )?;
     }
     Ok(())

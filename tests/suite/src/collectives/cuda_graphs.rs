@@ -23,7 +23,7 @@ use crate::harness::{Caller, Checked, Job, Pe, assert_refused, assert_same};
 unsafe fn result_of<T>(call: impl FnOnce(*mut T) -> CUresult) -> Checked<T> {
     let mut result = MaybeUninit::uninit();
     call(result.as_mut_ptr()).result()?;
-    // SAFETY: the caller's promise.
+    // SAFETY: `call` has succeeded, so it has written the result.
     Ok(unsafe { result.assume_init() })
 }
 

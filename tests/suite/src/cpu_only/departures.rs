@@ -34,33 +34,36 @@ fn steps_taken() -> Option<usize> {
 }
 
 #[rstest]
-fn in_init(#[values(0, 1)] leaver: usize, #[values(0, 5, 9, 13, 17)] steps: usize) {
-    Job::exactly(3).losing(leaver).run_without_init(|process| {
-        // Both heaps and a network are then set up.
-        let host = Some(format!("host {}", process.rank / 2));
-        let builder = unsupervised(process)?.settings(|settings| settings.bootstrap_hostid = host);
-        // The steps go on, in case init is quicker than the thread that counts them.
-        let work = || -> Result<Infallible> {
-            let world = builder.init()?;
-            loop {
-                world.alloc::<u8>(1)?;
-            }
-        };
-        let transcript = Transcript::begin(process)?;
-        thread::scope(|scope| {
-            if process.rank == leaver {
-                scope.spawn(|| {
-                    while steps_taken().is_none_or(|taken| taken < steps) {
-                        thread::yield_now();
-                    }
-                    note_departure(process);
-                    be_killed(process);
-                });
-            }
-            assert_refused(work(), &[&lost(leaver)]);
+fn in_init(#[values(0, 1)] departing_pe: usize, #[values(0, 5, 9, 13, 17)] steps: usize) {
+    Job::exactly(3)
+        .losing(departing_pe)
+        .run_without_init(|process| {
+            // Both heaps and a network are then set up.
+            let host = Some(format!("host {}", process.rank / 2));
+            let builder =
+                unsupervised(process)?.settings(|settings| settings.bootstrap_hostid = host);
+            // The steps go on, in case init is quicker than the thread that counts them.
+            let work = || -> Result<Infallible> {
+                let world = builder.init()?;
+                loop {
+                    world.alloc::<u8>(1)?;
+                }
+            };
+            let transcript = Transcript::begin(process)?;
+            thread::scope(|scope| {
+                if process.rank == departing_pe {
+                    scope.spawn(|| {
+                        while steps_taken().is_none_or(|taken| taken < steps) {
+                            thread::yield_now();
+                        }
+                        note_departure(process);
+                        be_killed(process);
+                    });
+                }
+                assert_refused(work(), &[&lost(departing_pe)]);
+            });
+            transcript.assert_survived("in ", &lost(departing_pe))
         });
-        transcript.assert_survived("in ", &lost(leaver))
-    });
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -82,19 +85,19 @@ fn after_init(
     #[case] phase: Phase,
     #[case] doing: &str,
     #[case] ways: [Way; 2],
-    #[values(0, 1)] leaver: usize,
+    #[values(0, 1)] departing_pe: usize,
 ) {
-    let (job, way) = (Job::exactly(3).without_mpirun(), ways[leaver]);
+    let (job, way) = (Job::exactly(3).without_mpirun(), ways[departing_pe]);
     let job = if way == Way::Exit {
         job
     } else {
-        job.losing(leaver)
+        job.losing(departing_pe)
     };
     job.run_without_init(|process| {
         let world = unsupervised(process)?.init()?;
         let word = world.alloc_zeroed(1)?;
         process.meet()?;
-        if process.rank == leaver {
+        if process.rank == departing_pe {
             thread::sleep(HEAD_START);
             note_departure(process);
             match way {
@@ -104,8 +107,8 @@ fn after_init(
             }
         }
         let cause = match way {
-            Way::Panic => format!("PE {leaver} failed the job: it panicked"),
-            Way::Killed | Way::Exit => lost(leaver),
+            Way::Panic => format!("PE {departing_pe} failed the job: it panicked"),
+            Way::Killed | Way::Exit => lost(departing_pe),
         };
         let transcript = Transcript::begin(process)?;
         assert_refused(phase(world, &word), &[&cause]);

@@ -11,7 +11,7 @@ use rocshmem::settings::names;
 use rstest::rstest;
 use rustix::process::{Pid, WaitOptions, waitpid};
 
-use crate::failures::{LEAVER, LOST};
+use crate::failures::{DEPARTING_PE, LOST};
 use crate::harness::{Checked, Job, OPTIONS, assert_refused};
 
 const FORKED: [&str; 1] = ["forked child"];
@@ -156,7 +156,7 @@ fn peers_learn_of_an_exit_although_a_child_lives_on() {
             let world = process.side_world()?.init()?;
             let (word, done) = (world.alloc_zeroed::<u64>(1)?, process.folder.join("done"));
             process.meet()?;
-            if process.rank == LEAVER {
+            if process.rank == DEPARTING_PE {
                 fork((), |()| {
                     while process.folder.exists() && !done.exists() {
                         thread::sleep(Duration::from_millis(10));

@@ -42,10 +42,10 @@ impl Host {
         test: &str,
         n_pes: usize,
     ) -> Ending {
-        let patience = OPTIONS.timeout_seconds.to_string();
+        let timeout = OPTIONS.timeout_seconds.to_string();
         env.push((names::ROOT_ADDR, root_address(test, n_pes).into()));
         env.push((names::N_PES, n_pes.to_string().into()));
-        env.push((names::BOOTSTRAP_TIMEOUT, patience.into()));
+        env.push((names::BOOTSTRAP_TIMEOUT, timeout.into()));
         let run = |pe: usize| {
             let mut process = Command::new(&command[0]);
             process.args(&command[1..]).envs(env.iter().cloned());

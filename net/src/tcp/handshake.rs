@@ -20,7 +20,7 @@ enum Awaits {
     Proof(Answered),
 }
 
-pub(super) struct Greeting {
+pub(super) struct Handshake {
     pub socket: TcpStream,
     awaits: Awaits,
     /// The dialler's PE number. A listener knows it once the handshake is over.
@@ -29,7 +29,7 @@ pub(super) struct Greeting {
     received: Vec<u8>,
 }
 
-impl Greeting {
+impl Handshake {
     pub fn dial(listener: SocketAddr, my_pe: usize) -> io::Result<Self> {
         let socket = close_on_fork(|| TcpStream::connect(listener))?;
         let context = listener.to_string();
@@ -38,9 +38,9 @@ impl Greeting {
 
     pub fn answer(socket: TcpStream, listener: SocketAddr) -> io::Result<Self> {
         let (challenged, nonce) = handshake::challenge(listener.to_string().as_bytes())?;
-        let mut greeting = Self::new(socket, Awaits::Answer(challenged), 0)?;
-        greeting.socket.write_all(&nonce)?;
-        Ok(greeting)
+        let mut handshake = Self::new(socket, Awaits::Answer(challenged), 0)?;
+        handshake.socket.write_all(&nonce)?;
+        Ok(handshake)
     }
 
     fn new(socket: TcpStream, awaits: Awaits, dialler: usize) -> io::Result<Self> {
