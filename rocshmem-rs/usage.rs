@@ -19,12 +19,14 @@ pub(crate) struct Usage {
     /// Every stream that is alive or has work left. Dropping one waits for that work.
     streams: Mutex<Vec<Arc<Tracked>>>,
     next_id: AtomicU64,
-    /// Device memory that has been given back, with its size and what its last users also used. It
-    /// is reused and not freed, because a GPU's driver would wait for all running kernels.
-    spares: Mutex<Vec<(Box<dyn Region>, usize, Resource)>>,
+    /// Reused and not freed, because a GPU's driver would wait for all running kernels.
+    spares: Mutex<Vec<Spare>>,
     monitor: Arc<Monitor>,
     device: Arc<dyn Device>,
 }
+
+/// Device memory that has been given back, its size, and what its last users also used.
+type Spare = (Box<dyn Region>, usize, Resource);
 
 /// A device's stream, with what its work may still touch.
 pub(crate) struct Tracked {

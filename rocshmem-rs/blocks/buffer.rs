@@ -198,12 +198,11 @@ impl<T: Pod> Buffer<T> {
     ) -> Result<()> {
         let (to, from, bytes) = self.check_copy(offset, source, range)?;
         if bytes > 0 {
-            // SAFETY: the ranges are checked, and memory that a stream uses outlives its work.
-            self.world.queue(
-                stream,
-                [self.address, source.address].map(Resource::at),
-                |stream| unsafe { stream.copy(to, from, bytes) },
-            )?;
+            let buffers = [self.address, source.address].map(Resource::at);
+            self.world.queue(stream, buffers, |stream| {
+                // SAFETY: the ranges are checked, and memory that a stream uses outlives its work.
+                unsafe { stream.copy(to, from, bytes) }
+            })?;
         }
         Counters::count_copy(&self.counters, &source.counters);
         Ok(())
