@@ -26,8 +26,8 @@ impl<I: IpcPolicy, N: NetworkPolicy> World<I, N> {
             .map(Sym::new)
     }
 
-    /// As [`alloc`](Self::alloc), aligned to a power of two on every PE. That may be as much as the
-    /// heap's size or 1 GiB, and on an AMD GPU 8 MiB.
+    /// As [`alloc`](Self::alloc), aligned to a power of two on every PE. That may be as much as
+    /// 1 GiB or the size of a fixed heap, and on an AMD GPU 8 MiB.
     ///
     /// # Errors
     /// Also [`Error::Invalid`](crate::Error::Invalid) if it is no power of two, or more than the heaps allow.
