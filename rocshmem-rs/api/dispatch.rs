@@ -4,14 +4,12 @@ use rocshmem_device::StreamOrder;
 
 use crate::op::{Kind, Local, Op};
 use crate::teams::TeamState;
-use crate::{Context, Result, Stream};
+use crate::{Context, Error, Result, Stream};
 
 impl<I, N> Context<I, N> {
     pub(super) fn run(&self, op: Op<'_>) -> Result<()> {
         let (paths, checks) = (&self.runtime.paths, &self.runtime.checks);
-        let is_deferrable = matches!(op.kind, Kind::Put(_) | Kind::Get | Kind::Atomic(_));
-        if is_deferrable
-            && !op.is_blocking
+        if op.can_be_deferred()
             && let Some(stream) = self.deferred_stream()?
         {
             if op.releases() {
@@ -37,8 +35,13 @@ impl<I, N> Context<I, N> {
         if checks.on_host(self.id.into(), &op)? {
             return Ok(());
         }
-        if let (Kind::Quiet(_) | Kind::Fence(_), Some(stream)) = (op.kind, self.deferred.get()) {
-            return stream.complete();
+        match (op.kind, self.deferred.get()) {
+            (Kind::Quiet(_) | Kind::Fence(_), Some(stream)) => return stream.complete(),
+            // A caller's atomics on one word keep their order.
+            (Kind::Atomic(_), Some(stream)) if !stream.tracked.stream().is_idle() => {
+                stream.complete()?
+            }
+            _ => {}
         }
         paths.run(op)
     }
@@ -88,19 +91,32 @@ impl<I, N> Context<I, N> {
 
 impl Stream {
     pub(super) fn run(&self, op: Op<'_>) -> Result<()> {
-        self.queue(op.resources(), |stream| self.enqueue(stream, &op))
+        self.queue_for_peers(&op, |stream| self.enqueue(stream, &op))
     }
 
     /// A collective follows the team's last on any stream.
     pub(super) fn run_collective(&self, team: &TeamState, op: Op<'_>) -> Result<()> {
         let order = &mut *self.runtime.teams.lock_stream_order(team)?;
-        self.queue(op.resources(), |stream| {
+        self.queue_for_peers(&op, |stream| {
             let order = match order {
                 Some(order) => order,
                 None => order.insert(StreamOrder::new(stream)?),
             };
             order.append(stream, || self.enqueue(stream, &op))
         })
+    }
+
+    /// Peers may be waiting for `op`, so a driver's error fails the job.
+    fn queue_for_peers(
+        &self,
+        op: &Op<'_>,
+        work: impl FnOnce(&dyn rocshmem_device::Stream) -> rocshmem_device::Result<()>,
+    ) -> Result<()> {
+        self.queue(op.resources(), work)
+            .map_err(|error| match error {
+                Error::Device(error) => self.runtime.monitor.fail(&error.to_string()),
+                error => error,
+            })
     }
 
     fn enqueue(

@@ -136,7 +136,7 @@ impl<I: IpcPolicy, N: NetworkPolicy> World<I, N> {
     pub unsafe fn adopt_stream(&self, raw: *mut std::ffi::c_void) -> Result<Stream> {
         // SAFETY: the caller vouches for the stream.
         let stream = unsafe { self.runtime.device.adopt_stream(raw as usize) }?;
-        self.runtime.monitor.expect_foreign_kernels();
+        self.runtime.expect_foreign_kernels();
         Ok(Stream::over(&self.runtime, stream, true))
     }
 

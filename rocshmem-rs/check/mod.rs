@@ -53,7 +53,11 @@ impl Checks {
             Kind::Collective(call) if call.operation() == crate::Operation::Barrier => {
                 StrictVerb::Complete
             }
-            _ => StrictVerb::Settle,
+            Kind::Put(_) | Kind::PutValue(_) | Kind::Get | Kind::Strided(..) => StrictVerb::Settle,
+            Kind::Write | Kind::Read(_) | Kind::Wait(..) | Kind::Collective(_) => {
+                StrictVerb::Settle
+            }
+            Kind::SetLock | Kind::TryLock | Kind::Send(_) | Kind::Receive(_) => StrictVerb::Settle,
         })
     }
 

@@ -53,6 +53,10 @@ impl FreeList {
         self.free_bytes
     }
 
+    pub(crate) fn size_at(&self, offset: usize) -> usize {
+        self.used[&offset]
+    }
+
     /// The bytes of the largest hole.
     pub fn largest_free(&self) -> usize {
         self.by_size.last().map_or(0, |&(size, _)| size)

@@ -5,22 +5,25 @@
 //! a free GPU. With it each PE tells of the allocations that it has dropped and its streams are done
 //! with. One that all PEs have told of is free.
 
+mod foreign;
 mod free_list;
 mod pieces;
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use rocshmem_device::HEAP_ALIGNMENT;
 
+use self::foreign::ForeignWork;
 pub use self::free_list::FreeList;
 pub(crate) use self::pieces::Pieces;
 use self::pieces::SHARED_BYTES;
 use crate::check::Checks;
 use crate::consensus::Consensus;
 use crate::fork::DropMutex;
-use crate::memory::{GRANULE, Growth, Memory, Side};
+use crate::memory::{GRANULE, Memory, Side};
+use crate::monitor::Monitor;
 use crate::op::{Kind, Op, Paths};
 use crate::sym::{Allocation, Resource, Span};
 use crate::usage::Usage;
@@ -30,6 +33,8 @@ pub(crate) struct Heap {
     ledger: Mutex<Ledger>,
     dropped: Arc<DropMutex<Vec<usize>>>,
     pieces: Pieces,
+    /// Set once the program may launch kernels by itself.
+    foreign: OnceLock<ForeignWork>,
     memory: Arc<Memory>,
     consensus: Arc<Consensus>,
     paths: Arc<Paths>,
@@ -63,6 +68,7 @@ impl Heap {
         Self {
             ledger,
             pieces,
+            foreign: OnceLock::new(),
             dropped: Arc::default(),
             memory,
             consensus,
@@ -70,6 +76,10 @@ impl Heap {
             checks,
             usage,
         }
+    }
+
+    pub fn expect_foreign_kernels(&self, monitor: &Arc<Monitor>) {
+        (self.foreign).get_or_init(|| ForeignWork::new(monitor.clone(), self.usage.clone()));
     }
 
     pub fn allocate(&self, bytes: u128, alignment: usize, zeroed: bool) -> Result<Allocation> {
@@ -120,16 +130,25 @@ impl Heap {
 
         let mut new = self.handle(0, 0, old.alignment);
         if bytes > 0 {
-            // One that shrinks by much moves if it can, so that its piece goes back to the system.
-            let frees_much = bytes + bytes.max(SHARED_BYTES as u128) <= old.bytes as u128;
-            let should_move = frees_much && matches!(self.memory.growth(), Growth::UpTo(_));
-            let moved = should_move
-                .then(|| self.place(ledger, bytes, old.alignment).ok())
-                .flatten();
-            if moved.is_none()
-                && usize::try_from(bytes).is_ok_and(|bytes| ledger.list.resize(old.offset, bytes))
+            let wanted = usize::try_from(bytes).unwrap_or(usize::MAX);
+            // One with a piece to itself keeps all of that, or moves if that frees much.
+            let own_piece = self.pieces.piece_filled_by(&ledger.list, old.offset);
+            let frees_much =
+                |piece: &usize| wanted.saturating_add(wanted.max(SHARED_BYTES)) <= *piece;
+            let moved = match own_piece
+                .filter(frees_much)
+                .map(|_| self.place(ledger, bytes, old.alignment))
             {
-                old.bytes = bytes as usize;
+                Some(Err(Error::HeapFull { .. })) => None,
+                moved => moved.transpose()?,
+            };
+            if moved.is_none()
+                && own_piece.map_or_else(
+                    || ledger.list.resize(old.offset, wanted),
+                    |piece| wanted <= piece,
+                )
+            {
+                old.bytes = wanted;
                 return self.note_size(old.offset, old.bytes);
             }
             new = moved.map_or_else(|| self.place(ledger, bytes, old.alignment), Ok)?;
@@ -142,7 +161,19 @@ impl Heap {
         }
         old.bytes = 0;
         self.release(ledger, std::mem::replace(old, new).offset)?;
-        self.pieces.shrink(&mut ledger.list, 0)
+        if self.pieces.surplus(&ledger.list, 0).is_empty() {
+            return Ok(());
+        }
+        // If a PE's kernels still run, the next allocation or free gives the pieces back.
+        let has_ended = self.foreign.get().map_or(Ok(true), ForeignWork::has_ended);
+        match self
+            .consensus
+            .gather("shrinking the heap", has_ended)?
+            .contains(&false)
+        {
+            true => Ok(()),
+            false => self.pieces.shrink(&mut ledger.list, 0),
+        }
     }
 
     /// An allocation has one offset on all PEs, so it is no better aligned than the worst of their heaps.

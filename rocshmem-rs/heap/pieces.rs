@@ -1,7 +1,8 @@
 //! When the heap grows and shrinks, and by which piece. Every PE decides alike.
 //!
 //! A large allocation gets a piece to itself, so that freeing it frees the piece. Small ones share
-//! pieces, whose size grows with the heap, so that there are never many.
+//! pieces, whose size grows with the heap, so that there are never many. A piece's *room* is the range
+//! of heap offsets that can be allocated in it.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use super::FreeList;
 use crate::consensus::Consensus;
 use crate::gather::agree;
 use crate::memory::{GRANULE, Growth, Memory};
+use crate::monitor::Monitor;
 use crate::network::Network;
 use crate::views::Views;
 use crate::{Error, Result, Settings};
@@ -25,6 +27,7 @@ const SHARED_SHARE: usize = 8;
 
 pub(crate) struct Pieces {
     memory: Arc<Memory>,
+    monitor: Arc<Monitor>,
     consensus: Arc<Consensus>,
     network: Option<Arc<Network>>,
     views: Arc<Views>,
@@ -34,6 +37,7 @@ pub(crate) struct Pieces {
 impl Pieces {
     pub fn new(
         memory: Arc<Memory>,
+        monitor: Arc<Monitor>,
         consensus: Arc<Consensus>,
         network: Option<Arc<Network>>,
         views: Arc<Views>,
@@ -42,6 +46,7 @@ impl Pieces {
         let is_forced = settings.heap_always_grows && matches!(memory.growth(), Growth::UpTo(_));
         Self {
             memory,
+            monitor,
             consensus,
             network,
             views,
@@ -78,22 +83,33 @@ impl Pieces {
         list.allocate(bytes, alignment).ok_or_else(|| full(list))
     }
 
-    /// Gives free pieces back, but for a few small ones and one that suits an allocation of `wanted`
-    /// bytes. Every PE has completed its operations on them.
-    pub(super) fn shrink(&self, list: &mut FreeList, wanted: usize) -> Result<()> {
+    /// The free pieces, but for a few small ones and one that suits an allocation of `wanted` bytes.
+    pub(super) fn surplus(&self, list: &FreeList, wanted: usize) -> Vec<Range<usize>> {
         let mut allowance = if self.is_forced { 0 } else { SHARED_BYTES };
         let mut wanted = Some(wanted).filter(|_| !self.is_forced);
-        for room in self.memory.pieces().into_iter().skip(1) {
-            let suits = |&mut bytes: &mut usize| (room.len() / 2..=room.len()).contains(&bytes);
-            if !list.is_free(&room) || wanted.take_if(suits).is_some() {
-                continue;
-            }
-            match allowance.checked_sub(room.len()) {
-                Some(rest) => allowance = rest,
-                None => self.release(list, room)?,
-            }
-        }
-        Ok(())
+        let is_surplus = |room: &Range<usize>| {
+            // What it left of a larger piece would go to others, which would then hold all of it.
+            let suits = |bytes: &mut usize| bytes.next_multiple_of(GRANULE) == room.len();
+            list.is_free(room)
+                && wanted.take_if(suits).is_none()
+                && allowance
+                    .checked_sub(room.len())
+                    .map(|rest| allowance = rest)
+                    .is_none()
+        };
+        Vec::from_iter(self.memory.pieces().into_iter().skip(1).filter(is_surplus))
+    }
+
+    /// Gives those back. Every PE has completed its operations on them.
+    pub(super) fn shrink(&self, list: &mut FreeList, wanted: usize) -> Result<()> {
+        (self.surplus(list, wanted).into_iter()).try_for_each(|room| self.release(list, room))
+    }
+
+    /// The size of the large piece that the allocation at `offset` has to itself, if it has one.
+    pub(super) fn piece_filled_by(&self, list: &FreeList, offset: usize) -> Option<usize> {
+        let bytes = list.size_at(offset);
+        let is_piece = self.memory.pieces()[1..].contains(&(offset..offset + bytes));
+        (is_piece && bytes > SHARED_BYTES).then_some(bytes)
     }
 
     /// Adds a piece, and allocates at its start.
@@ -192,6 +208,8 @@ impl Pieces {
             network.remove_piece(&room);
         }
         self.memory.release(room);
-        self.views.publish_heap_size()
+        // No agreement follows, and a PE that went on alone would allocate unlike the others.
+        let published = self.views.publish_heap_size();
+        published.map_err(|error| self.monitor.fail(&error.to_string()))
     }
 }

@@ -55,6 +55,12 @@ pub(crate) struct Runtime {
 }
 
 impl Runtime {
+    /// Takes note that the program launches kernels that the library has not loaded.
+    pub fn expect_foreign_kernels(&self) {
+        self.monitor.expect_foreign_kernels();
+        self.heap.expect_foreign_kernels(&self.monitor);
+    }
+
     /// Host contexts are numbered after the pool's. Two may share a number, and so their queues.
     pub fn next_context_id(&self) -> u32 {
         let count = self.host_contexts.fetch_add(1, Ordering::Relaxed);

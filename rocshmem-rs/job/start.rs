@@ -230,6 +230,7 @@ fn assemble(shared: &Arc<dyn Bootstrap>, request: &Request, site: Site) -> Resul
         let checks = Arc::new(Checks::new(settings.stats.then(counters), strict));
         let pieces = Pieces::new(
             memory.clone(),
+            monitor.clone(),
             consensus.clone(),
             network.clone(),
             views.clone(),

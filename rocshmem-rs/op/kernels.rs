@@ -80,11 +80,12 @@ impl Kernels<'_> {
     pub fn step(&self, op: &Op<'_>, local: u64, index: usize) -> Result<bool> {
         let (ctx, pe) = (self.views.world(self.side()), op.pe as i32);
         let address = |offset| self.memory.local(self.side(), offset);
-        let (remote, bytes, one_block) = (address(op.remote.offset), op.local.bytes, grid(1, 1));
+        let (remote, local_bytes, one_block) =
+            (address(op.remote.offset), op.local.bytes, grid(1, 1));
         // One request moves any size over the network.
         let copy = grid(
             if self.memory.is_mapped(op.pe) {
-                bytes
+                local_bytes
             } else {
                 0
             },
@@ -93,25 +94,35 @@ impl Kernels<'_> {
         match op.kind {
             Kind::Put(Some((word, signal))) => {
                 // A large payload goes ahead. Stream order puts its stores before the signal's release.
-                let is_large = bytes > 2 * BYTES_PER_BLOCK;
+                let is_large = local_bytes > 2 * BYTES_PER_BLOCK;
                 if is_large {
-                    self.run(copy, kernels::Put(ctx, remote, local, bytes, pe))?;
+                    self.run(copy, kernels::Put(ctx, remote, local, local_bytes, pe))?;
                 }
-                let (bytes, word) = (if is_large { 0 } else { bytes }, address(word.offset));
+                let (local_bytes, word) =
+                    (if is_large { 0 } else { local_bytes }, address(word.offset));
                 let how = match signal.op {
                     rocshmem_abi::AtomicOp::Set => SignalOp::Set,
                     _ => SignalOp::Add,
                 };
                 self.run(
                     one_block,
-                    kernels::PutSignal(ctx, remote, local, bytes, word, signal.operand, how, pe),
+                    kernels::PutSignal(
+                        ctx,
+                        remote,
+                        local,
+                        local_bytes,
+                        word,
+                        signal.operand,
+                        how,
+                        pe,
+                    ),
                 )
             }
             Kind::Put(None) | Kind::Write => {
-                self.run(copy, kernels::Put(ctx, remote, local, bytes, pe))
+                self.run(copy, kernels::Put(ctx, remote, local, local_bytes, pe))
             }
             Kind::Get | Kind::Read(_) => {
-                self.run(copy, kernels::Get(ctx, local, remote, bytes, pe))
+                self.run(copy, kernels::Get(ctx, local, remote, local_bytes, pe))
             }
             Kind::Strided(
                 way,
@@ -162,11 +173,11 @@ impl Kernels<'_> {
             Kind::ClearLock => self.run(ONE_THREAD, kernels::ClearLock(ctx, remote)),
             Kind::Send(number) => self.run(
                 one_block,
-                kernels::Send(ctx, remote, local, bytes, number, pe),
+                kernels::Send(ctx, remote, local, local_bytes, number, pe),
             ),
             Kind::Receive(number) => self.run(
                 one_block,
-                kernels::Receive(ctx, local, remote, bytes, number),
+                kernels::Receive(ctx, local, remote, local_bytes, number),
             ),
             Kind::Quiet(_) | Kind::Fence(_) => self.run(ONE_THREAD, kernels::Quiet(ctx)),
             Kind::Collective(call) => return self.collective_step(op, call, local, index),

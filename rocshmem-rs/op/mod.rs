@@ -54,7 +54,7 @@ pub enum Kind<'a> {
     Atomic(RawAtomic),
     /// Copies `local` to this PE's `remote`, which is no communication.
     Write,
-    /// The reverse. It tears no word of this size, if there are several.
+    /// The reverse. It tears no word of this size; one that is no less than its own asks for nothing.
     Read(usize),
     /// Waits until each variable of `remote` compares so with these bits.
     Wait(ElementType, Cmp, u64),
@@ -160,6 +160,22 @@ impl From<Span> for Local<'_> {
     }
 }
 
+/// What a kind of operation does besides acting on `remote`.
+struct Effects {
+    writes_local: bool,
+    /// Whether the caller's earlier operations must be complete before it starts.
+    releases: bool,
+    also_uses: [Resource; 2],
+}
+
+impl Effects {
+    const NONE: Self = Self {
+        writes_local: false,
+        releases: false,
+        also_uses: [Resource::NONE; 2],
+    };
+}
+
 impl<'a> Op<'a> {
     /// One that is blocking unless the caller's side is in the heap.
     pub fn new(kind: Kind<'a>, remote: Span, pe: usize, local: Local<'a>) -> Self {
@@ -173,13 +189,38 @@ impl<'a> Op<'a> {
         }
     }
 
-    /// Whether the caller's earlier operations must be complete before it starts.
-    pub(crate) fn releases(&self) -> bool {
+    /// Has no wildcard, so that each new kind must say.
+    fn effects(&self) -> Effects {
+        let mut effects = Effects::NONE;
         match self.kind {
-            Kind::Atomic(atomic) => atomic.releases(),
-            Kind::ClearLock => true,
-            _ => false,
+            Kind::Put(Some((signal, _))) => effects.also_uses[0] = signal.allocation,
+            Kind::Get | Kind::Read(_) | Kind::TryLock | Kind::Receive(_) => {
+                effects.writes_local = true
+            }
+            Kind::Strided(way, _) => effects.writes_local = way == Way::Get,
+            Kind::Atomic(atomic) => {
+                (effects.writes_local, effects.releases) = (true, atomic.releases())
+            }
+            Kind::ClearLock => effects.releases = true,
+            Kind::Collective(call) => {
+                effects.writes_local = matches!(call.pattern, collective::Pattern::Collect);
+                effects.also_uses = [call.source.allocation, call.team.resource()];
+            }
+            Kind::Put(None) | Kind::PutValue(_) | Kind::Write | Kind::Send(_) => {}
+            Kind::Wait(..) | Kind::SetLock | Kind::Quiet(_) | Kind::Fence(_) => {}
         }
+        effects
+    }
+
+    pub(crate) fn releases(&self) -> bool {
+        self.effects().releases
+    }
+
+    /// Whether a host's call may leave it to a stream, whose kernels cannot reach all host memory.
+    pub(crate) fn can_be_deferred(&self) -> bool {
+        matches!(self.kind, Kind::Put(_) | Kind::Get | Kind::Atomic(_))
+            && !self.is_blocking
+            && !matches!(self.local.start, Start::Host(_))
     }
 
     /// Refuses a put or get within one PE whose two sides overlap.
@@ -193,24 +234,12 @@ impl<'a> Op<'a> {
         }
     }
 
-    fn writes_local(&self) -> bool {
-        match self.kind {
-            Kind::Get | Kind::Read(_) | Kind::Atomic(_) | Kind::TryLock | Kind::Receive(_) => true,
-            Kind::Strided(way, _) => way == Way::Get,
-            Kind::Collective(call) => matches!(call.pattern, collective::Pattern::Collect),
-            _ => false,
-        }
-    }
-
     /// What must stay in place while it is on a stream.
     pub(crate) fn resources(&self) -> impl Iterator<Item = Resource> {
-        let others = match self.kind {
-            Kind::Put(Some((signal, _))) => [signal.allocation, Resource::NONE],
-            Kind::Collective(call) => [call.source.allocation, call.team.resource()],
-            _ => [Resource::NONE; 2],
-        };
         let spans = [self.remote].into_iter().chain(self.local.in_heap());
-        spans.map(|span| span.allocation).chain(others)
+        spans
+            .map(|span| span.allocation)
+            .chain(self.effects().also_uses)
     }
 
     /// A strided transfer's `count` runs from number `first` on. One run is a plain put or get.

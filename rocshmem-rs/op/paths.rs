@@ -118,13 +118,13 @@ impl Paths {
         }
     }
 
-    /// Queues an operation whose caller's side, if it has one, is in the heap.
+    /// Queues an operation whose caller's side, if it has one, is within its kernels' reach.
     pub fn enqueue(&self, stream: &dyn Stream, op: &Op<'_>) -> rocshmem_device::Result<()> {
         let kernels = self.kernels(&self.on_device, Some(stream), Channel::Stream);
-        let local = op
-            .local
-            .in_heap()
-            .map_or(0, |span| self.memory.local(Side::Kernel, span.offset));
+        let local = match op.local.start {
+            Start::Heap(_, offset) => self.memory.local(Side::Kernel, offset),
+            Start::Host(address) | Start::Device(address) => address,
+        };
         let mut index = 0;
         while kernels.step(op, local, index)? {
             index += 1;
@@ -244,21 +244,26 @@ impl Paths {
             return self.monitor.check();
         }
         if let Some(network) = self.network.as_ref().filter(|_| !memory.is_mapped(op.pe)) {
+            let finish = || {
+                if op.is_blocking {
+                    network.quiet()
+                } else {
+                    Ok(())
+                }
+            };
             let is_worth_it = !op.is_blocking || bytes >= LEAST_IN_PLACE;
             if let Start::Host(own) | Start::Device(own) = op.local.start
                 && is_worth_it
                 && network.transfer_registered(way, op.pe, offset, own, bytes)?
             {
-                return if op.is_blocking {
-                    network.quiet()
-                } else {
-                    Ok(())
-                };
+                return finish();
             }
             // SAFETY: a `Local` vouches for its bytes, and for writing them in a get.
             return unsafe {
                 match (op.local.start, way) {
-                    (Start::Heap(_, own), _) => network.transfer(way, op.pe, [offset, own], bytes),
+                    (Start::Heap(_, own), _) => network
+                        .transfer(way, op.pe, [offset, own], bytes)
+                        .and_then(|()| finish()),
                     (Start::Host(from), Way::Put) => {
                         network.write(op.pe, offset, slice::from_raw_parts(from as _, bytes))
                     }
@@ -332,24 +337,12 @@ impl Paths {
                 if count == 1 {
                     return self.copy(way, batch);
                 }
-                let (packing, stride) = match way {
-                    Way::Put => (
-                        Strides {
-                            source: run,
-                            count,
-                            ..strides
-                        },
-                        strides.source,
-                    ),
-                    Way::Get => (
-                        Strides {
-                            dest: run,
-                            count,
-                            ..strides
-                        },
-                        strides.dest,
-                    ),
+                let mut packing = Strides { count, ..strides };
+                let local_stride = match way {
+                    Way::Put => &mut packing.source,
+                    Way::Get => &mut packing.dest,
                 };
+                let stride = std::mem::replace(local_stride, run);
                 let (kind, mut packed) = (Kind::Strided(way, packing), vec![0_u8; count * run]);
                 let each_run = |way, packed: &mut [u8]| {
                     let mut runs = packed.chunks_mut(run).zip((0..).step_by(stride));
@@ -413,7 +406,7 @@ impl Paths {
                         break;
                     }
                 }
-                if let Some(address) = on_host.filter(|_| op.writes_local()) {
+                if let Some(address) = on_host.filter(|_| op.effects().writes_local) {
                     // SAFETY: such an operation's `Local` may be written, and its kernels have ended.
                     unsafe { copy_shared(address, scratch, bytes) };
                 }

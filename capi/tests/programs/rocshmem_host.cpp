@@ -46,6 +46,7 @@ int main() {
   static long own[COUNT];
   auto* remote = static_cast<long*>(rocshmem_malloc(sizeof own));
   CHECK(rocshmem_buffer_register(own, sizeof own) == ROCSHMEM_SUCCESS);
+  CHECK(rocshmem_buffer_register(own, 0) != ROCSHMEM_SUCCESS);
   own[COUNT - 1] = datum(me, 1, 0);
   rocshmem_long_put(remote, own, COUNT, next);
   rocshmem_barrier_all();

@@ -39,7 +39,7 @@ fn the_bindings_agree_with_the_current_headers() {
             "sizeof(hipPointerAttribute_t)",
             8 * POINTER_ATTRIBUTE_WORDS as u64,
         ),
-        ("offsetof(hipPointerAttribute_t, type)", 0),
+        ("__builtin_offsetof(hipPointerAttribute_t, type)", 0),
         ("hipDeviceMallocUncached", MALLOC_UNCACHED.into()),
         ("hipIpcMemLazyEnablePeerAccess", IPC_LAZY_PEER_ACCESS.into()),
         (

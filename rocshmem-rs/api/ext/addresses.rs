@@ -76,7 +76,7 @@ impl Extension {
 impl Extension {
     /// The bytes of the `rocshmem::Context<>` that a kernel receives.
     pub fn kernel_data<I, N>(&self, context: &Context<I, N>) -> ContextData {
-        self.0.monitor.expect_foreign_kernels();
+        self.0.expect_foreign_kernels();
         context.data(Side::Kernel)
     }
 

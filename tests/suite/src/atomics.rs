@@ -365,3 +365,20 @@ pub fn check_all(pe: &Pe) -> Checked {
 fn by_the_caller() {
     Job::on([1, 2, 3, 7]).run(check_all);
 }
+
+/// On a device heap, the non-blocking one waits on a stream behind the put.
+#[test]
+fn a_blocking_atomic_follows_a_non_blocking_one() {
+    let job = Job::exactly(1).env(rocshmem::settings::names::CPU_PLAYS_GPU, "1");
+    job.run(|pe| {
+        let (words, bulk) = (pe.alloc_zeroed::<u64>(2)?, pe.alloc::<u8>(16 << 20)?);
+        for _ in 0..5 {
+            pe.put_nbi(bulk.slice(8 << 20..), bulk.slice(..8 << 20), 0)?;
+            pe.atomic_nbi(words.at(1), words.at(0), Atomic::swap(1), 0)?;
+            pe.atomic_set(words.at(0), 2, 0)?;
+            pe.quiet()?;
+            assert_eq!(pe.read(words.at(0))?, [2]);
+        }
+        Ok(())
+    });
+}

@@ -1,7 +1,7 @@
 //! The heap that grows. Every job here has no size set.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use rocshmem::settings::names;
@@ -190,6 +190,43 @@ fn large_freed_ranges_go_back_to_the_system() {
         is_back("after a free")?;
         drop(pe.alloc_zeroed::<u8>(150 * MIB)?);
         is_back("after a drop")
+    });
+}
+
+#[test]
+fn no_small_allocation_holds_a_large_piece() {
+    on_host(Job::exactly(1)).run(|pe| {
+        let size = heap_size(pe);
+        drop(pe.alloc::<u8>(1000 * MIB)?);
+        let mut large = pe.alloc::<u8>(600 * MIB)?;
+        pe.realloc(&mut large, 400 * MIB)?;
+        let _small = pe.alloc::<u8>(100 * MIB)?;
+        pe.free(large)?;
+        assert!(heap_size(pe) < size + 170 * MIB);
+        Ok(())
+    });
+}
+
+/// As a C++ program does, whose kernels' buffers the library cannot know.
+#[test]
+fn freed_memory_stays_mapped_while_a_foreign_kernel_runs() {
+    on_host(Job::exactly(2)).run(|pe| {
+        pe.extension().kernel_data(pe);
+        let (gate, resident) = (pe.alloc_zeroed::<u64>(1)?, shared_mib()?);
+        let (large, small) = (pe.alloc_zeroed::<u8>(150 * MIB)?, pe.alloc::<u8>(1)?);
+        pe.write(&large, &vec![7; large.len()])?;
+        if pe.me == 1 {
+            pe.stream.wait_until(&gate, Cmp::Eq, 1)?;
+        }
+        pe.free(large)?;
+        assert!(shared_mib()? > resident + 100, "it is unmapped");
+        pe.p(&gate, 1, pe.me)?;
+        pe.quiet()?;
+        pe.stream.synchronize()?;
+        thread::sleep(Duration::from_millis(200));
+        pe.free(small)?;
+        assert!(shared_mib()? < resident + 20, "it is still mapped");
+        Ok(())
     });
 }
 
