@@ -6,8 +6,13 @@ use std::process;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
+use rocshmem_bootstrap::Bootstrap;
+use rocshmem_device::Choice;
 use rocshmem_settings::SettingError;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
+use crate::gather::gather;
 use crate::job::{Request, Runtime, start};
 use crate::memory::HeapStart;
 use crate::policy::Policies;
@@ -97,7 +102,14 @@ impl<I: IpcPolicy, N: NetworkPolicy> Builder<I, N> {
     /// The file is zero beyond the world's first allocation. While the world lives, nothing else
     /// resizes it, or writes to it outside that allocation.
     pub unsafe fn heap_start(mut self, bytes: usize, file: Option<OwnedFd>) -> Self {
-        self.options.heap_start = HeapStart { bytes, file };
+        (self.options.heap_start.bytes, self.options.heap_start.file) = (bytes, file);
+        self
+    }
+
+    /// A heap that cannot grow, and whose size is not set, has at least so many bytes. All PEs give
+    /// the same number.
+    pub fn least_heap(mut self, bytes: usize) -> Self {
+        self.options.heap_start.least_fixed = bytes;
         self
     }
 
@@ -115,7 +127,7 @@ impl<I: IpcPolicy, N: NetworkPolicy> Builder<I, N> {
     /// The PEs cannot meet or reach each other, they disagree on a version, policy or setting, or
     /// one of them cannot set itself up. All get the cause.
     pub fn init(self) -> Result<World<I, N>> {
-        open(self.prepare()?()?)
+        self.join()?.init()
     }
 
     /// Starts [`init`](Self::init) on another thread, while the program does other set-up.
@@ -123,9 +135,11 @@ impl<I: IpcPolicy, N: NetworkPolicy> Builder<I, N> {
     /// # Errors
     /// There is no way to meet.
     pub fn init_in_background(self) -> Result<PendingWorld<I, N>> {
+        let (connect, request) = self.prepare()?;
+        let work = move || start(connect()?, request).map_err(Error::unless_exiting);
         let thread = thread::Builder::new()
             .name("rocshmem-init".into())
-            .spawn(self.prepare()?);
+            .spawn(work);
         let thread = thread
             .map_err(|error| Error::Invalid(format!("starting a thread for init: {error}")))?;
         Ok(PendingWorld {
@@ -135,8 +149,26 @@ impl<I: IpcPolicy, N: NetworkPolicy> Builder<I, N> {
         })
     }
 
-    /// Does what must be done on the calling thread, and returns the rest.
-    fn prepare(self) -> Result<impl FnOnce() -> Result<Arc<Runtime>> + Send + 'static> {
+    /// The first half of [`init`](Self::init): the PEs meet, and open no device yet. Collective.
+    ///
+    /// # Errors
+    /// The PEs cannot meet.
+    pub fn join(self) -> Result<Joined<I, N>> {
+        let (connect, request) = self.prepare()?;
+        Ok(Joined {
+            bootstrap: connect()?,
+            request,
+            policies: PhantomData,
+        })
+    }
+
+    /// Does what must be done on the calling thread. The function does the rest of the meeting.
+    fn prepare(
+        self,
+    ) -> Result<(
+        impl FnOnce() -> Result<Box<dyn Bootstrap>> + Send + 'static,
+        Request,
+    )> {
         let Options {
             meeting,
             settings,
@@ -153,21 +185,70 @@ impl<I: IpcPolicy, N: NetworkPolicy> Builder<I, N> {
             }
         };
         let pending = rocshmem_bootstrap::prepare(meeting, &settings).map_err(&first_cause)?;
-        let chosen = |backend: Backend| Some((backend, backend.driver().ok()?.chosen()?));
-        let current = Backend::ALL.into_iter().filter_map(chosen).collect();
         let request = Request {
             settings,
             malformed,
             policies: Policies::of::<I, N>(),
             ordinal,
             heap_start,
-            current,
+            current: current_gpus(),
         };
-        Ok(move || {
-            let bootstrap = pending.connect().map_err(first_cause);
-            let runtime = bootstrap.and_then(|bootstrap| start(bootstrap, request));
-            runtime.map_err(Error::unless_exiting)
-        })
+        Ok((
+            move || {
+                pending
+                    .connect()
+                    .map_err(first_cause)
+                    .map_err(Error::unless_exiting)
+            },
+            request,
+        ))
+    }
+}
+
+/// The GPUs that the program has made current on this thread.
+fn current_gpus() -> Vec<(Backend, Choice)> {
+    let chosen = |backend: Backend| Some((backend, backend.driver().ok()?.chosen()?));
+    Backend::ALL.into_iter().filter_map(chosen).collect()
+}
+
+/// A PE that has met the others, and may still choose its GPU.
+#[must_use = "the PE leaves the job if this is dropped"]
+pub struct Joined<I = DefaultIpc, N = DefaultNetwork> {
+    bootstrap: Box<dyn Bootstrap>,
+    request: Request,
+    policies: PhantomData<(I, N)>,
+}
+
+impl<I: IpcPolicy, N: NetworkPolicy> Joined<I, N> {
+    /// This PE's number.
+    pub fn my_pe(&self) -> usize {
+        self.bootstrap.pe()
+    }
+
+    /// Whether this thread had a current GPU when the PE joined.
+    pub fn has_gpu(&self) -> bool {
+        !self.request.current.is_empty()
+    }
+
+    /// Every PE's `part`. Collective.
+    ///
+    /// # Errors
+    /// A PE has an error or another `call`, or the job has failed.
+    pub fn gather<T: Serialize + DeserializeOwned>(
+        &self,
+        call: &str,
+        part: Result<T>,
+    ) -> Result<Vec<T>> {
+        gather(&*self.bootstrap, call, part)
+    }
+
+    /// The second half of init, with the GPU that is current now. Collective.
+    ///
+    /// # Errors
+    /// As [`Builder::init`].
+    pub fn init(mut self) -> Result<World<I, N>> {
+        self.request.current = current_gpus();
+        open(start(self.bootstrap, self.request).map_err(Error::unless_exiting)?)
     }
 }
 

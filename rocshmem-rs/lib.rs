@@ -72,7 +72,7 @@ pub use atomic::{Atomic, AtomicElement};
 pub use bytemuck::{Pod, Zeroable};
 pub use check::{Statistics, Traffic};
 pub use error::{Error, Result};
-pub use init::{Builder, PendingWorld, init};
+pub use init::{Builder, Joined, PendingWorld, init};
 pub use loader::Image;
 pub use policy::*;
 pub use rocshmem_abi::{

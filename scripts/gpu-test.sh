@@ -100,12 +100,15 @@ if [[ -x $bin_dir/ordinary ]]; then
     step "$name, TCP" '^check: passed' env ROCSHMEM_DISABLE_IPC=1 ROCSHMEM_NET=tcp "${ordinary[@]}" "$name"
   done
   step 'device_pointers, host heap' '^check: passed' env ROCSHMEM_HEAP_KIND=host "${ordinary[@]}" device_pointers
+  nvshmem=(env ROCSHMEM_TIMEOUT=10 "$bin_dir/rocshmem" run -n 4 "$bin_dir/nvshmem")
+  step nvshmem '^check: passed' "${nvshmem[@]}"
+  step 'nvshmem, TCP' '^check: passed' env ROCSHMEM_DISABLE_IPC=1 ROCSHMEM_NET=tcp "${nvshmem[@]}"
   # These end their kernel, which under MPS would end the other clients' too. No daemon has this pipe.
   for name in before_init after_finalize; do
     step "$name" 'rocshmem_init has run' env CUDA_MPS_PIPE_DIRECTORY="$scratch" "$bin_dir/ordinary" "$name"
   done
 else
-  summary+=("not run  the <<<>>> program, which pack.sh builds with nvcc")
+  summary+=("not run  the <<<>>> programs, which pack.sh builds with nvcc")
 fi
 if $sanitize; then
   # The library probes for features by calls that may fail, and some tests provoke failures. The

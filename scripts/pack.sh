@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds what a host without cargo needs, into dist/: the test suite, the `rocshmem` command, the
-# examples, the installed C and C++ interfaces and, with nvcc, their test program. Arguments go to
+# examples, the installed C and C++ interfaces and, with nvcc, their test programs. Arguments go to
 # cargo, as in `pack.sh --features mpi`.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
@@ -25,4 +25,7 @@ if nvcc=$(command -v "${ROCSHMEM_NVCC:-nvcc}"); then
   "$nvcc" -std=c++17 -x cu -arch="${arch%%,*}" capi/tests/gpu/ordinary.hip -o dist/ordinary \
     -I dist/prefix/include -I dist/prefix/include/rocshmem/hip-on-cuda \
     -L dist/prefix/lib -lrocshmem_rs
+  "$nvcc" -std=c++17 -x cu -arch="${arch%%,*}" capi/tests/gpu/nvshmem.hip -o dist/nvshmem \
+    -I dist/prefix/nvshmem/include -I dist/prefix/include/rocshmem/hip-on-cuda \
+    -L dist/prefix/nvshmem/lib -lnvshmem_host -lnvshmem_device
 fi

@@ -2,6 +2,7 @@
 
 mod collectives;
 mod globals;
+mod nvshmem;
 
 use std::net::{SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};

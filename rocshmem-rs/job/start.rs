@@ -321,6 +321,10 @@ fn hello(request: &Request, backend: Backend) -> Result<Hello> {
             "{} bytes of the heap for its global variables",
             request.heap_start.bytes
         ),
+        format!(
+            "a least heap of {} bytes (NVSHMEM_SYMMETRIC_SIZE)",
+            request.heap_start.least_fixed
+        ),
         format!("ROCSHMEM_HEAP_ALWAYS_GROWS={}", settings.heap_always_grows),
         format!("ROCSHMEM_HEAP_KIND={}", settings.heap_kind),
         format!("ROCSHMEM_MAX_NUM_TEAMS={}", settings.max_num_teams),

@@ -28,6 +28,8 @@ pub(crate) struct HeapStart {
     pub bytes: usize,
     /// That piece's memory from the origin on, on a host heap.
     pub file: Option<OwnedFd>,
+    /// The least size of a heap that cannot grow.
+    pub least_fixed: usize,
 }
 
 /// Whether the heaps grow. It is the same on all PEs, which take the least of their own.
@@ -138,7 +140,10 @@ impl Mappings {
         };
         let (growth, bytes) = match (settings.heap_size.min(1 << 48) as usize, limit) {
             (0, Some(limit)) => (Growth::UpTo(limit), FIRST_BYTES),
-            (0, None) => (Growth::Unsupported, FIXED_BYTES),
+            (0, None) => (
+                Growth::Unsupported,
+                start.least_fixed.clamp(FIXED_BYTES, 1 << 48),
+            ),
             (size, _) => (Growth::SizeIsSet, size),
         };
         let explain = |error: Error| match error {

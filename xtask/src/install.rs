@@ -1,5 +1,6 @@
 //! Fills a prefix. No installed file names the prefix, so it can be moved.
 
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
@@ -11,6 +12,50 @@ use crate::repository;
 /// What Rust's standard library needs, when ours is linked statically.
 const SYSTEM_LIBRARIES: &str = "-lpthread -ldl -lm";
 const FEATURE_LIBRARIES: [(&str, &str); 2] = [("mpi", " -lmpi"), ("hip", " -lamdhip64")];
+
+/// Files of `capi/install`, and their places. The folders `nvshmem` and `rocshmem` are laid out as
+/// those libraries' prefixes are, for builds that were written for them.
+const TEMPLATES: [(&str, &str); 10] = [
+    ("rocshmem-rs.pc", "lib/pkgconfig/rocshmem-rs.pc"),
+    (
+        "rocshmem-rs-config.cmake",
+        "lib/cmake/rocshmem-rs/rocshmem-rs-config.cmake",
+    ),
+    (
+        "rocshmem-rs-config-version.cmake",
+        "lib/cmake/rocshmem-rs/rocshmem-rs-config-version.cmake",
+    ),
+    ("nvshmem/nvshmem.h", "nvshmem/include/nvshmem.h"),
+    ("nvshmem/nvshmem.h", "nvshmem/include/nvshmemx.h"),
+    ("nvshmem/libnvshmem.ld", "nvshmem/lib/libnvshmem.so"),
+    (
+        "nvshmem/nvshmem-config.cmake",
+        "nvshmem/lib/cmake/nvshmem/nvshmem-config.cmake",
+    ),
+    (
+        "peer-version.cmake",
+        "nvshmem/lib/cmake/nvshmem/nvshmem-config-version.cmake",
+    ),
+    (
+        "rocshmem/rocshmem-config.cmake",
+        "rocshmem/lib/cmake/rocshmem/rocshmem-config.cmake",
+    ),
+    (
+        "peer-version.cmake",
+        "rocshmem/lib/cmake/rocshmem/rocshmem-config-version.cmake",
+    ),
+];
+const STATIC: &str = "../../lib/librocshmem_rs.a";
+const SHARED: &str = "../../lib/librocshmem_rs.so";
+/// Symbolic links, and their targets. The loader looks for the shared library by its own name.
+const LINKS: [(&str, &str); 6] = [
+    ("nvshmem/lib/libnvshmem.a", STATIC),
+    ("nvshmem/lib/libnvshmem_host.so", SHARED),
+    ("nvshmem/lib/libnvshmem_host.so.3", SHARED),
+    ("nvshmem/lib/librocshmem_rs.so", SHARED),
+    ("rocshmem/lib/librocshmem.a", STATIC),
+    ("rocshmem/include", "../include"),
+];
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -56,15 +101,18 @@ pub fn run(options: &Options) -> Result<()> {
     let has = |feature: &str| options.features.iter().any(|other| other == feature);
     let extra = FEATURE_LIBRARIES.iter().filter(|(feature, _)| has(feature));
     let libraries = String::from_iter([SYSTEM_LIBRARIES].into_iter().chain(extra.map(|row| row.1)));
-    for (folder, name) in [
-        ("lib/pkgconfig", "rocshmem-rs.pc"),
-        ("lib/cmake/rocshmem-rs", "rocshmem-rs-config.cmake"),
-        ("lib/cmake/rocshmem-rs", "rocshmem-rs-config-version.cmake"),
-    ] {
-        let dest = prefix.join(folder).join(name);
-        install(&templates.join(name), &dest)?;
+    for (template, path) in TEMPLATES {
+        let dest = prefix.join(path);
+        install(&templates.join(template), &dest)?;
         let text = fs::read_to_string(&dest)?.replace("@VERSION@", env!("CARGO_PKG_VERSION"));
         fs::write(&dest, text.replace("@LIBRARIES@", &libraries))?;
+    }
+    // Device code is in the headers, so this archive is empty.
+    fs::write(prefix.join("nvshmem/lib/libnvshmem_device.a"), "!<arch>\n")?;
+    for (path, target) in LINKS {
+        let link = prefix.join(path);
+        let _ = fs::remove_file(&link);
+        symlink(target, &link).with_context(|| format!("linking {}", link.display()))?;
     }
     eprintln!("installed in {}", prefix.display());
     Ok(())

@@ -2,7 +2,8 @@
 // docs/porting.md lists what differs.
 #pragma once
 
-#include "compat/collectives.hpp"
-#include "compat/operations.hpp"
-#include "compat/setup.hpp"
-#include "compat/streams.hpp"
+#include "compat/roc/active_sets.hpp"
+#include "compat/roc/collectives.hpp"
+#include "compat/roc/operations.hpp"
+#include "compat/roc/setup.hpp"
+#include "compat/roc/streams.hpp"

@@ -1,17 +1,15 @@
 //! Collectives. Each blocks if `stream` is null, and otherwise runs on the stream that it points to.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_int;
 
 use rocshmem::{ReduceOp, bf16, f16};
 use rocshmem_abi::ElementType;
 
 use super::job;
-use super::operations::{on_stream, with_type};
+use super::operations::{OptionalStream, on_stream, with_type};
 use crate::Address;
 use crate::job::Handle;
 use crate::job::routine;
-
-type OptionalStream<'a> = Option<&'a *mut c_void>;
 
 /// Calls the method of that name, of the team or of the stream.
 macro_rules! run {
@@ -27,7 +25,7 @@ macro_rules! run {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rocshmem_rs_barrier(team: Handle, stream: OptionalStream) {
-    routine!("rocshmem_barrier* or rocshmem_*sync*", {
+    routine!("*_barrier* or *_sync*", {
         run!(team, stream, barrier());
     })
 }
@@ -41,9 +39,24 @@ unsafe extern "C" fn rocshmem_rs_broadcast(
     root: c_int,
     stream: OptionalStream,
 ) {
-    routine!("rocshmem_*broadcast*", {
+    routine!("*broadcast*", {
         let (dest, source) = (job().slice::<u8>(dest, bytes), job().slice(source, bytes));
         run!(team, stream, broadcast(dest, source, root as usize));
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rocshmem_rs_fcollect(
+    team: Handle,
+    dest: Address,
+    source: Address,
+    bytes: usize,
+    stream: OptionalStream,
+) {
+    routine!("*fcollect*", {
+        let total = bytes.saturating_mul(job().team(team).n_pes());
+        let (dest, source) = (job().slice::<u8>(dest, total), job().slice(source, bytes));
+        run!(team, stream, fcollect(dest, source));
     })
 }
 
@@ -55,7 +68,7 @@ unsafe extern "C" fn rocshmem_rs_alltoall(
     bytes: usize,
     stream: OptionalStream,
 ) {
-    routine!("rocshmem_alltoallmem_on_stream", {
+    routine!("*alltoall*", {
         let bytes = bytes.saturating_mul(job().team(team).n_pes());
         let (dest, source) = (job().slice::<u8>(dest, bytes), job().slice(source, bytes));
         run!(team, stream, alltoall(dest, source));
@@ -67,18 +80,23 @@ unsafe extern "C" fn rocshmem_rs_reduce(
     team: Handle,
     element: ElementType,
     op: ReduceOp,
+    scatters: bool,
     dest: Address,
     source: Address,
     count: usize,
     stream: OptionalStream,
 ) {
-    routine!("rocshmem_*_reduce*", {
+    routine!("*_reduce*", {
         with_type!(
             element,
             [I8 i8, I16 i16, I32 i32, I64 i64, U8 u8, U16 u16, U32 u32, U64 u64, F16 f16, BF16 bf16, F32 f32, F64 f64],
             T => {
-                let (dest, source) = (job().slice::<T>(dest, count), job().slice(source, count));
-                run!(team, stream, reduce(dest, source, op));
+                let portions = if scatters { job().team(team).n_pes() } else { 1 };
+                let (dest, source) = (job().slice::<T>(dest, count), job().slice(source, count.saturating_mul(portions)));
+                match scatters {
+                    true => run!(team, stream, reduce_scatter(dest, source, op)),
+                    false => run!(team, stream, reduce(dest, source, op)),
+                }
             }
         );
     })

@@ -1,17 +1,18 @@
-//! Calls that involve one peer, blocking or on a stream.
+//! Calls that involve one peer. Each blocks if `stream` is null, and otherwise runs on the stream
+//! that it points to.
 
 use std::ffi::{c_int, c_void};
-use std::slice;
 
-use bytemuck::pod_read_unaligned;
-use rocshmem::ext::{Kind, Op};
-use rocshmem::{Atomic, AtomicElement, Cmp, Integer, SignalOp, Stream, WaitSet};
-use rocshmem_abi::{AtomicOp, ElementType};
+use rocshmem::ext::device::access::Work;
+use rocshmem::ext::{Kind, Local, Op, RawAtomic, Span, Way};
+use rocshmem::{Atomic, AtomicElement, Backend, Integer, SignalOp, Stream, Strides};
+use rocshmem_abi::AtomicOp;
 
 use super::job;
 use crate::Address;
-use crate::job::routine;
-use crate::job::{Handle, INVALID};
+use crate::job::{Handle, INVALID, Instance, routine};
+
+pub(super) type OptionalStream<'a> = Option<&'a *mut c_void>;
 
 /// Evaluates `$body` with `$T` as the Rust type of an element, which is one of those listed.
 macro_rules! with_type {
@@ -25,69 +26,247 @@ macro_rules! with_type {
 }
 pub(super) use with_type;
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn rocshmem_rs_put(
-    ctx: Handle,
-    dest: Address,
-    source: Address,
-    bytes: usize,
-    pe: c_int,
+/// Queues work on a stream of the program's, which may destroy that whenever it likes. Without a GPU
+/// a program has no streams, and the work is done on return.
+pub(super) unsafe fn on_stream(
+    raw: *mut c_void,
+    work: impl FnOnce(&Stream) -> rocshmem::Result<()>,
 ) {
-    // SAFETY: the routine's caller vouches for the source.
-    routine!("rocshmem_*put or *_p", unsafe {
-        copy(ctx, Kind::Put(None), [dest, source], bytes, pe)
-    })
+    let job = job();
+    if !has_gpu(job) {
+        let stream = job.ok(job.world.stream());
+        return job.ok(work(&stream).and_then(|()| stream.synchronize()));
+    }
+    // SAFETY: the stream is the program's, and the wrapper ends with this call.
+    let stream = job.ok(unsafe { job.world.adopt_stream(raw) });
+    job.ok(work(&stream));
+    // SAFETY: the program frees its allocations and teams only when its streams are done with them.
+    unsafe { stream.forget() };
 }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn rocshmem_rs_get(
-    ctx: Handle,
-    dest: Address,
-    source: Address,
-    bytes: usize,
-    pe: c_int,
-) {
-    // SAFETY: the routine's caller vouches for the destination.
-    routine!("rocshmem_*get or *_g", unsafe {
-        copy(ctx, Kind::Get, [source, dest], bytes, pe)
-    })
+fn has_gpu(job: &Instance) -> bool {
+    job.world.device().backend != Backend::Cpu
+}
+
+fn kernels_reach(job: &Instance, address: Address) -> bool {
+    !has_gpu(job) || job.extension.device().is_device_memory(address as u64)
+}
+
+fn span(job: &Instance, address: Address, bytes: usize) -> Span {
+    job.ok(job.extension.span("call", job.slice::<u8>(address, bytes)))
 }
 
 /// # Safety
-/// `local` has that many bytes, in any memory.
-unsafe fn copy(
+/// `local` has `bytes`, in any memory, and they suit `kind` and `remote`.
+unsafe fn run(
     ctx: Handle,
     kind: Kind<'_>,
-    [remote, local]: [Address; 2],
-    bytes: usize,
+    remote: Span,
+    (local, bytes): (Address, usize),
     pe: c_int,
+    stream: OptionalStream,
 ) {
     let job = job();
     let (extension, team) = (&job.extension, job.team(ctx));
-    let remote = job.ok(extension.span("call", job.slice::<u8>(remote, bytes)));
     let pe = job.ok(extension.world_pe(&team, pe as usize));
-    // SAFETY: the caller vouches for the local side, which is as long as the remote one.
-    let op = unsafe {
-        let op = Op::new(
-            kind,
-            remote,
-            pe,
-            job.ok(extension.local("call", local as u64, bytes)),
-        );
+    let can_queue = || job.try_slice(local, bytes).is_some() || kernels_reach(job, local);
+    // SAFETY: the caller vouches for the local side, and for the stream.
+    unsafe {
+        let local = match bytes {
+            0 => Local::EMPTY,
+            _ => job.ok(extension.local("call", local as u64, bytes)),
+        };
+        let op = Op::new(kind, remote, pe, local);
+        match stream {
+            Some(&raw) if can_queue() => {
+                return on_stream(raw, |stream| extension.enqueue(stream, op));
+            }
+            // As with the runtime's own copies of host memory, the host waits for the stream.
+            Some(&raw) => on_stream(raw, Stream::synchronize),
+            None => {}
+        }
         job.ok(extension.submit(&team, op));
-        op
-    };
-    if !op.is_blocking {
-        job.ok(team.quiet());
+        if !op.is_blocking || stream.is_some() {
+            job.ok(team.quiet());
+        }
+    }
+}
+
+/// Whether `remote` is plain device memory of the caller's own. See `is_own_plain_memory` in
+/// `compat/calls.hpp`.
+fn is_own_plain_memory(job: &Instance, ctx: Handle, remote: Address, pe: c_int) -> bool {
+    remote != 0
+        && job.try_slice(remote, 1).is_none()
+        && pe == job.team_my_pe(ctx)
+        && kernels_reach(job, remote)
+}
+
+/// # Safety
+/// Both addresses have that many bytes, in any memory.
+unsafe fn copy_plainly(
+    job: &Instance,
+    [dest, source]: [Address; 2],
+    bytes: usize,
+    stream: OptionalStream,
+) {
+    // SAFETY: the caller vouches for both ranges, and for the stream.
+    unsafe {
+        let copy = |stream: &dyn rocshmem::ext::device::Stream| {
+            stream.copy(dest as u64, source as u64, bytes)
+        };
+        match stream {
+            Some(&raw) => on_stream(raw, |stream| job.extension.queue(stream, [], copy)),
+            None => job.ok(job
+                .extension
+                .on_device(|calls| calls.run(Work::Either, copy))),
+        }
     }
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn rocshmem_rs_quiet(ctx: Handle) {
-    routine!("rocshmem_quiet or rocshmem_fence", {
-        if ctx != INVALID {
-            job().ok(job().team(ctx).quiet());
+unsafe extern "C" fn rocshmem_rs_copy(
+    ctx: Handle,
+    is_put: bool,
+    dest: Address,
+    source: Address,
+    bytes: usize,
+    pe: c_int,
+    stream: OptionalStream,
+) {
+    routine!("*put* or *get*", {
+        let (kind, remote, local) = match is_put {
+            true => (Kind::Put(None), dest, source),
+            false => (Kind::Get, source, dest),
+        };
+        let job = job();
+        // SAFETY: the routine's caller vouches for its own memory.
+        unsafe {
+            match bytes > 0 && is_own_plain_memory(job, ctx, remote, pe) {
+                true => copy_plainly(job, [dest, source], bytes, stream),
+                false => run(
+                    ctx,
+                    kind,
+                    span(job, remote, bytes),
+                    (local, bytes),
+                    pe,
+                    stream,
+                ),
+            }
         }
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rocshmem_rs_put_value(
+    ctx: Handle,
+    dest: Address,
+    bits: u64,
+    bytes: usize,
+    pe: c_int,
+    stream: OptionalStream,
+) {
+    // SAFETY: the low bytes of `bits` are the value, and are read before this returns.
+    routine!("*_p", unsafe {
+        let job = job();
+        if stream.is_some() && dest.is_multiple_of(bytes) && job.try_slice(dest, bytes).is_some() {
+            run(
+                ctx,
+                Kind::PutValue(bits),
+                span(job, dest, bytes),
+                (0, 0),
+                pe,
+                stream,
+            );
+        } else {
+            stream.inspect(|&&raw| on_stream(raw, Stream::synchronize));
+            rocshmem_rs_copy(ctx, true, dest, &raw const bits as Address, bytes, pe, None);
+        }
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rocshmem_rs_strided(
+    ctx: Handle,
+    is_put: bool,
+    dest: Address,
+    source: Address,
+    dest_stride: isize,
+    source_stride: isize,
+    size: usize,
+    count: usize,
+    pe: c_int,
+    stream: OptionalStream,
+) {
+    routine!("*_iput* or *_iget*", {
+        let job = job();
+        let least = dest_stride.min(source_stride);
+        if count > 0 && least < 1 {
+            job.fail(format_args!("a stride of {least} is not positive"));
+        }
+        if let Some(gaps) = count.checked_sub(1) {
+            let [to, from] = [dest_stride, source_stride]
+                .map(|stride| size.saturating_mul(if gaps > 0 { stride as usize } else { 1 }));
+            let side = |address, stride: usize| {
+                (address, stride.saturating_mul(gaps).saturating_add(size))
+            };
+            let (way, remote, local) = match is_put {
+                true => (Way::Put, side(dest, to), side(source, from)),
+                false => (Way::Get, side(source, from), side(dest, to)),
+            };
+            let kind = Kind::Strided(way, Strides::new(to, from, count).block(size));
+            // SAFETY: the routine's caller vouches for its own memory, and each side spans its runs.
+            unsafe { run(ctx, kind, span(job, remote.0, remote.1), local, pe, stream) }
+        }
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rocshmem_rs_put_signal(
+    ctx: Handle,
+    dest: Address,
+    source: Address,
+    bytes: usize,
+    signal: Address,
+    value: u64,
+    op: c_int,
+    pe: c_int,
+    stream: OptionalStream,
+) {
+    routine!("*put*_signal* or *_signal_op*", {
+        let job = job();
+        let update = RawAtomic::signal(
+            job.decode(SignalOp::from_code, op, "a signal operator"),
+            value,
+        );
+        let word = job.ok(job.extension.span("call", job.slice::<u64>(signal, 1)));
+        let (kind, remote) = match (dest, bytes) {
+            (0, 0) => (Kind::Atomic(update), word),
+            _ => (Kind::Put(Some((word, update))), span(job, dest, bytes)),
+        };
+        // SAFETY: the routine's caller vouches for the source.
+        unsafe { run(ctx, kind, remote, (source, bytes), pe, stream) }
+    })
+}
+
+/// For the invalid context it only finishes an init.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rocshmem_rs_quiet(ctx: Handle, stream: OptionalStream) {
+    routine!("*_quiet* or *_fence", {
+        let job = job();
+        match stream {
+            // SAFETY: the routine's caller gave one of its streams.
+            Some(&raw) => unsafe { on_stream(raw, Stream::quiet) },
+            None if ctx != INVALID => job.ok(job.team(ctx).quiet()),
+            None => {}
+        }
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rocshmem_rs_synchronize(stream: *mut c_void) {
+    // SAFETY: the routine's caller gave one of its streams.
+    routine!("*_g_on_stream", unsafe {
+        on_stream(stream, Stream::synchronize)
     })
 }
 
@@ -124,155 +303,11 @@ extern "C" fn rocshmem_rs_atomic(
     compare: u64,
     pe: c_int,
 ) -> u64 {
-    routine!("rocshmem_*_atomic_*", {
+    routine!("*_atomic_*", {
         if width == size_of::<u32>() {
             apply(ctx, op, dest, [operand as u32, compare as u32], pe).into()
         } else {
             apply(ctx, op, dest, [operand, compare], pe)
         }
-    })
-}
-
-/// `Wanted` in `compat/library.hpp`.
-#[derive(Clone, Copy)]
-#[repr(u32)]
-#[allow(dead_code, reason = "the header makes them")]
-enum Wanted {
-    All,
-    Any,
-    Some,
-}
-
-/// `values` has one element, or with a `step` of 1, one for each variable.
-#[unsafe(no_mangle)]
-unsafe extern "C" fn rocshmem_rs_wait(
-    wanted: Wanted,
-    blocking: bool,
-    element: ElementType,
-    variables: Address,
-    count: usize,
-    indices: *mut usize,
-    status: *const c_int,
-    cmp: c_int,
-    values: *const u8,
-    step: usize,
-) -> usize {
-    routine!("rocshmem_*_wait_until* or *_test*", {
-        let job = job();
-        let (world, cmp) = (&job.world, job.decode(Cmp::from_code, cmp, "a comparison"));
-        // SAFETY: `status` is null, or has an entry for each variable.
-        let excluded = Vec::from_iter(
-            (0..count).map(|index| !status.is_null() && unsafe { *status.add(index) } != 0),
-        );
-        with_type!(element, [I16 i16, U16 u16, I32 i32, U32 u32, I64 i64, U64 u64], T => {
-            // SAFETY: the header gives one value, or one for each variable.
-            let value = |index| pod_read_unaligned::<T>(unsafe { slice::from_raw_parts(values.add(index * step * size_of::<T>()), size_of::<T>()) });
-            let values = Vec::from_iter((0..count).map(value));
-            let set = WaitSet::vector(job.slice::<T>(variables, count), cmp, &values).excluding(&excluded);
-            match (wanted, blocking) {
-                (Wanted::All, true) => job.ok(world.wait_until_all(set).map(|()| 1)),
-                (Wanted::All, false) => job.ok(world.test_all(set)).into(),
-                (Wanted::Any, _) => job.ok(world.wait_until_any(set)).unwrap_or(usize::MAX),
-                (Wanted::Some, _) => {
-                    let found = job.ok(world.wait_until_some(set));
-                    for (position, &index) in found.iter().enumerate() {
-                        // SAFETY: the caller has room for an index of each variable.
-                        unsafe { indices.add(position).write(index) };
-                    }
-                    found.len()
-                }
-            }
-        })
-    })
-}
-
-/// Queues work on a stream of the program's, which may destroy that whenever it likes.
-pub(super) unsafe fn on_stream(
-    raw: *mut c_void,
-    work: impl FnOnce(&Stream) -> rocshmem::Result<()>,
-) {
-    let job = job();
-    // SAFETY: the stream is the program's, and the wrapper ends with this call.
-    let stream = job.ok(unsafe { job.world.adopt_stream(raw) });
-    job.ok(work(&stream));
-    // SAFETY: the program frees its allocations and teams only when its streams are done with them.
-    unsafe { stream.forget() };
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn rocshmem_rs_copy_on_stream(
-    is_put: bool,
-    dest: Address,
-    source: Address,
-    bytes: usize,
-    pe: c_int,
-    stream: *mut c_void,
-) {
-    routine!("rocshmem_putmem_on_stream or rocshmem_getmem_on_stream", {
-        let (dest, source, pe) = (
-            job().slice::<u8>(dest, bytes),
-            job().slice(source, bytes),
-            pe as usize,
-        );
-        // SAFETY: the routine's caller gave one of its streams.
-        unsafe {
-            on_stream(stream, |stream| {
-                if is_put {
-                    stream.put(dest, source, pe)
-                } else {
-                    stream.get(dest, source, pe)
-                }
-            })
-        }
-    })
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn rocshmem_rs_put_signal_on_stream(
-    dest: Address,
-    source: Address,
-    bytes: usize,
-    signal: Address,
-    value: u64,
-    op: c_int,
-    pe: c_int,
-    stream: *mut c_void,
-) {
-    routine!("rocshmem_putmem_signal_on_stream", {
-        let job = job();
-        let (dest, source) = (job.slice::<u8>(dest, bytes), job.slice(source, bytes));
-        let op = job.decode(SignalOp::from_code, op, "a signal operator");
-        // SAFETY: the routine's caller gave one of its streams.
-        unsafe {
-            on_stream(stream, |stream| {
-                stream.put_signal(dest, source, job.slice(signal, 1), value, op, pe as usize)
-            })
-        }
-    })
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn rocshmem_rs_wait_on_stream(
-    signal: Address,
-    cmp: c_int,
-    value: u64,
-    stream: *mut c_void,
-) {
-    routine!("rocshmem_signal_wait_until_on_stream", {
-        let cmp = job().decode(Cmp::from_code, cmp, "a comparison");
-        // SAFETY: the routine's caller gave one of its streams.
-        unsafe {
-            on_stream(stream, |stream| {
-                stream.wait_until(job().slice(signal, 1), cmp, value)
-            })
-        }
-    })
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn rocshmem_rs_quiet_on_stream(stream: *mut c_void) {
-    routine!("rocshmem_quiet_on_stream", {
-        // SAFETY: the routine's caller gave one of its streams.
-        unsafe { on_stream(stream, Stream::quiet) }
     })
 }

@@ -15,7 +15,9 @@ use rocshmem::ext::Extension;
 use rocshmem::{Sym, World};
 
 pub(crate) use self::routine::routine;
-pub(crate) use self::teams::{Handle, INVALID, TeamConfig, WORLD, team_of};
+pub(crate) use self::teams::{
+    ACROSS_NODES, Handle, INVALID, NODE, SHARED, TeamConfig, WORLD, team_of,
+};
 use crate::Address;
 pub(crate) use rocshmem::ext::output::report as say;
 
@@ -43,9 +45,8 @@ impl Instance {
             contexts_created: AtomicUsize::new(0),
             world,
         };
-        for team in [job.world.team_world(), job.world.team_shared()] {
-            job.add_team(team, TeamConfig::default());
-        }
+        job.predefine_team(WORLD, job.world.team_world());
+        job.predefine_team(SHARED, job.world.team_shared());
         job
     }
 
@@ -99,7 +100,7 @@ pub(crate) fn die(cause: impl Display) -> ! {
     exit()
 }
 
-fn exit() -> ! {
+pub(crate) fn exit() -> ! {
     // SAFETY: a null stream means all of C's streams. `exit` would run the program's handlers,
     // which may call back into a job that has failed.
     unsafe {

@@ -19,7 +19,11 @@ pub(crate) type Handle = usize;
 pub(crate) const INVALID: Handle = 0;
 /// The world, and also the default context.
 pub(crate) const WORLD: Handle = 1;
-const FIRST_CREATED: Handle = 3;
+pub(crate) const SHARED: Handle = 2;
+/// NVSHMEM's teams of the PEs on one machine, and of those with one number on their machines.
+pub(crate) const NODE: Handle = 3;
+pub(crate) const ACROSS_NODES: Handle = 4;
+const FIRST_CREATED: Handle = 5;
 const TEAM_BITS: u32 = 32;
 
 pub(crate) fn team_of(context: Handle) -> Handle {
@@ -64,9 +68,22 @@ impl Instance {
         self.teams.views.len()
     }
 
-    pub(super) fn add_team(&self, team: Team, config: TeamConfig) -> Handle {
+    pub fn predefine_team(&self, handle: Handle, team: Team) {
+        self.place_team(handle, team, TeamConfig::default());
+    }
+
+    pub fn has_team(&self, handle: Handle) -> bool {
+        self.teams.entries.lock()[handle].is_some()
+    }
+
+    fn add_team(&self, team: Team, config: TeamConfig) -> Handle {
+        self.place_team(FIRST_CREATED, team, config)
+    }
+
+    /// Gives it the first free handle from `first` on.
+    fn place_team(&self, first: Handle, team: Team, config: TeamConfig) -> Handle {
         let mut entries = self.teams.entries.lock();
-        let free = (WORLD..entries.len()).find(|&handle| entries[handle].is_none());
+        let free = (first..entries.len()).find(|&handle| entries[handle].is_none());
         let handle = free.expect("there is a handle for each slot");
         let team = Arc::new(team);
         entries[handle] = Some((team.clone(), config));

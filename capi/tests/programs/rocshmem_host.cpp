@@ -6,7 +6,42 @@
 
 using namespace rocshmem;
 
+static void use_active_sets(int me, int n_pes) {
+  auto* sync = static_cast<long*>(rocshmem_calloc(ROCSHMEM_REDUCE_SYNC_SIZE, sizeof(long)));
+  auto* wide = static_cast<long double*>(rocshmem_malloc(2 * sizeof(long double)));
+  const int evens = (n_pes + 1) / 2;
+  for (int round = 0; round < 20 && me % 2 == 0; ++round) {
+    rocshmem_longdouble_p(wide, me + round, me);
+    rocshmem_longdouble_p(wide + 1, -1, me);
+    rocshmem_ctx_longdouble_broadcast(ROCSHMEM_CTX_DEFAULT, wide + 1, wide, 1, evens - 1, 0, 1,
+                                      evens, sync);
+    CHECK(rocshmem_longdouble_g(wide + 1, me) ==
+          (me / 2 == evens - 1 ? -1 : 2 * evens - 2 + round));
+    rocshmem_ctx_longdouble_sum_to_all(ROCSHMEM_CTX_DEFAULT, wide, wide, 1, 0, 1, evens, nullptr,
+                                       sync);
+    CHECK(rocshmem_longdouble_g(wide, me) == evens * (evens - 1 + round));
+  }
+  rocshmem_barrier_all();
+  CHECK(sync[0] == ROCSHMEM_SYNC_VALUE && sync[1] == ROCSHMEM_SYNC_VALUE);
+}
+
+static void wait_for_reals_and_bytes(int next) {
+  auto* reals = static_cast<double*>(rocshmem_calloc(2, sizeof(double)));
+  auto* byte = static_cast<signed char*>(rocshmem_calloc(1, 1));
+  CHECK(rocshmem_double_test(reals, ROCSHMEM_CMP_EQ, -0.0) == 1);
+  CHECK(rocshmem_double_test(reals + 1, ROCSHMEM_CMP_LT, -1) == 0);
+  rocshmem_barrier_all();
+  // As integers, the bits of these two have the other order.
+  rocshmem_double_p(reals, -0.5, next);
+  rocshmem_fence(next);
+  rocshmem_double_p(reals + 1, -2, next);
+  rocshmem_schar_p(byte, -3, next);
+  CHECK(rocshmem_double_wait_until_any(reals, 2, nullptr, ROCSHMEM_CMP_LT, -1) == 1);
+  rocshmem_schar_wait_until(byte, ROCSHMEM_CMP_LT, 0);
+}
+
 int main() {
+  CHECK(rocshmem_my_pe() == -1 && rocshmem_n_pes() == -1);
   rocshmem_init();
   const int me = rocshmem_my_pe();
   const int n_pes = rocshmem_n_pes();
@@ -21,7 +56,8 @@ int main() {
   const long sent[2] = {datum(me, 0, 0), datum(me, 0, 1)};
   put(longs, sent, 2, next);
   rocshmem_float_atomic_set(real, -1.5F, next);
-  rocshmem_fence();
+  const auto& fence = rocshmem::rocshmem_fence;
+  fence();
   CHECK(rocshmem_long_atomic_compare_swap(longs + 2, 0, -7, next) == 0);
   CHECK(rocshmem_long_wait_until_any(longs + 2, 2, nullptr, ROCSHMEM_CMP_LT, 0) == 0);
   CHECK(longs[1] == datum(previous, 0, 1) && rocshmem_float_atomic_fetch(real, me) == -1.5F);
@@ -41,6 +77,17 @@ int main() {
   CHECK(longs[3] == datum(n_pes - 1, 0, 0) && longs[2] == datum(n_pes - 1, 0, 1));
   rocshmem_ctx_destroy(ctx);
   rocshmem_team_destroy(reversed);
+  rocshmem_team_destroy(ROCSHMEM_TEAM_WORLD);
+
+  auto* parts = static_cast<int*>(rocshmem_malloc((n_pes + 1) * sizeof(int)));
+  for (int pe = 0; pe < n_pes; ++pe) parts[pe + 1] = pe;
+  rocshmem_ctx_int_sum_reduce_scatter(ROCSHMEM_CTX_DEFAULT, ROCSHMEM_TEAM_WORLD, parts, parts + 1,
+                                      1);
+  CHECK(parts[0] == me * n_pes);
+  CHECK((rocshmem_query_backend_type() == BackendType::IPC_BACKEND) ==
+        (rocshmem_ptr(parts, next) != nullptr));
+  use_active_sets(me, n_pes);
+  wait_for_reals_and_bytes(next);
 
   constexpr size_t COUNT = 20000;
   static long own[COUNT];

@@ -1,4 +1,4 @@
-// Waiting for and testing the caller's own symmetric integers. Success acquires: what was written
+// Waiting for and testing the caller's own symmetric numbers. Success acquires: what was written
 // before the awaited update is visible after it.
 //
 // Once the job has failed, a wait that would block returns failure, and a test counts every
@@ -37,19 +37,16 @@ ROCSHMEM_INLINE bool satisfies(T left, Cmp cmp, T right) {
 // Acquire on every poll costs less than a fence after the last.
 template <class T>
 ROCSHMEM_INLINE T observe(const T* variable) {
-  static_assert(std::is_integral_v<T>, "waits and tests take integers");
-  return static_cast<T>(vendor::load_acquire(as_word(variable)));
+  static_assert(std::is_arithmetic_v<T>, "waits and tests take integers, floats and doubles");
+  return bit_cast<T>(vendor::load_acquire(as_word(variable)));
 }
 
 template <class T>
 ROCSHMEM_INLINE Awaited awaited_word(uint64_t team, const T* variable, Cmp cmp, T value, T seen) {
-  return {Operation::Wait,
-          ANY_PE,
-          variable,
-          static_cast<uint64_t>(value),
-          static_cast<uint64_t>(seen),
-          team,
-          cmp};
+  // A report has integers, so it shows the bits of a floating-point number.
+  using Shown = std::conditional_t<std::is_floating_point_v<T>, Word<T>, T>;
+  const auto shown = [](T number) { return static_cast<uint64_t>(bit_cast<Shown>(number)); };
+  return {Operation::Wait, ANY_PE, variable, shown(value), shown(seen), team, cmp};
 }
 
 // One thread waits for an address that needs no check.

@@ -4,7 +4,7 @@ use rocshmem_abi::ContextData;
 
 use super::{Extension, Local, Op, Span};
 use crate::memory::Side;
-use crate::{Context, Operation, Pod, Result, SymSlice};
+use crate::{Context, Operation, Pod, Result, Stream, SymSlice};
 
 /// Addresses.
 impl Extension {
@@ -69,6 +69,15 @@ impl Extension {
     pub unsafe fn submit<I, N>(&self, context: &Context<I, N>, op: Op<'_>) -> Result<()> {
         op.check_apart(self.0.memory.my_pe())
             .and_then(|op| context.run(op))
+    }
+
+    /// The same in stream order. It is no collective.
+    ///
+    /// # Safety
+    /// Also, the stream is this world's, and kernels can reach the caller's side until it has run.
+    pub unsafe fn enqueue(&self, stream: &Stream, op: Op<'_>) -> Result<()> {
+        op.check_apart(self.0.memory.my_pe())
+            .and_then(|op| stream.run(op))
     }
 }
 

@@ -164,8 +164,25 @@ impl Extension {
     }
 }
 
+/// A name that is equal for the PEs of one machine.
+///
+/// # Errors
+/// `/proc` is not mounted.
+pub fn machine_name(settings: &Settings) -> Result<String> {
+    let host = rocshmem_ipc::Host::this(None);
+    let host = host.map_err(|error| {
+        Error::Unreachable(format!("identifying this host from /proc: {error}"))
+    })?;
+    Ok(host.machine + settings.bootstrap_hostid.as_deref().unwrap_or_default())
+}
+
 /// The device and its streams.
 impl Extension {
+    /// The blocks that this PE's share of its device is sure to hold at once.
+    pub fn resident_blocks(&self, per_multiprocessor: u32) -> u32 {
+        self.0.share.resident_blocks(per_multiprocessor)
+    }
+
     /// This PE's device.
     pub fn device(&self) -> &dyn device::Device {
         &*self.0.device

@@ -1,6 +1,10 @@
 // The only place that tests for a GPU runtime. A host compiler gets the host's routines alone.
 #pragma once
 
+#if __cplusplus < 201703L
+#error "rocshmem-rs's headers for rocSHMEM and NVSHMEM programs need C++17 or later"
+#endif
+
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -76,18 +80,36 @@ template <class T>
 inline constexpr bool is_half = false;
 #endif
 
+// Each vendor has:
+//   is_global        whether an address is neither in shared memory nor on a thread's stack
+//   write_variable   sets a module's variable before it returns. It uses a stream of its own, so it
+//                    waits for no work of the program's, and leaves a capture undisturbed
 #if defined(__HIP__)
 
 using Stream = hipStream_t;
 using Module = hipModule_t;
 
-inline bool write_variable(Module module, const char* name, const void* value, size_t bytes,
-                           Stream stream) {
+ROCSHMEM_INLINE bool is_global([[maybe_unused]] const void* address) {
+#if ROCSHMEM_DEVICE_PASS
+  return !__builtin_amdgcn_is_shared(address) && !__builtin_amdgcn_is_private(address);
+#else
+  return true;
+#endif
+}
+
+inline bool write_variable(Module module, const char* name, const void* value, size_t bytes) {
+  hipStreamCaptureMode mode = hipStreamCaptureModeRelaxed;
+  if (hipThreadExchangeStreamCaptureMode(&mode) != hipSuccess) return false;
   hipDeviceptr_t address{};
   size_t size = 0;
-  return hipModuleGetGlobal(&address, &size, module, name) == hipSuccess && size == bytes &&
-         hipMemcpyAsync(address, value, bytes, hipMemcpyHostToDevice, stream) == hipSuccess &&
-         hipStreamSynchronize(stream) == hipSuccess;
+  Stream stream = nullptr;
+  const bool ok =
+      hipModuleGetGlobal(&address, &size, module, name) == hipSuccess && size == bytes &&
+      hipStreamCreateWithFlags(&stream, hipStreamNonBlocking) == hipSuccess &&
+      hipMemcpyAsync(address, value, bytes, hipMemcpyHostToDevice, stream) == hipSuccess &&
+      hipStreamSynchronize(stream) == hipSuccess;
+  if (stream != nullptr) static_cast<void>(hipStreamDestroy(stream));
+  return hipThreadExchangeStreamCaptureMode(&mode) == hipSuccess && ok;
 }
 
 #elif defined(__CUDACC__)
@@ -95,18 +117,28 @@ inline bool write_variable(Module module, const char* name, const void* value, s
 using Stream = cudaStream_t;
 using Module = CUmodule;
 
-inline bool write_variable(Module module, const char* name, const void* value, size_t bytes,
-                           Stream stream) {
+ROCSHMEM_INLINE bool is_global(const void* address) { return __isGlobal(address) != 0; }
+
+inline bool write_variable(Module module, const char* name, const void* value, size_t bytes) {
+  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+  if (cuThreadExchangeStreamCaptureMode(&mode) != CUDA_SUCCESS) return false;
   CUdeviceptr address{};
   size_t size = 0;
-  return cuModuleGetGlobal(&address, &size, module, name) == CUDA_SUCCESS && size == bytes &&
-         cuMemcpyHtoDAsync(address, value, bytes, stream) == CUDA_SUCCESS &&
-         cuStreamSynchronize(stream) == CUDA_SUCCESS;
+  Stream stream = nullptr;
+  const bool ok = cuModuleGetGlobal(&address, &size, module, name) == CUDA_SUCCESS &&
+                  size == bytes &&
+                  cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING) == CUDA_SUCCESS &&
+                  cuMemcpyHtoDAsync(address, value, bytes, stream) == CUDA_SUCCESS &&
+                  cuStreamSynchronize(stream) == CUDA_SUCCESS;
+  if (stream != nullptr) cuStreamDestroy(stream);
+  return cuThreadExchangeStreamCaptureMode(&mode) == CUDA_SUCCESS && ok;
 }
 
 #else
 
 using Stream = void*;
+
+inline bool is_global(const void* /*address*/) { return true; }
 
 #endif
 

@@ -23,7 +23,9 @@ ROCSHMEM_INLINE const Context<>& default_context() {
   if (__builtin_expect(rocshmem_module_context.data.state == 0, 0)) {
     __assert_fail(
         "rocshmem_init has run: this kernel has no context, because it runs before rocshmem_init, "
-        "after rocshmem_finalize, or from a module without rocshmem_hipmodule_init",
+        "after rocshmem_finalize, or from a module without rocshmem_hipmodule_init. If no GPU was "
+        "set before nvshmem_init, that ends with the first allocation, barrier or collective "
+        "launch",
         __FILE__, __LINE__, "rocshmem");
     __builtin_unreachable();
   }

@@ -8,6 +8,13 @@
 #define hipLaunchKernelGGL(kernel, blocks, threads, shared_bytes, stream, ...) \
   kernel<<<blocks, threads, shared_bytes, stream>>>(__VA_ARGS__)
 
+// A clock with a constant rate, which hipDeviceAttributeWallClockRate gives.
+__device__ inline long long wall_clock64() {
+  long long nanoseconds;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(nanoseconds));
+  return nanoseconds;
+}
+
 #define hipThreadIdx_x threadIdx.x
 #define hipThreadIdx_y threadIdx.y
 #define hipThreadIdx_z threadIdx.z

@@ -26,7 +26,6 @@
 #define hipSetDevice cudaSetDevice
 #define hipGetDeviceCount cudaGetDeviceCount
 #define hipGetDeviceProperties cudaGetDeviceProperties
-#define hipDeviceGetAttribute cudaDeviceGetAttribute
 #define hipDeviceSynchronize cudaDeviceSynchronize
 #define hipDeviceReset cudaDeviceReset
 #define hipDeviceCanAccessPeer cudaDeviceCanAccessPeer
@@ -87,7 +86,33 @@
 #define hipDeviceAttributeMultiprocessorCount cudaDevAttrMultiProcessorCount
 #define hipDeviceAttributeWarpSize cudaDevAttrWarpSize
 #define hipDeviceAttributeMaxThreadsPerBlock cudaDevAttrMaxThreadsPerBlock
+#define hipMemAttachHost cudaMemAttachHost
+#define hipMemAttachGlobal cudaMemAttachGlobal
+#define hipStreamPerThread cudaStreamPerThread
 #define hipModule_t CUmodule
+
+#define hipGraph_t cudaGraph_t
+#define hipGraphExec_t cudaGraphExec_t
+#define hipStreamBeginCapture cudaStreamBeginCapture
+#define hipStreamEndCapture cudaStreamEndCapture
+#define hipStreamCaptureModeGlobal cudaStreamCaptureModeGlobal
+#define hipStreamCaptureModeThreadLocal cudaStreamCaptureModeThreadLocal
+#define hipStreamCaptureModeRelaxed cudaStreamCaptureModeRelaxed
+#define hipGraphInstantiate cudaGraphInstantiate
+#define hipGraphLaunch cudaGraphLaunch
+#define hipGraphDestroy cudaGraphDestroy
+#define hipGraphExecDestroy cudaGraphExecDestroy
+
+// CUDA has no such attribute: its wall clock counts nanoseconds.
+#define hipDeviceAttributeWallClockRate cudaDevAttrMax
+
+inline cudaError_t hipDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int device) {
+  if (attribute != hipDeviceAttributeWallClockRate)
+    return cudaDeviceGetAttribute(value, attribute, device);
+  constexpr int KILOHERTZ = 1000000;
+  *value = KILOHERTZ;
+  return cudaSuccess;
+}
 
 template <class T>
 cudaError_t hipHostMalloc(T** pointer, size_t bytes, unsigned flags = cudaHostAllocDefault) {

@@ -1,15 +1,30 @@
-// rocSHMEM's types and constants, and how a kernel gets from a handle to a Context.
+// rocSHMEM's types and constants.
 #pragma once
 
-#include "library.hpp"
-#include "types.hpp"
+#include "../../rocshmem_config.h"
+#include "../collectives.hpp"
+
+// Of the OpenSHMEM specification that rocSHMEM follows.
+#define ROCSHMEM_MAJOR_VERSION 1
+#define ROCSHMEM_MINOR_VERSION 4
+#define ROCSHMEM_MAX_NAME_LEN 64
 
 namespace rocshmem {
 
-// The version of rocSHMEM whose interface this follows.
-constexpr char VERSION[] = "3.2.1";
+constexpr char VERSION[] = ROCSHMEM_VERSION;
 
 enum ROCSHMEM_STATUS { ROCSHMEM_SUCCESS, ROCSHMEM_ERROR };
+enum ROCSHMEM_OP {
+  ROCSHMEM_SUM,
+  ROCSHMEM_MAX,
+  ROCSHMEM_MIN,
+  ROCSHMEM_PROD,
+  ROCSHMEM_AND,
+  ROCSHMEM_OR,
+  ROCSHMEM_XOR,
+  ROCSHMEM_REPLACE
+};
+enum class BackendType { GDA_BACKEND, RO_BACKEND, IPC_BACKEND };
 enum ROCSHMEM_SIGNAL_OPS { ROCSHMEM_SIGNAL_SET, ROCSHMEM_SIGNAL_ADD };
 enum rocshmem_cmps {
   ROCSHMEM_CMP_EQ,
@@ -27,6 +42,15 @@ enum rocshmem_thread_ops {
   ROCSHMEM_THREAD_MULTIPLE,
 };
 enum rocshmem_team_configs { ROCSHMEM_TEAM_DEFAULT_CONFIGS, ROCSHMEM_TEAM_NUM_CONTEXTS };
+
+// For the calls over active sets, which use the first two words of a `pSync`, and no `pWrk`.
+constexpr size_t ROCSHMEM_SYNC_VALUE = 0;
+constexpr size_t ROCSHMEM_BARRIER_SYNC_SIZE = 256;
+constexpr size_t ROCSHMEM_REDUCE_SYNC_SIZE = ROCSHMEM_BARRIER_SYNC_SIZE;
+constexpr size_t ROCSHMEM_BCAST_SYNC_SIZE = ROCSHMEM_BARRIER_SYNC_SIZE;
+constexpr size_t ROCSHMEM_ALLTOALL_SYNC_SIZE = ROCSHMEM_BARRIER_SYNC_SIZE;
+constexpr size_t ROCSHMEM_FCOLLECT_SYNC_SIZE = ROCSHMEM_BARRIER_SYNC_SIZE;
+constexpr size_t ROCSHMEM_REDUCE_MIN_WRKDATA_SIZE = 1024;
 
 constexpr int ROCSHMEM_CTX_ZERO = 0;
 constexpr int ROCSHMEM_CTX_NOSTORE = 1;
@@ -96,8 +120,6 @@ namespace rocshmem_compat {
 using rocshmem::rocshmem_ctx_t;
 using rocshmem::rocshmem_team_t;
 
-constexpr Handle WORLD = 1;
-
 ROCSHMEM_BOTH Handle handle(rocshmem_team_t team) { return reinterpret_cast<Handle>(team); }
 ROCSHMEM_BOTH Handle handle(rocshmem_ctx_t ctx) { return reinterpret_cast<Handle>(ctx.ctx_opaque); }
 
@@ -108,63 +130,19 @@ ROCSHMEM_BOTH Handle handle(rocshmem_ctx_t ctx, rocshmem_team_t team) {
 
 }  // namespace rocshmem_compat
 
-#if defined(ROCSHMEM_RUNTIME)
-#include "unit.hpp"
-
-namespace rocshmem_compat {
-
-using Context = native::Context<>;
-using native::Block;
-using native::Thread;
-using native::Wave;
-
-// The library keeps each team's default context at the start of the heap.
-ROCSHMEM_INLINE Context context(Handle handle) {
-  Context found = native::default_context();
-  const Handle team = handle & UINT32_MAX;
-  if (team != WORLD) found = reinterpret_cast<const Context*>(found.data.heap)[team];
-  found.data.id = static_cast<uint32_t>(handle >> 32);
-  return found;
-}
-
-// The type with T's bits that the device library knows, so that it is instantiated once for all.
-template <class T>
-using Word = native::detail::Word<T>;
-template <class T>
-using Number = std::conditional_t<
-    std::is_floating_point_v<T>, T,
-    std::conditional_t<
-        std::is_integral_v<T>,
-        std::conditional_t<std::is_signed_v<T>, std::make_signed_t<Word<T>>, Word<T>>,
-        std::conditional_t<is_half<T>, native::Half, native::BFloat16>>>;
-
-}  // namespace rocshmem_compat
-
-#else
-
-namespace rocshmem_compat {
-struct Thread;
-}
-
-#endif
-
-// The expression for the side that is being compiled.
-#if ROCSHMEM_DEVICE_PASS
-#define ROCSHMEM_BY_SIDE(on_device, on_host) (on_device)
-#else
-#define ROCSHMEM_BY_SIDE(on_device, on_host) (on_host)
-#endif
-
-#define ROCSHMEM_UNPACK(...) __VA_ARGS__
-
 // Defines `rocshmem_name(parameters)` and `rocshmem_ctx_name(ctx, parameters)`. Both return
-// `call(handle, arguments)`.
-#define ROCSHMEM_WITH_AND_WITHOUT_CONTEXT(Side, Result, name, parameters, call, ...)       \
-  Side Result rocshmem_##name(ROCSHMEM_UNPACK parameters) {                                \
-    return static_cast<Result>(                                                            \
-        rocshmem_compat::ROCSHMEM_UNPACK call(rocshmem_compat::WORLD, __VA_ARGS__));       \
-  }                                                                                        \
-  Side Result rocshmem_ctx_##name(rocshmem_ctx_t ctx, ROCSHMEM_UNPACK parameters) {        \
-    return static_cast<Result>(                                                            \
-        rocshmem_compat::ROCSHMEM_UNPACK call(rocshmem_compat::handle(ctx), __VA_ARGS__)); \
+// `call(caller, handle, arguments)`.
+#define ROCSHMEM_PAIR(Side, caller, Result, name, parameters, call, ...)                           \
+  Side Result rocshmem_##name(ROCSHMEM_UNPACK parameters) {                                        \
+    return static_cast<Result>(                                                                    \
+        rocshmem_compat::ROCSHMEM_UNPACK call(caller, rocshmem_compat::WORLD, __VA_ARGS__));       \
+  }                                                                                                \
+  Side Result rocshmem_ctx_##name(rocshmem_ctx_t ctx, ROCSHMEM_UNPACK parameters) {                \
+    return static_cast<Result>(                                                                    \
+        rocshmem_compat::ROCSHMEM_UNPACK call(caller, rocshmem_compat::handle(ctx), __VA_ARGS__)); \
   }
+// The same for a thread of either side, for the host alone, and for a group in a kernel.
+#define ROCSHMEM_PAIR_ON_BOTH(...) ROCSHMEM_PAIR(ROCSHMEM_BOTH, ROCSHMEM_CALLER, __VA_ARGS__)
+#define ROCSHMEM_PAIR_ON_HOST(...) ROCSHMEM_PAIR(inline, rocshmem_compat::Host(), __VA_ARGS__)
+#define ROCSHMEM_PAIR_BY(Group, ...) \
+  ROCSHMEM_FOR_KERNELS(ROCSHMEM_PAIR(ROCSHMEM_INLINE, ROCSHMEM_BY(Group), __VA_ARGS__))

@@ -1,4 +1,4 @@
-// Calls in stream order. All their buffers are symmetric.
+// rocSHMEM's calls in stream order.
 #pragma once
 
 #include "handles.hpp"
@@ -7,28 +7,31 @@ namespace rocshmem {
 
 inline void rocshmem_putmem_on_stream(void* dest, const void* source, size_t nelems, int pe,
                                       rocshmem_compat::Stream stream) {
-  rocshmem_compat::rocshmem_rs_copy_on_stream(true, dest, source, nelems, pe, stream);
+  rocshmem_compat::rocshmem_rs_copy(rocshmem_compat::WORLD, true, dest, source, nelems, pe,
+                                    &stream);
 }
 
 inline void rocshmem_getmem_on_stream(void* dest, const void* source, size_t nelems, int pe,
                                       rocshmem_compat::Stream stream) {
-  rocshmem_compat::rocshmem_rs_copy_on_stream(false, dest, source, nelems, pe, stream);
+  rocshmem_compat::rocshmem_rs_copy(rocshmem_compat::WORLD, false, dest, source, nelems, pe,
+                                    &stream);
 }
 
 inline void rocshmem_putmem_signal_on_stream(void* dest, const void* source, size_t nelems,
                                              uint64_t* sig_addr, uint64_t signal, int sig_op,
                                              int pe, rocshmem_compat::Stream stream) {
-  rocshmem_compat::rocshmem_rs_put_signal_on_stream(dest, source, nelems, sig_addr, signal, sig_op,
-                                                    pe, stream);
+  rocshmem_compat::rocshmem_rs_put_signal(rocshmem_compat::WORLD, dest, source, nelems, sig_addr,
+                                          signal, sig_op, pe, &stream);
 }
 
 inline void rocshmem_signal_wait_until_on_stream(uint64_t* sig_addr, int cmp, uint64_t cmp_value,
                                                  rocshmem_compat::Stream stream) {
-  rocshmem_compat::rocshmem_rs_wait_on_stream(sig_addr, cmp, cmp_value, stream);
+  rocshmem_compat::rocshmem_rs_wait_on_stream(rocshmem_compat::abi::ElementType::U64, sig_addr, cmp,
+                                              cmp_value, stream);
 }
 
 inline void rocshmem_quiet_on_stream(rocshmem_compat::Stream stream) {
-  rocshmem_compat::rocshmem_rs_quiet_on_stream(stream);
+  rocshmem_compat::rocshmem_rs_quiet(rocshmem_compat::WORLD, &stream);
 }
 
 inline void rocshmem_barrier_on_stream(rocshmem_team_t team, rocshmem_compat::Stream stream) {

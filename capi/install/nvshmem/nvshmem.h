@@ -1,0 +1,2 @@
+#pragma once
+#include "../../include/rocshmem/nvshmem.hpp"
