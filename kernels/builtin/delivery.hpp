@@ -74,8 +74,8 @@ extern "C" __global__ void rocshmem_scatter(rocshmem::abi::ScatterOffer* offer, 
   if (Block::rank() == 0) vendor::store_release(&offer->started, abi::SCATTER_ENDED);
 }
 
-// Carries out requests from that number on, until they pause or it has polled long enough. One block
-// of POLLED_ACCESSES threads. A poll crosses the bus, and so takes about a microsecond.
+// Carries out requests from that number on, until they pause or it has polled long enough. One
+// block of POLLED_ACCESSES threads. A poll crosses the bus, and so takes about a microsecond.
 extern "C" __global__ void rocshmem_poll(rocshmem::abi::PollArea* area, uint32_t number) {
   using namespace rocshmem;
   constexpr uint32_t MOST_IDLE_POLLS = 128;

@@ -107,8 +107,7 @@ pub fn run(options: &Options) -> Result<()> {
         let text = fs::read_to_string(&dest)?.replace("@VERSION@", env!("CARGO_PKG_VERSION"));
         fs::write(&dest, text.replace("@LIBRARIES@", &libraries))?;
     }
-    // Device code is in the headers, so this archive is empty.
-    fs::write(prefix.join("nvshmem/lib/libnvshmem_device.a"), "!<arch>\n")?;
+    write_empty_archive(&prefix.join("nvshmem/lib/libnvshmem_device.a"), &built)?;
     for (path, target) in LINKS {
         let link = prefix.join(path);
         let _ = fs::remove_file(&link);
@@ -118,27 +117,45 @@ pub fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-fn build(options: &Options) -> Result<()> {
-    let status = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()))
-        .args([
-            "build",
-            "--package",
-            "rocshmem-capi",
-            "--package",
-            "rocshmem-cli",
-        ])
-        .arg("--manifest-path")
-        .arg(repository().join("Cargo.toml"))
-        .args([
-            "--profile",
-            &options.profile,
-            "--features",
-            &options.features.join(","),
-        ])
+/// Device code is in the headers. nvlink warns of an archive with no object, so this has an empty one.
+fn write_empty_archive(path: &Path, scratch: &Path) -> Result<()> {
+    let object = scratch.join("empty.o");
+    succeed(
+        Command::new("cc")
+            .args(["-c", "-x", "c", "/dev/null", "-o"])
+            .arg(&object),
+    )?;
+    succeed(Command::new("ar").arg("rcs").args([path, &object]))
+}
+
+fn succeed(command: &mut Command) -> Result<()> {
+    let program = command.get_program().display().to_string();
+    let status = command
         .status()
-        .context("starting cargo")?;
-    ensure!(status.success(), "the build failed");
+        .with_context(|| format!("starting {program}"))?;
+    ensure!(status.success(), "{program} failed");
     Ok(())
+}
+
+fn build(options: &Options) -> Result<()> {
+    succeed(
+        Command::new(env::var_os("CARGO").unwrap_or("cargo".into()))
+            .args([
+                "build",
+                "--package",
+                "rocshmem-capi",
+                "--package",
+                "rocshmem-cli",
+            ])
+            .arg("--manifest-path")
+            .arg(repository().join("Cargo.toml"))
+            .args([
+                "--profile",
+                &options.profile,
+                "--features",
+                &options.features.join(","),
+            ]),
+    )
 }
 
 /// This program is in a profile's folder of the same target folder.

@@ -33,7 +33,13 @@
 #else
 #define ROCSHMEM_INLINE inline
 #endif
+// A kernel has as many registers as the hungriest function that it calls. Without relocatable
+// device code, ptxas gives a function no more than it needs.
+#if defined(__CUDACC_RDC__) && defined(__local_maxnreg__)
+#define ROCSHMEM_OUT_OF_LINE __device__ inline __attribute__((noinline)) __local_maxnreg__(32)
+#else
 #define ROCSHMEM_OUT_OF_LINE __device__ inline __attribute__((noinline))
+#endif
 
 namespace rocshmem::vendor {
 

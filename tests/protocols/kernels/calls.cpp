@@ -19,13 +19,13 @@ void become_lone_thread() {
 }
 
 void start_put(abi::State* state, void* block) {
-  net::put<Thread>({state, 0}, block, block, BYTES);
+  net::put<Thread>({state, 0, 0}, block, block, BYTES);
 }
 void start_get(abi::State* state, void* block) {
-  net::get<Thread>({state, 0}, block, block, BYTES);
+  net::get<Thread>({state, 0, 0}, block, block, BYTES);
 }
-void get_word(abi::State* state, void* block) { net::get_value({state, 0}, block, 8); }
-void quiet(abi::State* state) { net::order_one({state, 0}, net::Wait::Yes); }
+void get_word(abi::State* state, void* block) { net::get_value({state, 0, 0}, block, 8); }
+void quiet(abi::State* state) { net::order_one({state, 0, 0}, net::Wait::Yes); }
 
 void scribble_on_bounce(abi::State* state) { net::with_bounce(state, 8, traced::model_write); }
 

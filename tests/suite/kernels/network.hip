@@ -92,14 +92,14 @@ __global__ void read_until_set(TEST_PARAMETERS, const uint64_t* word, int pe) {
 // Plays a NIC that refuses the next entry.
 __global__ void complete_in_error(TEST_PARAMETERS, uint32_t syndrome, int pe) {
   const net::Route route = detail::route_to(ctx, pe);
-  const abi::SendQueue* queue = net::queue_at(route.state, route.queue);
+  const abi::SendQueue* queue = net::queue_at(route.state, net::queue_of(route));
   auto* completion =
       reinterpret_cast<abi::Cqe*>(queue->completions) + queue->consumed % queue->completion_depth;
   const uint32_t owner = queue->consumed / queue->completion_depth % 2;
   vendor::store(&completion->syndrome, net::mlx5::swapped(syndrome));
   vendor::store_release(&completion->index_opcode_owner,
                         net::mlx5::swapped(abi::COMPLETION_ERROR << 4 | owner));
-  CHECK(!net::await(route.state, route.queue, queue->reserved + 1));
+  CHECK(!net::await(route.state, net::queue_of(route), queue->reserved + 1));
 }
 
 __global__ void overwrite_after_fence(TEST_PARAMETERS, uint64_t* word, uint32_t rounds, int pe) {
@@ -147,7 +147,7 @@ __global__ void set_and_fetch(TEST_PARAMETERS, uint64_t* signal, uint32_t rounds
 __global__ void put_with_a_wrong_key_and_wait(TEST_PARAMETERS, uint64_t* word, int pe) {
   const net::Route route = detail::route_to(ctx, pe);
   // On a direct queue, whose own is 0, this takes the place of the piece's.
-  net::queue_at(route.state, route.queue)->rkey ^= 0xff;
+  net::queue_at(route.state, net::queue_of(route))->rkey ^= 0xff;
   p(ctx, word, 1, pe);
   CHECK(!wait_until(ctx, word, Cmp::Ne, 0));
 }

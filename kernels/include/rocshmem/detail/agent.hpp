@@ -142,8 +142,8 @@ ROCSHMEM_INLINE W dispatch(const Ctx& ctx, bool direct, IsValid is_valid, W* wor
       const bool waits = purpose == Purpose::Fetch || acquires || is_mapped(ctx, pe);
       const uint32_t needs = (releases ? net::FENCE : 0) | (waits ? net::RESULT : 0);
       if constexpr (Ctx::has_network) {
-        earlier = static_cast<W>(vendor::indirect(&net::atomic)(
-            route_to(ctx, pe), word, op, sizeof(W), needs, operand, compare));
+        earlier = static_cast<W>(
+            net::atomic(route_to(ctx, pe), word, op, sizeof(W), needs, operand, compare));
       }
     } else if constexpr (op != AtomicOp::Fetch) {
       const uint64_t offset = address_of(word) - ctx.data.heap;

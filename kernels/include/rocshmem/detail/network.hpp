@@ -30,7 +30,7 @@ ROCSHMEM_INLINE bool is_remote(const Ctx& ctx, int pe) {
 
 template <class Ctx>
 ROCSHMEM_INLINE net::Route route_to(const Ctx& ctx, int pe) {
-  return net::route(state_of(ctx.data), ctx.data.id, world_pe(ctx.data, pe));
+  return {state_of(ctx.data), ctx.data.id, world_pe(ctx.data, pe)};
 }
 
 // Sends a put and its signal with one doorbell, if `pe` is remote and the put fits one WQE.
@@ -40,15 +40,14 @@ ROCSHMEM_INLINE bool try_put_signal(const Ctx& ctx, void* dest, const void* sour
   if constexpr (Ctx::has_network) {
     if (is_remote(ctx, pe) && bytes != 0 && bytes <= abi::LARGEST_TRANSFER) {
       const auto update = op == SignalOp::Set ? abi::AtomicOp::Set : abi::AtomicOp::Add;
-      const net::Work work{
-          net::code_of(net::Verb::WriteInline, false, static_cast<uint32_t>(update)),
-          static_cast<uint32_t>(bytes),
-          address_of(dest),
-          address_of(source),
-          value,
-          address_of(signal)};
-      return vendor::indirect(&net::try_put_signal)(
-          state_of(ctx.data), ctx.data.id, world_pe(ctx.data, pe), work, Group::rank() == 0);
+      net::Posting posting;
+      posting.work = {net::code_of(net::Verb::WriteInline, false, static_cast<uint32_t>(update)),
+                      static_cast<uint32_t>(bytes),
+                      address_of(dest),
+                      address_of(source),
+                      value,
+                      address_of(signal)};
+      return vendor::indirect(&net::try_put_signal)(route_to(ctx, pe), posting, Group::rank() == 0);
     }
   }
   return false;
@@ -67,7 +66,7 @@ ROCSHMEM_INLINE void order_all(const Ctx& ctx, Wait wait) {
 template <class Ctx>
 ROCSHMEM_INLINE void order_one(const Ctx& ctx, int pe, Wait wait) {
   if constexpr (Ctx::has_network) {
-    if (is_remote(ctx, pe)) net::order_one(route_to(ctx, pe), wait);
+    if (is_remote(ctx, pe)) vendor::indirect (&net::order_one)(route_to(ctx, pe), wait);
   }
 }
 

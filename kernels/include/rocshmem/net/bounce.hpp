@@ -35,6 +35,48 @@ ROCSHMEM_INLINE char* bounce_at(const abi::State* state, uint32_t slot) {
                                  network->bounce_offset + offset);
 }
 
+// The reverse of `word_at`.
+ROCSHMEM_INLINE void store_word(char* bytes, uint32_t size, uint32_t offset, uint32_t word) {
+  if (address_of(bytes) % 4 == 0 && offset + 4 <= size) {
+    reinterpret_cast<FourBytes*>(bytes + offset)->bits = word;
+    return;
+  }
+  ROCSHMEM_NO_UNROLL
+  for (uint32_t at = offset; at < detail::smaller(offset + 4, size); ++at, word >>= 8) {
+    bytes[at] = static_cast<char>(word);
+  }
+}
+
+// A buffer is a whole number of aligned chunks, so these copies cross the bus in chunks whatever
+// the caller's side is.
+ROCSHMEM_OUT_OF_LINE void fill_bounce(char* buffer, const char* local, uint32_t bytes) {
+  ROCSHMEM_NO_UNROLL
+  for (uint32_t at = 0; at < bytes; at += sizeof(vendor::Chunk)) {
+    vendor::Chunk chunk;
+    if (address_of(local) % sizeof chunk == 0 && at + sizeof chunk <= bytes) {
+      chunk = *reinterpret_cast<const vendor::Chunk*>(local + at);
+    } else {
+      for (uint32_t i = 0; i < 4; ++i)
+        chunk.words[i] = word_at(reinterpret_cast<const unsigned char*>(local), bytes, at + 4 * i);
+    }
+    vendor::store_remote(reinterpret_cast<vendor::Chunk*>(buffer + at), chunk);
+  }
+  vendor::finish_remote_stores();
+}
+
+ROCSHMEM_OUT_OF_LINE void empty_bounce(char* local, const char* buffer, uint32_t bytes) {
+  ROCSHMEM_NO_UNROLL
+  for (uint32_t at = 0; at < bytes; at += sizeof(vendor::Chunk)) {
+    vendor::Chunk chunk[1];
+    vendor::load_remote(chunk, reinterpret_cast<const vendor::Chunk*>(buffer + at), 0);
+    if (address_of(local) % sizeof chunk == 0 && at + sizeof chunk <= bytes) {
+      *reinterpret_cast<vendor::Chunk*>(local + at) = chunk[0];
+    } else {
+      for (uint32_t i = 0; i < 4; ++i) store_word(local, bytes, at + 4 * i, chunk[0].words[i]);
+    }
+  }
+}
+
 // Lends a buffer of at least `bytes` to `use`, which may wait for the network, but for no other
 // thread's buffer. Does nothing if the job fails first: a holder's own wait reports a stall.
 template <class Use>

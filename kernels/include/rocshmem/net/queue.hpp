@@ -33,12 +33,19 @@ ROCSHMEM_INLINE uint32_t* pending_count_of(const abi::State* state, uint32_t ind
 }
 
 ROCSHMEM_INLINE int peer_of(const abi::State* state, uint32_t index) {
-  return static_cast<int>(index % network_of(state)->n_pes);
+  return static_cast<int>(queue_at(state, index)->peer);
 }
 
 // Counters wrap.
 ROCSHMEM_INLINE bool has_reached(uint32_t counter, uint32_t ticket) {
   return static_cast<int32_t>(counter - ticket) >= 0;
+}
+
+ROCSHMEM_OUT_OF_LINE void report_error(abi::State* state, uint32_t index,
+                                       const abi::Cqe* completion) {
+  const uint32_t syndrome = mlx5::swapped(vendor::load(&completion->syndrome)) & 0xff;
+  detail::report(state, abi::Problem::ErrorCompletion, abi::Operation::Network,
+                 peer_of(state, index), nullptr, 0, syndrome);
 }
 
 // Reads one CQE, unless another thread is doing so: each read crosses the bus.
@@ -65,35 +72,39 @@ ROCSHMEM_OUT_OF_LINE void poll(abi::State* state, uint32_t index) {
       vendor::store(&queue->completed, completed + entries);
       vendor::update<AtomicOp::Add>(pending_count_of(state, index), 0 - entries);
     } else {
-      const uint32_t syndrome = mlx5::swapped(vendor::load(&completion->syndrome)) & 0xff;
-      detail::report(state, abi::Problem::ErrorCompletion, abi::Operation::Network,
-                     peer_of(state, index), nullptr, 0, syndrome);
+      report_error(state, index, completion);
     }
   }
   vendor::store_release(&queue->polling, 0U);  // Release: the next reader starts from these counts.
 }
 
-// Waits until one of the queue's counters reaches `ticket`. False if the job has failed.
+// One poll of a wait for one of the queue's counters.
+ROCSHMEM_OUT_OF_LINE bool is_there(abi::State* state, uint32_t index, const uint32_t* counter,
+                                   uint32_t ticket) {
+  // Acquire: pairs with the release before each counter's store.
+  const uint32_t seen = vendor::load_acquire(counter);
+  if (has_reached(seen, ticket)) return true;
+  // Hundreds of waves may wait here, and those far from their turn must not slow the first.
+  constexpr uint32_t NEAR = 64;
+  constexpr uint32_t FAR = 2048;
+  constexpr uint32_t NANOSECONDS_PER_ENTRY = 16;
+  if (ticket - seen > NEAR)
+    vendor::nap(detail::smaller(ticket - seen, FAR) * NANOSECONDS_PER_ENTRY);
+  if (counter == &queue_at(state, index)->completed) poll(state, index);
+  return false;
+}
+
+// Waits until that counter reaches `ticket`. False if the job has failed.
 ROCSHMEM_OUT_OF_LINE bool await_count(abi::State* state, uint32_t index, const uint32_t* counter,
                                       uint32_t ticket) {
-  const auto is_there = [&] {
-    // Acquire: pairs with the release before each counter's store.
-    const uint32_t seen = vendor::load_acquire(counter);
-    if (has_reached(seen, ticket)) return true;
-    // Hundreds of waves may wait here, and those far from their turn must not slow the first.
-    constexpr uint32_t NEAR = 64;
-    constexpr uint32_t FAR = 2048;
-    constexpr uint32_t NANOSECONDS_PER_ENTRY = 16;
-    if (ticket - seen > NEAR)
-      vendor::nap(detail::smaller(ticket - seen, FAR) * NANOSECONDS_PER_ENTRY);
-    if (counter == &queue_at(state, index)->completed) poll(state, index);
-    return false;
-  };
   // A kernel that drains makes many calls, and none of them will complete.
   if (vendor::load(&state->failed) != 0) return false;
-  return detail::spin_until(state, is_there, [&] {
-    return detail::Awaited{abi::Operation::Network, peer_of(state, index), nullptr, 0, 0};
-  });
+  return detail::spin_until(
+      state, [&] { return is_there(state, index, counter, ticket); },
+      [&] {
+        return detail::Awaited{abi::Operation::Network, peer_of(vendor::opaque(state), index),
+                               nullptr, 0, 0};
+      });
 }
 
 ROCSHMEM_INLINE bool await(abi::State* state, uint32_t index, uint32_t ticket) {
@@ -108,9 +119,70 @@ ROCSHMEM_INLINE uint32_t batch_limit(uint32_t depth) {
   return detail::smaller(depth / 4, MOST);
 }
 
-// Steps 4 to 6, for the batch of WQEs from `start` to `end`.
-ROCSHMEM_INLINE void publish(abi::State* state, uint32_t index, abi::SendQueue* queue,
-                             const WqeWriter& writer, uint32_t start, uint32_t end) {
+// Work for a queue. It stays in its caller's stack frame, as does a Batch: a kernel has as many
+// registers as the hungriest function that it calls, and what is in memory takes none across a
+// call.
+struct Posting {
+  abi::State* state;
+  uint32_t queue;
+  Work work;
+};
+
+// What a thread knows of the WQEs that it posts together with other lanes.
+struct Batch {
+  const Posting& posting;
+  WqeWriter writer;
+  vendor::Lanes lanes = 0;
+  // The lanes have reserved up to `ticket`, and write from `start` to `end` next.
+  uint32_t start = 0;
+  uint32_t end = 0;
+  uint32_t ticket = 0;
+  // This thread's first WQE.
+  uint32_t own = 0;
+  // Whether all their slots are known to be free.
+  bool has_room = false;
+
+  ROCSHMEM_INLINE uint32_t entries() const { return posting.work.signal != 0 ? 2 : 1; }
+  ROCSHMEM_INLINE bool leads() const { return vendor::rank_among(lanes) == 0; }
+};
+
+// Step 1.
+ROCSHMEM_OUT_OF_LINE void reserve(Batch& batch) {
+  abi::State* state = batch.posting.state;
+  abi::SendQueue* queue = batch.writer.queue();
+  const uint32_t count = vendor::count_of(batch.lanes) * batch.entries();
+  uint32_t start = 0;
+  if (batch.leads()) {
+    // All four accesses are in flight together.
+    vendor::update<AtomicOp::Add>(pending_count_of(state, batch.posting.queue), count);
+    start = vendor::update<AtomicOp::Add>(&queue->reserved, count);
+    // A failed job never has room: what it posts may be garbage, and a NIC would send it.
+    const bool is_sound = vendor::load(&state->failed) == 0;
+    // Acquire: the NIC has read the WQEs whose slots these take.
+    const uint32_t completed = vendor::load_acquire(&queue->completed);
+    batch.has_room = is_sound && has_reached(completed, start + count - batch.writer.depth);
+  }
+  batch.start = vendor::first_among(batch.lanes, start);
+  batch.own = batch.start + vendor::rank_among(batch.lanes) * batch.entries();
+  batch.ticket = batch.start + count;
+}
+
+// Step 3, for WQE `at`, if that is among those to write now.
+ROCSHMEM_OUT_OF_LINE void write(const Batch& batch, uint32_t at, const Work& work) {
+  if (at - batch.start >= batch.end - batch.start) return;
+  batch.writer.write(at, work, at + 1 == batch.end ? abi::WQE_SIGNALLED : 0);
+}
+
+ROCSHMEM_OUT_OF_LINE void write_signal(const Batch& batch) {
+  write(batch, batch.own + 1, batch.writer.signal_of(batch.posting.work));
+}
+
+// Steps 4 to 6.
+ROCSHMEM_OUT_OF_LINE void publish(const Batch& batch) {
+  const WqeWriter& writer = batch.writer;
+  abi::SendQueue* queue = writer.queue();
+  const uint32_t start = batch.start;
+  const uint32_t end = batch.end;
   // Ringing holds up the next batch, so leave it to that one if there is one. But a batch that
   // reaches a multiple of the limit always rings, which bounds the WQEs left unrung: its `start`
   // and `end` then differ in a bit at or above the limit's.
@@ -126,7 +198,7 @@ ROCSHMEM_INLINE void publish(abi::State* state, uint32_t index, abi::SendQueue* 
   // sees the record sees the data that they name.
   vendor::fence_acq_rel();
   if (!has_turn) {
-    if (!await_count(state, index, &queue->written, start)) return;
+    if (!await_count(batch.posting.state, batch.posting.queue, &queue->written, start)) return;
     rings = must_ring();
     if (rings) vendor::fence_acq_rel();  // Release, for the earlier batches' WQEs.
   }
@@ -146,65 +218,53 @@ ROCSHMEM_INLINE void publish(abi::State* state, uint32_t index, abi::SendQueue* 
   vendor::store(&queue->written, end);  // A release through the first fence.
 }
 
+// Steps 2 to 6, for as many of the lanes' WQEs as one batch may have. Says whether more are left.
+ROCSHMEM_OUT_OF_LINE bool advance(Batch& batch) {
+  const uint32_t depth = batch.writer.depth;
+  batch.end = batch.start + detail::smaller(batch.ticket - batch.start, batch_limit(depth));
+  const bool may_write =
+      batch.leads() &&
+      (batch.has_room || await(batch.posting.state, batch.posting.queue, batch.end - depth));
+  if (vendor::first_among(batch.lanes, may_write ? 1 : 0) == 0) return false;
+  write(batch, batch.own, batch.posting.work);
+  if (batch.entries() == 2) write_signal(batch);
+  // The first lane's release then covers the WQEs of all.
+  vendor::finish_remote_stores();
+  vendor::sync_among(batch.lanes);
+  if (batch.leads()) publish(batch);
+  batch.start = batch.end;
+  return batch.start != batch.ticket;
+}
+
 // Posts one WQE, or two if the work has a signal, and gives the last one's ticket. The lanes of a
 // wave that post to one queue share a reservation, a doorbell and a completion. A full queue blocks
 // them.
-ROCSHMEM_OUT_OF_LINE uint32_t post(abi::State* state, uint32_t index, Work work) {
-  abi::SendQueue* queue = queue_at(state, index);
-  uint32_t* pending = pending_count_of(state, index);
-  const WqeWriter writer(network_of(state), queue);
-  const uint32_t entries = work.signal != 0 ? 2 : 1;
-  uint32_t ticket = 0;
+ROCSHMEM_OUT_OF_LINE uint32_t post(const Posting& posting) {
+  Batch batch{posting, {network_of(posting.state), queue_at(posting.state, posting.queue)}};
   // On the CPU, a thread that waits lets its whole block run first. Reserve only when no batch is
   // unwritten, or each suspended holder would cost the next one such a round.
   while (vendor::THREADS_TAKE_TURNS) {
+    const abi::SendQueue* queue = batch.writer.queue();
     const uint32_t reserved = vendor::load(&queue->reserved);
     if (has_reached(vendor::load(&queue->written), reserved)) break;
-    if (!await_count(state, index, &queue->written, reserved)) break;
+    if (!await_count(posting.state, posting.queue, &queue->written, reserved)) break;
   }
   // Lanes in lockstep go queue by queue, so that none holds a reservation while it cannot run.
-  for (bool done = false; vendor::any_in_lockstep(!done);) {
-    if (done) continue;
-    const vendor::Lanes lanes = vendor::lanes_sharing(2 * index + entries);
-    if (lanes == 0) continue;
-    done = true;
-    const uint32_t rank = vendor::rank_among(lanes);
-    const uint32_t count = vendor::count_of(lanes) * entries;
-    uint32_t start = 0;
-    bool has_room = false;
-    if (rank == 0) {
-      // All four accesses are in flight together.
-      vendor::update<AtomicOp::Add>(pending, count);
-      start = vendor::update<AtomicOp::Add>(&queue->reserved, count);
-      // A failed job never has room: what it posts may be garbage, and a NIC would send it.
-      const bool is_sound = vendor::load(&state->failed) == 0;
-      // Acquire: the NIC has read the WQEs whose slots these take.
-      const uint32_t completed = vendor::load_acquire(&queue->completed);
-      has_room = is_sound && has_reached(completed, start + count - writer.depth);
+  while (vendor::any_in_lockstep(batch.lanes == 0)) {
+    if (batch.lanes != 0) continue;
+    batch.lanes = vendor::lanes_sharing(2 * posting.queue + batch.entries());
+    if (batch.lanes == 0) continue;
+    reserve(batch);
+    while (advance(batch)) {
     }
-    start = vendor::first_among(lanes, start);
-    const uint32_t own = start + rank * entries;
-    ticket = start + count;
-    while (start != ticket) {
-      const uint32_t end = start + detail::smaller(ticket - start, batch_limit(writer.depth));
-      const bool may_write = rank == 0 && (has_room || await(state, index, end - writer.depth));
-      if (vendor::first_among(lanes, may_write ? 1 : 0) == 0) break;
-      ROCSHMEM_NO_UNROLL
-      for (uint32_t at = own; at != own + entries; ++at) {
-        if (at - start >= end - start) continue;
-        Work part = at == own ? work : writer.signal_of(work);
-        if (at + 1 == end) part.code |= abi::WQE_SIGNALLED << 8;
-        writer.write(at, part);
-      }
-      // The first lane's release then covers the WQEs of all.
-      vendor::finish_remote_stores();
-      vendor::sync_among(lanes);
-      if (rank == 0) publish(state, index, queue, writer, start, end);
-      start = end;
-    }
-    vendor::sync_among(lanes);  // They leave together, and so can share their next batch too.
+    vendor::sync_among(batch.lanes);  // They leave together, and so can share their next batch too.
   }
-  return ticket;
+  return batch.ticket;
+}
+
+ROCSHMEM_INLINE bool post_and_await(const Posting& posting) {
+  const uint32_t ticket = post(posting);
+  return await(posting.state, posting.queue, ticket);
 }
 
 }  // namespace rocshmem::net

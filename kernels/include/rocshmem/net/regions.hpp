@@ -16,6 +16,7 @@ ROCSHMEM_INLINE const abi::Network* network_of(const abi::State* state) {
 }
 
 ROCSHMEM_INLINE const abi::LocalRegion& region_at(const abi::Network* network, uint32_t region) {
+  // NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): the regions follow it in memory.
   return reinterpret_cast<const abi::LocalRegion*>(network + 1)[region];
 }
 

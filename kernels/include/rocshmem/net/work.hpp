@@ -24,7 +24,6 @@ enum class Verb : uint32_t {
   Command,
 };
 
-// Small enough to travel in registers.
 struct Work {
   // As `code_of` packs it.
   uint32_t code;
@@ -54,21 +53,49 @@ struct __attribute__((may_alias)) FourBytes {
   uint32_t bits;
 };
 
-// Four bytes of a payload, with zeros past its end.
+// The four bytes at `offset` among the `size` at `bytes`, with zeros past their end.
+ROCSHMEM_INLINE uint32_t word_at(const unsigned char* bytes, uint32_t size, uint32_t offset) {
+  if (address_of(bytes) % 4 == 0 && offset + 4 <= size)
+    return reinterpret_cast<const FourBytes*>(bytes + offset)->bits;
+  uint32_t word = 0;
+  ROCSHMEM_NO_UNROLL
+  for (uint32_t at = offset; at < detail::smaller(offset + 4, size); ++at) {
+    word |= uint32_t{bytes[at]} << at % 4 * 8;
+  }
+  return word;
+}
+
+// The same for an inline payload, by the word's index.
 ROCSHMEM_INLINE uint32_t payload_word(const Work& work, uint32_t index) {
   if (work.verb() == Verb::WriteValue) {
     return index < 4 ? mlx5::low((index < 2 ? work.first : work.second) >> index % 2 * 32) : 0;
   }
-  const auto* bytes = reinterpret_cast<const unsigned char*>(work.first);
-  if (work.first % 4 == 0 && index * 4 + 4 <= work.size) {
-    return reinterpret_cast<const FourBytes*>(bytes)[index].bits;
-  }
-  uint32_t word = 0;
+  return word_at(reinterpret_cast<const unsigned char*>(work.first), work.size, index * 4);
+}
+
+// Writes a payload's segments, and gives their number.
+ROCSHMEM_OUT_OF_LINE uint32_t write_inline(mlx5::Segment* first, const Work& work) {
+  const uint32_t segments = mlx5::inline_segments(work.size);
   ROCSHMEM_NO_UNROLL
-  for (uint32_t at = index * 4; at < detail::smaller(index * 4 + 4, work.size); ++at) {
-    word |= uint32_t{bytes[at]} << at % 4 * 8;
+  for (uint32_t i = 0; i < segments; ++i) {
+    const uint32_t head = i == 0 ? mlx5::inline_header(work.size) : payload_word(work, 3);
+    vendor::store_remote(first + i,
+                         {{head, payload_word(work, 4 * i), payload_word(work, 4 * i + 1),
+                           payload_word(work, 4 * i + 2)}});
   }
-  return word;
+  return segments;
+}
+
+// The same for a command. Only proxied queues take those, and their addresses are offsets.
+ROCSHMEM_OUT_OF_LINE uint32_t write_command(mlx5::Segment* first, const Work& work,
+                                            uint64_t remote) {
+  using mlx5::high;
+  using mlx5::low;
+  vendor::store_remote(first, {{mlx5::inline_header(sizeof(abi::ProxyCommand)), work.op(),
+                                work.width(), abi::REGION_HEAP}});
+  vendor::store_remote(first + 1, {{work.size, low(remote), high(remote), low(work.first)}});
+  vendor::store_remote(first + 2, {{high(work.first), low(work.second), high(work.second), 0}});
+  return 3;
 }
 
 ROCSHMEM_INLINE uint32_t opcode_of(Verb verb) {
@@ -86,7 +113,7 @@ ROCSHMEM_INLINE uint32_t opcode_of(Verb verb) {
 // after the poster's acquire, each of those loads would miss the cache in turn.
 class WqeWriter {
  public:
-  ROCSHMEM_INLINE WqeWriter(const abi::Network* network, const abi::SendQueue* queue)
+  ROCSHMEM_INLINE WqeWriter(const abi::Network* network, abi::SendQueue* queue)
       : depth(queue->depth),
         network_(network),
         queue_(queue),
@@ -95,15 +122,17 @@ class WqeWriter {
         rkey_(queue->rkey),
         number_(queue->number) {}
 
+  ROCSHMEM_INLINE abi::SendQueue* queue() const { return queue_; }
+
   ROCSHMEM_INLINE mlx5::Segment* wqe_at(uint32_t index) const {
     return reinterpret_cast<mlx5::Segment*>(entries_ + (index & (depth - 1)));
   }
 
-  ROCSHMEM_INLINE void write(uint32_t index, const Work& work) const {
+  ROCSHMEM_INLINE void write(uint32_t index, const Work& work, uint32_t more_flags = 0) const {
     mlx5::Segment* entry = wqe_at(index);
     const uint32_t segments = 1 + write_body(entry + 1, work);
-    vendor::store_remote(
-        entry, mlx5::control(index, opcode_of(work.verb()), number_, segments, work.flags()));
+    vendor::store_remote(entry, mlx5::control(index, opcode_of(work.verb()), number_, segments,
+                                              work.flags() | more_flags));
   }
 
   // The second WQE of a write with a signal. Setting one is an atomic too: a NIC's atomic reads
@@ -120,20 +149,11 @@ class WqeWriter {
   ROCSHMEM_INLINE bool is_direct() const { return rkey_ == 0; }
 
   // Writes the segments after the control segment, and gives their number.
-  ROCSHMEM_INLINE uint32_t write_body(mlx5::Segment* body, const Work& work) const {
-    using mlx5::high;
-    using mlx5::low;
+  ROCSHMEM_OUT_OF_LINE uint32_t write_body(mlx5::Segment* body, const Work& work) const {
     const Verb verb = work.verb();
     if (verb == Verb::Nop) return 0;
     const uint64_t remote = work.remote + to_remote_;
-    if (verb == Verb::Command) {
-      // Only proxied queues take these, and their addresses are offsets.
-      vendor::store_remote(body, {{mlx5::inline_header(sizeof(abi::ProxyCommand)), work.op(),
-                                   work.width(), abi::REGION_HEAP}});
-      vendor::store_remote(body + 1, {{work.size, low(remote), high(remote), low(work.first)}});
-      vendor::store_remote(body + 2, {{high(work.first), low(work.second), high(work.second), 0}});
-      return 3;
-    }
+    if (verb == Verb::Command) return write_command(body, work, remote);
 
     const uint32_t rkey = is_direct() ? piece_key(network_, work.remote, queue_->peer) : rkey_;
     vendor::store_remote(body, mlx5::remote_address(remote, rkey));
@@ -152,19 +172,11 @@ class WqeWriter {
       vendor::store_remote(body + 1, mlx5::data(work.size, lkey, address));
       return 2;
     }
-    const uint32_t segments = mlx5::inline_segments(work.size);
-    ROCSHMEM_NO_UNROLL
-    for (uint32_t i = 0; i < segments; ++i) {
-      const uint32_t head = i == 0 ? mlx5::inline_header(work.size) : payload_word(work, 3);
-      vendor::store_remote(body + 1 + i,
-                           {{head, payload_word(work, 4 * i), payload_word(work, 4 * i + 1),
-                             payload_word(work, 4 * i + 2)}});
-    }
-    return 1 + segments;
+    return 1 + write_inline(body + 1, work);
   }
 
   const abi::Network* network_;
-  const abi::SendQueue* queue_;
+  abi::SendQueue* queue_;
   abi::Wqe* entries_;
   // Turns this PE's copy of a symmetric address into the peer's, as a WQE names it.
   uint64_t to_remote_;
