@@ -40,7 +40,7 @@ __global__ void add_everywhere(TEST_PARAMETERS, uint64_t* wide, uint32_t* narrow
 __global__ void read_after_quiet(TEST_PARAMETERS, uint64_t* word, uint32_t rounds, int pe) {
   Context<> own;
   CHECK(create_context<Thread>(ctx, &own));
-  CHECK(detail::route_to(own, pe).queue != detail::route_to(ctx, pe).queue);
+  CHECK(net::queue_of(detail::route_to(own, pe)) != net::queue_of(detail::route_to(ctx, pe)));
   for (uint32_t round = 1; round <= rounds; ++round) {
     p(own, word, round, pe);
     quiet(own);

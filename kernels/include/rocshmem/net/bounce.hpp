@@ -9,24 +9,26 @@
 
 namespace rocshmem::net {
 
-inline constexpr uint32_t NO_BOUNCE = UINT32_MAX;
+inline constexpr uint32_t BUSY = UINT32_MAX;
+inline constexpr uint32_t JOB_FAILED = UINT32_MAX - 1;
 
 ROCSHMEM_INLINE uint32_t* busy_flags(const abi::State* state) {
   return reinterpret_cast<uint32_t*>(network_of(state)->bounce_busy);
 }
 
-// Takes one buffer of at least `bytes` if it is free, and gives its index.
-ROCSHMEM_INLINE uint32_t try_bounce(abi::State* state, uint32_t bytes) {
+// Takes one buffer of at least `bytes` if it is free. Gives its index, or one of those two.
+ROCSHMEM_OUT_OF_LINE uint32_t try_bounce(abi::State* state, uint32_t bytes) {
   const uint32_t guess = vendor::jitter() + Block::rank();
   const uint32_t slot = bytes <= abi::SMALL_BOUNCE_BYTES
                             ? guess % abi::SMALL_BOUNCES
                             : abi::SMALL_BOUNCES + guess % abi::LARGE_BOUNCES;
-  if (vendor::update<AtomicOp::Swap>(busy_flags(state) + slot, 1U) != 0) return NO_BOUNCE;
+  if (vendor::update<AtomicOp::Swap>(busy_flags(state) + slot, 1U) != 0)
+    return detail::yield_and_check_failed(state) ? JOB_FAILED : BUSY;
   vendor::fence_acq_rel();  // Acquire: pairs with the last user's release.
   return slot;
 }
 
-ROCSHMEM_INLINE char* bounce_at(const abi::State* state, uint32_t slot) {
+ROCSHMEM_OUT_OF_LINE char* bounce_at(const abi::State* state, uint32_t slot) {
   const uint32_t small = detail::smaller(slot, abi::SMALL_BOUNCES);
   const uint32_t offset =
       small * abi::SMALL_BOUNCE_BYTES + (slot - small) * abi::LARGE_BOUNCE_BYTES;
@@ -80,13 +82,12 @@ ROCSHMEM_OUT_OF_LINE void empty_bounce(char* local, const char* buffer, uint32_t
 // Lends a buffer of at least `bytes` to `use`, which may wait for the network, but for no other
 // thread's buffer. Does nothing if the job fails first: a holder's own wait reports a stall.
 template <class Use>
-ROCSHMEM_INLINE void with_bounce(abi::State* state, uint32_t bytes, Use use) {
+ROCSHMEM_INLINE void with_bounce(abi::State* const& state, const uint32_t& bytes, Use use) {
   // One loop for both steps: a lane that waits for a buffer must not hold up a lane that has one.
-  for (bool done = false; vendor::any_in_lockstep(!done);) {
-    if (done) continue;
-    const uint32_t slot = try_bounce(state, bytes);
-    done = slot != NO_BOUNCE || detail::yield_and_check_failed(state);
-    if (slot == NO_BOUNCE) continue;
+  for (uint32_t slot = BUSY; vendor::any_in_lockstep(slot == BUSY);) {
+    if (slot != BUSY) continue;
+    slot = try_bounce(state, bytes);
+    if (slot >= JOB_FAILED) continue;
     use(bounce_at(state, slot));
     // Release: the next user starts after this one's reads.
     vendor::store_release(busy_flags(state) + slot, 0U);

@@ -177,45 +177,47 @@ ROCSHMEM_OUT_OF_LINE void write_signal(const Batch& batch) {
   write(batch, batch.own + 1, batch.writer.signal_of(batch.posting.work));
 }
 
+// Ringing holds up the next batch, so it is left to that one if there is one. But a batch that
+// reaches a multiple of the limit always rings, which bounds the WQEs left unrung: its `start` and
+// `end` then differ in a bit at or above the limit's.
+ROCSHMEM_INLINE bool must_ring(const Batch& batch) {
+  return vendor::load(&batch.writer.queue()->reserved) == batch.end ||
+         (batch.start ^ batch.end) >= batch_limit(batch.writer.depth);
+}
+
+// Step 5.
+ROCSHMEM_OUT_OF_LINE void ring(const Batch& batch) {
+  const abi::SendQueue* queue = batch.writer.queue();
+  vendor::store(reinterpret_cast<uint32_t*>(queue->doorbell_record),
+                mlx5::doorbell_record(batch.end));
+  // Release: the next batch's record lands after this one.
+  if (queue->doorbell == 0) return vendor::fence_acq_rel();
+  // The NIC reads the record when it sees the doorbell. A CPU combines its writes to the register,
+  // and only a full fence orders and flushes those.
+  vendor::fence_seq_cst();
+  vendor::store(reinterpret_cast<uint64_t*>(queue->doorbell),
+                vendor::load(reinterpret_cast<uint64_t*>(batch.writer.wqe_at(batch.end - 1))));
+  vendor::fence_seq_cst();
+}
+
 // Steps 4 to 6.
 ROCSHMEM_OUT_OF_LINE void publish(const Batch& batch) {
-  const WqeWriter& writer = batch.writer;
-  abi::SendQueue* queue = writer.queue();
-  const uint32_t start = batch.start;
-  const uint32_t end = batch.end;
-  // Ringing holds up the next batch, so leave it to that one if there is one. But a batch that
-  // reaches a multiple of the limit always rings, which bounds the WQEs left unrung: its `start`
-  // and `end` then differ in a bit at or above the limit's.
-  const auto must_ring = [&] {
-    return vendor::load(&queue->reserved) == end || (start ^ end) >= batch_limit(writer.depth);
-  };
   // Read before the fence, which then acquires the earlier batches too: a lone poster needs no
   // second one. Ringing when another batch has come meanwhile does no harm.
-  const bool has_turn = vendor::load(&queue->written) == start;
-  bool rings = must_ring();
-  auto* record = reinterpret_cast<uint32_t*>(queue->doorbell_record);
+  const bool has_turn = vendor::load(&batch.writer.queue()->written) == batch.start;
+  bool rings = must_ring(batch);
   // Release, for the WQEs and for all that their threads have ordered before them: the NIC that
   // sees the record sees the data that they name.
   vendor::fence_acq_rel();
   if (!has_turn) {
-    if (!await_count(batch.posting.state, batch.posting.queue, &queue->written, start)) return;
-    rings = must_ring();
+    if (!await_count(batch.posting.state, batch.posting.queue, &batch.writer.queue()->written,
+                     batch.start))
+      return;
+    rings = must_ring(batch);
     if (rings) vendor::fence_acq_rel();  // Release, for the earlier batches' WQEs.
   }
-  if (rings) {
-    vendor::store(record, mlx5::doorbell_record(end));
-    if (queue->doorbell == 0) {
-      vendor::fence_acq_rel();  // Release: the next batch's record lands after this one.
-    } else {
-      // The NIC reads the record when it sees the doorbell. A CPU combines its writes to the
-      // register, and only a full fence orders and flushes those.
-      vendor::fence_seq_cst();
-      vendor::store(reinterpret_cast<uint64_t*>(queue->doorbell),
-                    vendor::load(reinterpret_cast<uint64_t*>(writer.wqe_at(end - 1))));
-      vendor::fence_seq_cst();
-    }
-  }
-  vendor::store(&queue->written, end);  // A release through the first fence.
+  if (rings) ring(batch);
+  vendor::store(&batch.writer.queue()->written, batch.end);  // A release through the first fence.
 }
 
 // Steps 2 to 6, for as many of the lanes' WQEs as one batch may have. Says whether more are left.
