@@ -2,12 +2,11 @@
 // clang-format off
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
+#include "standard.hpp"
 
 namespace rocshmem::abi {
 
-inline constexpr uint64_t HASH = 0xcd5046687ec4053eULL;
+inline constexpr uint64_t HASH = 0x6af418c68fddf3edULL;
 inline constexpr uint32_t HEAP_GRANULE = 128;
 inline constexpr uint32_t TICKS_PER_BEAT_LOG2 = 16;
 inline constexpr uint32_t SERVICE_SLOTS = 32;
@@ -178,24 +177,24 @@ struct alignas(8) ContextData {
   uint32_t needs_flush;
 };
 static_assert(sizeof(ContextData) == 104);
-static_assert(offsetof(ContextData, heap) == 0);
-static_assert(offsetof(ContextData, heap_size) == 8);
-static_assert(offsetof(ContextData, window) == 16);
-static_assert(offsetof(ContextData, window_stride) == 24);
-static_assert(offsetof(ContextData, peer_heaps) == 32);
-static_assert(offsetof(ContextData, state) == 40);
-static_assert(offsetof(ContextData, sync) == 48);
-static_assert(offsetof(ContextData, members) == 56);
-static_assert(offsetof(ContextData, my_pe) == 64);
-static_assert(offsetof(ContextData, n_pes) == 68);
-static_assert(offsetof(ContextData, window_first) == 72);
-static_assert(offsetof(ContextData, window_count) == 76);
-static_assert(offsetof(ContextData, agent) == 80);
-static_assert(offsetof(ContextData, generation) == 84);
-static_assert(offsetof(ContextData, all_mapped) == 88);
-static_assert(offsetof(ContextData, id) == 92);
-static_assert(offsetof(ContextData, uses_network) == 96);
-static_assert(offsetof(ContextData, needs_flush) == 100);
+static_assert(ROCSHMEM_OFFSET_OF(ContextData, heap) == 0);
+static_assert(ROCSHMEM_OFFSET_OF(ContextData, heap_size) == 8);
+static_assert(ROCSHMEM_OFFSET_OF(ContextData, window) == 16);
+static_assert(ROCSHMEM_OFFSET_OF(ContextData, window_stride) == 24);
+static_assert(ROCSHMEM_OFFSET_OF(ContextData, peer_heaps) == 32);
+static_assert(ROCSHMEM_OFFSET_OF(ContextData, state) == 40);
+static_assert(ROCSHMEM_OFFSET_OF(ContextData, sync) == 48);
+static_assert(ROCSHMEM_OFFSET_OF(ContextData, members) == 56);
+static_assert(ROCSHMEM_OFFSET_OF(ContextData, my_pe) == 64);
+static_assert(ROCSHMEM_OFFSET_OF(ContextData, n_pes) == 68);
+static_assert(ROCSHMEM_OFFSET_OF(ContextData, window_first) == 72);
+static_assert(ROCSHMEM_OFFSET_OF(ContextData, window_count) == 76);
+static_assert(ROCSHMEM_OFFSET_OF(ContextData, agent) == 80);
+static_assert(ROCSHMEM_OFFSET_OF(ContextData, generation) == 84);
+static_assert(ROCSHMEM_OFFSET_OF(ContextData, all_mapped) == 88);
+static_assert(ROCSHMEM_OFFSET_OF(ContextData, id) == 92);
+static_assert(ROCSHMEM_OFFSET_OF(ContextData, uses_network) == 96);
+static_assert(ROCSHMEM_OFFSET_OF(ContextData, needs_flush) == 100);
 
 struct alignas(128) SyncWords {
   uint64_t barriers;
@@ -212,18 +211,18 @@ struct alignas(128) SyncWords {
   uint64_t parent;
 };
 static_assert(sizeof(SyncWords) == 768);
-static_assert(offsetof(SyncWords, barriers) == 0);
-static_assert(offsetof(SyncWords, rounds) == 8);
-static_assert(offsetof(SyncWords, generation) == 12);
-static_assert(offsetof(SyncWords, published) == 16);
-static_assert(offsetof(SyncWords, reserved) == 24);
-static_assert(offsetof(SyncWords, call) == 128);
-static_assert(offsetof(SyncWords, layout) == 136);
-static_assert(offsetof(SyncWords, claim) == 176);
-static_assert(offsetof(SyncWords, padding) == 180);
-static_assert(offsetof(SyncWords, arrivals) == 256);
-static_assert(offsetof(SyncWords, partials) == 512);
-static_assert(offsetof(SyncWords, parent) == 760);
+static_assert(ROCSHMEM_OFFSET_OF(SyncWords, barriers) == 0);
+static_assert(ROCSHMEM_OFFSET_OF(SyncWords, rounds) == 8);
+static_assert(ROCSHMEM_OFFSET_OF(SyncWords, generation) == 12);
+static_assert(ROCSHMEM_OFFSET_OF(SyncWords, published) == 16);
+static_assert(ROCSHMEM_OFFSET_OF(SyncWords, reserved) == 24);
+static_assert(ROCSHMEM_OFFSET_OF(SyncWords, call) == 128);
+static_assert(ROCSHMEM_OFFSET_OF(SyncWords, layout) == 136);
+static_assert(ROCSHMEM_OFFSET_OF(SyncWords, claim) == 176);
+static_assert(ROCSHMEM_OFFSET_OF(SyncWords, padding) == 180);
+static_assert(ROCSHMEM_OFFSET_OF(SyncWords, arrivals) == 256);
+static_assert(ROCSHMEM_OFFSET_OF(SyncWords, partials) == 512);
+static_assert(ROCSHMEM_OFFSET_OF(SyncWords, parent) == 760);
 
 struct alignas(8) Portion {
   uint64_t dest_offset;
@@ -232,18 +231,18 @@ struct alignas(8) Portion {
   uint64_t source_count;
 };
 static_assert(sizeof(Portion) == 32);
-static_assert(offsetof(Portion, dest_offset) == 0);
-static_assert(offsetof(Portion, dest_count) == 8);
-static_assert(offsetof(Portion, source_offset) == 16);
-static_assert(offsetof(Portion, source_count) == 24);
+static_assert(ROCSHMEM_OFFSET_OF(Portion, dest_offset) == 0);
+static_assert(ROCSHMEM_OFFSET_OF(Portion, dest_count) == 8);
+static_assert(ROCSHMEM_OFFSET_OF(Portion, source_offset) == 16);
+static_assert(ROCSHMEM_OFFSET_OF(Portion, source_count) == 24);
 
 struct alignas(8) Tally {
   uint64_t calls;
   uint64_t bytes;
 };
 static_assert(sizeof(Tally) == 16);
-static_assert(offsetof(Tally, calls) == 0);
-static_assert(offsetof(Tally, bytes) == 8);
+static_assert(ROCSHMEM_OFFSET_OF(Tally, calls) == 0);
+static_assert(ROCSHMEM_OFFSET_OF(Tally, bytes) == 8);
 
 struct alignas(8) Report {
   uint32_t problem;
@@ -259,17 +258,17 @@ struct alignas(8) Report {
   uint64_t layout[5];
 };
 static_assert(sizeof(Report) == 96);
-static_assert(offsetof(Report, problem) == 0);
-static_assert(offsetof(Report, operation) == 4);
-static_assert(offsetof(Report, pe) == 8);
-static_assert(offsetof(Report, comparison) == 12);
-static_assert(offsetof(Report, address) == 16);
-static_assert(offsetof(Report, expected) == 24);
-static_assert(offsetof(Report, observed) == 32);
-static_assert(offsetof(Report, team) == 40);
-static_assert(offsetof(Report, started) == 48);
-static_assert(offsetof(Report, waited) == 52);
-static_assert(offsetof(Report, layout) == 56);
+static_assert(ROCSHMEM_OFFSET_OF(Report, problem) == 0);
+static_assert(ROCSHMEM_OFFSET_OF(Report, operation) == 4);
+static_assert(ROCSHMEM_OFFSET_OF(Report, pe) == 8);
+static_assert(ROCSHMEM_OFFSET_OF(Report, comparison) == 12);
+static_assert(ROCSHMEM_OFFSET_OF(Report, address) == 16);
+static_assert(ROCSHMEM_OFFSET_OF(Report, expected) == 24);
+static_assert(ROCSHMEM_OFFSET_OF(Report, observed) == 32);
+static_assert(ROCSHMEM_OFFSET_OF(Report, team) == 40);
+static_assert(ROCSHMEM_OFFSET_OF(Report, started) == 48);
+static_assert(ROCSHMEM_OFFSET_OF(Report, waited) == 52);
+static_assert(ROCSHMEM_OFFSET_OF(Report, layout) == 56);
 
 struct alignas(8) Health {
   uint64_t abort;
@@ -278,10 +277,10 @@ struct alignas(8) Health {
   Report waits[16];
 };
 static_assert(sizeof(Health) == 1648);
-static_assert(offsetof(Health, abort) == 0);
-static_assert(offsetof(Health, fault) == 8);
-static_assert(offsetof(Health, declined) == 104);
-static_assert(offsetof(Health, waits) == 112);
+static_assert(ROCSHMEM_OFFSET_OF(Health, abort) == 0);
+static_assert(ROCSHMEM_OFFSET_OF(Health, fault) == 8);
+static_assert(ROCSHMEM_OFFSET_OF(Health, declined) == 104);
+static_assert(ROCSHMEM_OFFSET_OF(Health, waits) == 112);
 
 struct alignas(8) State {
   uint64_t health;
@@ -306,26 +305,26 @@ struct alignas(8) State {
   uint64_t heap_size;
 };
 static_assert(sizeof(State) == 400);
-static_assert(offsetof(State, health) == 0);
-static_assert(offsetof(State, abort) == 8);
-static_assert(offsetof(State, sink) == 16);
-static_assert(offsetof(State, failed) == 24);
-static_assert(offsetof(State, fault_claimed) == 28);
-static_assert(offsetof(State, last_check) == 32);
-static_assert(offsetof(State, timeout_beats) == 36);
-static_assert(offsetof(State, linger_beats) == 40);
-static_assert(offsetof(State, clock_khz) == 44);
-static_assert(offsetof(State, waits_claimed) == 48);
-static_assert(offsetof(State, service_rows) == 112);
-static_assert(offsetof(State, service_busy) == 120);
-static_assert(offsetof(State, network) == 248);
-static_assert(offsetof(State, world) == 256);
-static_assert(offsetof(State, tallies) == 360);
-static_assert(offsetof(State, pool) == 368);
-static_assert(offsetof(State, pool_size) == 376);
-static_assert(offsetof(State, pool_claims) == 380);
-static_assert(offsetof(State, strict) == 384);
-static_assert(offsetof(State, heap_size) == 392);
+static_assert(ROCSHMEM_OFFSET_OF(State, health) == 0);
+static_assert(ROCSHMEM_OFFSET_OF(State, abort) == 8);
+static_assert(ROCSHMEM_OFFSET_OF(State, sink) == 16);
+static_assert(ROCSHMEM_OFFSET_OF(State, failed) == 24);
+static_assert(ROCSHMEM_OFFSET_OF(State, fault_claimed) == 28);
+static_assert(ROCSHMEM_OFFSET_OF(State, last_check) == 32);
+static_assert(ROCSHMEM_OFFSET_OF(State, timeout_beats) == 36);
+static_assert(ROCSHMEM_OFFSET_OF(State, linger_beats) == 40);
+static_assert(ROCSHMEM_OFFSET_OF(State, clock_khz) == 44);
+static_assert(ROCSHMEM_OFFSET_OF(State, waits_claimed) == 48);
+static_assert(ROCSHMEM_OFFSET_OF(State, service_rows) == 112);
+static_assert(ROCSHMEM_OFFSET_OF(State, service_busy) == 120);
+static_assert(ROCSHMEM_OFFSET_OF(State, network) == 248);
+static_assert(ROCSHMEM_OFFSET_OF(State, world) == 256);
+static_assert(ROCSHMEM_OFFSET_OF(State, tallies) == 360);
+static_assert(ROCSHMEM_OFFSET_OF(State, pool) == 368);
+static_assert(ROCSHMEM_OFFSET_OF(State, pool_size) == 376);
+static_assert(ROCSHMEM_OFFSET_OF(State, pool_claims) == 380);
+static_assert(ROCSHMEM_OFFSET_OF(State, strict) == 384);
+static_assert(ROCSHMEM_OFFSET_OF(State, heap_size) == 392);
 
 struct alignas(64) ServiceSlot {
   uint32_t pending;
@@ -338,20 +337,20 @@ struct alignas(64) ServiceSlot {
   uint64_t reserved[2];
 };
 static_assert(sizeof(ServiceSlot) == 64);
-static_assert(offsetof(ServiceSlot, pending) == 0);
-static_assert(offsetof(ServiceSlot, op) == 4);
-static_assert(offsetof(ServiceSlot, width) == 8);
-static_assert(offsetof(ServiceSlot, offset) == 16);
-static_assert(offsetof(ServiceSlot, operand) == 24);
-static_assert(offsetof(ServiceSlot, compare) == 32);
-static_assert(offsetof(ServiceSlot, result) == 40);
-static_assert(offsetof(ServiceSlot, reserved) == 48);
+static_assert(ROCSHMEM_OFFSET_OF(ServiceSlot, pending) == 0);
+static_assert(ROCSHMEM_OFFSET_OF(ServiceSlot, op) == 4);
+static_assert(ROCSHMEM_OFFSET_OF(ServiceSlot, width) == 8);
+static_assert(ROCSHMEM_OFFSET_OF(ServiceSlot, offset) == 16);
+static_assert(ROCSHMEM_OFFSET_OF(ServiceSlot, operand) == 24);
+static_assert(ROCSHMEM_OFFSET_OF(ServiceSlot, compare) == 32);
+static_assert(ROCSHMEM_OFFSET_OF(ServiceSlot, result) == 40);
+static_assert(ROCSHMEM_OFFSET_OF(ServiceSlot, reserved) == 48);
 
 struct alignas(16) Packet {
   uint64_t words[2];
 };
 static_assert(sizeof(Packet) == 16);
-static_assert(offsetof(Packet, words) == 0);
+static_assert(ROCSHMEM_OFFSET_OF(Packet, words) == 0);
 
 struct alignas(8) ModuleInfo {
   uint64_t abi_hash;
@@ -361,11 +360,11 @@ struct alignas(8) ModuleInfo {
   uint32_t reserved;
 };
 static_assert(sizeof(ModuleInfo) == 24);
-static_assert(offsetof(ModuleInfo, abi_hash) == 0);
-static_assert(offsetof(ModuleInfo, ipc) == 8);
-static_assert(offsetof(ModuleInfo, network) == 12);
-static_assert(offsetof(ModuleInfo, wave_size) == 16);
-static_assert(offsetof(ModuleInfo, reserved) == 20);
+static_assert(ROCSHMEM_OFFSET_OF(ModuleInfo, abi_hash) == 0);
+static_assert(ROCSHMEM_OFFSET_OF(ModuleInfo, ipc) == 8);
+static_assert(ROCSHMEM_OFFSET_OF(ModuleInfo, network) == 12);
+static_assert(ROCSHMEM_OFFSET_OF(ModuleInfo, wave_size) == 16);
+static_assert(ROCSHMEM_OFFSET_OF(ModuleInfo, reserved) == 20);
 
 struct alignas(4) Dim3 {
   uint32_t x;
@@ -373,9 +372,9 @@ struct alignas(4) Dim3 {
   uint32_t z;
 };
 static_assert(sizeof(Dim3) == 12);
-static_assert(offsetof(Dim3, x) == 0);
-static_assert(offsetof(Dim3, y) == 4);
-static_assert(offsetof(Dim3, z) == 8);
+static_assert(ROCSHMEM_OFFSET_OF(Dim3, x) == 0);
+static_assert(ROCSHMEM_OFFSET_OF(Dim3, y) == 4);
+static_assert(ROCSHMEM_OFFSET_OF(Dim3, z) == 8);
 
 struct alignas(8) CpuThread {
   Dim3 thread_index;
@@ -388,14 +387,14 @@ struct alignas(8) CpuThread {
   uint64_t scheduler;
 };
 static_assert(sizeof(CpuThread) == 80);
-static_assert(offsetof(CpuThread, thread_index) == 0);
-static_assert(offsetof(CpuThread, block_index) == 12);
-static_assert(offsetof(CpuThread, block_size) == 24);
-static_assert(offsetof(CpuThread, grid_size) == 36);
-static_assert(offsetof(CpuThread, wave_size) == 48);
-static_assert(offsetof(CpuThread, shared_memory) == 56);
-static_assert(offsetof(CpuThread, pause) == 64);
-static_assert(offsetof(CpuThread, scheduler) == 72);
+static_assert(ROCSHMEM_OFFSET_OF(CpuThread, thread_index) == 0);
+static_assert(ROCSHMEM_OFFSET_OF(CpuThread, block_index) == 12);
+static_assert(ROCSHMEM_OFFSET_OF(CpuThread, block_size) == 24);
+static_assert(ROCSHMEM_OFFSET_OF(CpuThread, grid_size) == 36);
+static_assert(ROCSHMEM_OFFSET_OF(CpuThread, wave_size) == 48);
+static_assert(ROCSHMEM_OFFSET_OF(CpuThread, shared_memory) == 56);
+static_assert(ROCSHMEM_OFFSET_OF(CpuThread, pause) == 64);
+static_assert(ROCSHMEM_OFFSET_OF(CpuThread, scheduler) == 72);
 
 struct alignas(8) CpuKernel {
   uint64_t entry;
@@ -403,9 +402,9 @@ struct alignas(8) CpuKernel {
   uint64_t parameter_count;
 };
 static_assert(sizeof(CpuKernel) == 24);
-static_assert(offsetof(CpuKernel, entry) == 0);
-static_assert(offsetof(CpuKernel, parameter_sizes) == 8);
-static_assert(offsetof(CpuKernel, parameter_count) == 16);
+static_assert(ROCSHMEM_OFFSET_OF(CpuKernel, entry) == 0);
+static_assert(ROCSHMEM_OFFSET_OF(CpuKernel, parameter_sizes) == 8);
+static_assert(ROCSHMEM_OFFSET_OF(CpuKernel, parameter_count) == 16);
 inline constexpr uint32_t REGION_HEAP = 0;
 inline constexpr uint32_t REGION_BOUNCE = 1;
 inline constexpr uint32_t FIRST_BUFFER_REGION = 2;
@@ -444,11 +443,11 @@ struct alignas(64) Wqe {
   uint32_t segments[12];
 };
 static_assert(sizeof(Wqe) == 64);
-static_assert(offsetof(Wqe, index_opcode) == 0);
-static_assert(offsetof(Wqe, queue_segments) == 4);
-static_assert(offsetof(Wqe, flags) == 8);
-static_assert(offsetof(Wqe, immediate) == 12);
-static_assert(offsetof(Wqe, segments) == 16);
+static_assert(ROCSHMEM_OFFSET_OF(Wqe, index_opcode) == 0);
+static_assert(ROCSHMEM_OFFSET_OF(Wqe, queue_segments) == 4);
+static_assert(ROCSHMEM_OFFSET_OF(Wqe, flags) == 8);
+static_assert(ROCSHMEM_OFFSET_OF(Wqe, immediate) == 12);
+static_assert(ROCSHMEM_OFFSET_OF(Wqe, segments) == 16);
 
 struct alignas(64) Cqe {
   uint32_t unused[13];
@@ -457,10 +456,10 @@ struct alignas(64) Cqe {
   uint32_t index_opcode_owner;
 };
 static_assert(sizeof(Cqe) == 64);
-static_assert(offsetof(Cqe, unused) == 0);
-static_assert(offsetof(Cqe, syndrome) == 52);
-static_assert(offsetof(Cqe, queue) == 56);
-static_assert(offsetof(Cqe, index_opcode_owner) == 60);
+static_assert(ROCSHMEM_OFFSET_OF(Cqe, unused) == 0);
+static_assert(ROCSHMEM_OFFSET_OF(Cqe, syndrome) == 52);
+static_assert(ROCSHMEM_OFFSET_OF(Cqe, queue) == 56);
+static_assert(ROCSHMEM_OFFSET_OF(Cqe, index_opcode_owner) == 60);
 
 struct alignas(8) ProxyCommand {
   uint32_t op;
@@ -472,13 +471,13 @@ struct alignas(8) ProxyCommand {
   uint64_t compare;
 };
 static_assert(sizeof(ProxyCommand) == 40);
-static_assert(offsetof(ProxyCommand, op) == 0);
-static_assert(offsetof(ProxyCommand, width) == 4);
-static_assert(offsetof(ProxyCommand, region) == 8);
-static_assert(offsetof(ProxyCommand, result) == 12);
-static_assert(offsetof(ProxyCommand, offset) == 16);
-static_assert(offsetof(ProxyCommand, operand) == 24);
-static_assert(offsetof(ProxyCommand, compare) == 32);
+static_assert(ROCSHMEM_OFFSET_OF(ProxyCommand, op) == 0);
+static_assert(ROCSHMEM_OFFSET_OF(ProxyCommand, width) == 4);
+static_assert(ROCSHMEM_OFFSET_OF(ProxyCommand, region) == 8);
+static_assert(ROCSHMEM_OFFSET_OF(ProxyCommand, result) == 12);
+static_assert(ROCSHMEM_OFFSET_OF(ProxyCommand, offset) == 16);
+static_assert(ROCSHMEM_OFFSET_OF(ProxyCommand, operand) == 24);
+static_assert(ROCSHMEM_OFFSET_OF(ProxyCommand, compare) == 32);
 
 struct alignas(8) LocalRegion {
   uint64_t address;
@@ -488,11 +487,11 @@ struct alignas(8) LocalRegion {
   uint32_t version;
 };
 static_assert(sizeof(LocalRegion) == 32);
-static_assert(offsetof(LocalRegion, address) == 0);
-static_assert(offsetof(LocalRegion, bytes) == 8);
-static_assert(offsetof(LocalRegion, base) == 16);
-static_assert(offsetof(LocalRegion, lkey) == 24);
-static_assert(offsetof(LocalRegion, version) == 28);
+static_assert(ROCSHMEM_OFFSET_OF(LocalRegion, address) == 0);
+static_assert(ROCSHMEM_OFFSET_OF(LocalRegion, bytes) == 8);
+static_assert(ROCSHMEM_OFFSET_OF(LocalRegion, base) == 16);
+static_assert(ROCSHMEM_OFFSET_OF(LocalRegion, lkey) == 24);
+static_assert(ROCSHMEM_OFFSET_OF(LocalRegion, version) == 28);
 
 struct alignas(64) SendQueue {
   uint64_t entries;
@@ -515,24 +514,24 @@ struct alignas(64) SendQueue {
   uint32_t padding;
 };
 static_assert(sizeof(SendQueue) == 128);
-static_assert(offsetof(SendQueue, entries) == 0);
-static_assert(offsetof(SendQueue, doorbell_record) == 8);
-static_assert(offsetof(SendQueue, doorbell) == 16);
-static_assert(offsetof(SendQueue, completions) == 24);
-static_assert(offsetof(SendQueue, completion_record) == 32);
-static_assert(offsetof(SendQueue, depth) == 40);
-static_assert(offsetof(SendQueue, completion_depth) == 44);
-static_assert(offsetof(SendQueue, number) == 48);
-static_assert(offsetof(SendQueue, peer) == 52);
-static_assert(offsetof(SendQueue, remote_base) == 56);
-static_assert(offsetof(SendQueue, rkey) == 64);
-static_assert(offsetof(SendQueue, gap) == 68);
-static_assert(offsetof(SendQueue, reserved) == 104);
-static_assert(offsetof(SendQueue, written) == 108);
-static_assert(offsetof(SendQueue, completed) == 112);
-static_assert(offsetof(SendQueue, consumed) == 116);
-static_assert(offsetof(SendQueue, polling) == 120);
-static_assert(offsetof(SendQueue, padding) == 124);
+static_assert(ROCSHMEM_OFFSET_OF(SendQueue, entries) == 0);
+static_assert(ROCSHMEM_OFFSET_OF(SendQueue, doorbell_record) == 8);
+static_assert(ROCSHMEM_OFFSET_OF(SendQueue, doorbell) == 16);
+static_assert(ROCSHMEM_OFFSET_OF(SendQueue, completions) == 24);
+static_assert(ROCSHMEM_OFFSET_OF(SendQueue, completion_record) == 32);
+static_assert(ROCSHMEM_OFFSET_OF(SendQueue, depth) == 40);
+static_assert(ROCSHMEM_OFFSET_OF(SendQueue, completion_depth) == 44);
+static_assert(ROCSHMEM_OFFSET_OF(SendQueue, number) == 48);
+static_assert(ROCSHMEM_OFFSET_OF(SendQueue, peer) == 52);
+static_assert(ROCSHMEM_OFFSET_OF(SendQueue, remote_base) == 56);
+static_assert(ROCSHMEM_OFFSET_OF(SendQueue, rkey) == 64);
+static_assert(ROCSHMEM_OFFSET_OF(SendQueue, gap) == 68);
+static_assert(ROCSHMEM_OFFSET_OF(SendQueue, reserved) == 104);
+static_assert(ROCSHMEM_OFFSET_OF(SendQueue, written) == 108);
+static_assert(ROCSHMEM_OFFSET_OF(SendQueue, completed) == 112);
+static_assert(ROCSHMEM_OFFSET_OF(SendQueue, consumed) == 116);
+static_assert(ROCSHMEM_OFFSET_OF(SendQueue, polling) == 120);
+static_assert(ROCSHMEM_OFFSET_OF(SendQueue, padding) == 124);
 
 struct alignas(8) Network {
   uint64_t queues;
@@ -549,18 +548,18 @@ struct alignas(8) Network {
   uint32_t region_count;
 };
 static_assert(sizeof(Network) == 72);
-static_assert(offsetof(Network, queues) == 0);
-static_assert(offsetof(Network, pending_counts) == 8);
-static_assert(offsetof(Network, bounce_busy) == 16);
-static_assert(offsetof(Network, piece_numbers) == 24);
-static_assert(offsetof(Network, piece_keys) == 32);
-static_assert(offsetof(Network, bounce_offset) == 40);
-static_assert(offsetof(Network, host_flushes) == 48);
-static_assert(offsetof(Network, n_pes) == 52);
-static_assert(offsetof(Network, my_pe) == 56);
-static_assert(offsetof(Network, queue_sets) == 60);
-static_assert(offsetof(Network, is_direct) == 64);
-static_assert(offsetof(Network, region_count) == 68);
+static_assert(ROCSHMEM_OFFSET_OF(Network, queues) == 0);
+static_assert(ROCSHMEM_OFFSET_OF(Network, pending_counts) == 8);
+static_assert(ROCSHMEM_OFFSET_OF(Network, bounce_busy) == 16);
+static_assert(ROCSHMEM_OFFSET_OF(Network, piece_numbers) == 24);
+static_assert(ROCSHMEM_OFFSET_OF(Network, piece_keys) == 32);
+static_assert(ROCSHMEM_OFFSET_OF(Network, bounce_offset) == 40);
+static_assert(ROCSHMEM_OFFSET_OF(Network, host_flushes) == 48);
+static_assert(ROCSHMEM_OFFSET_OF(Network, n_pes) == 52);
+static_assert(ROCSHMEM_OFFSET_OF(Network, my_pe) == 56);
+static_assert(ROCSHMEM_OFFSET_OF(Network, queue_sets) == 60);
+static_assert(ROCSHMEM_OFFSET_OF(Network, is_direct) == 64);
+static_assert(ROCSHMEM_OFFSET_OF(Network, region_count) == 68);
 inline constexpr uint32_t POLLED_ACCESSES = 4;
 inline constexpr uint32_t POLLED_LOAD = 128;
 inline constexpr uint32_t POLLER_STOPPED = 0;
@@ -573,8 +572,8 @@ struct alignas(8) WordAccess {
   uint64_t value;
 };
 static_assert(sizeof(WordAccess) == 16);
-static_assert(offsetof(WordAccess, address_width) == 0);
-static_assert(offsetof(WordAccess, value) == 8);
+static_assert(ROCSHMEM_OFFSET_OF(WordAccess, address_width) == 0);
+static_assert(ROCSHMEM_OFFSET_OF(WordAccess, value) == 8);
 
 struct alignas(16) ScatterOffer {
   uint32_t started;
@@ -583,10 +582,10 @@ struct alignas(16) ScatterOffer {
   uint32_t reserved;
 };
 static_assert(sizeof(ScatterOffer) == 16);
-static_assert(offsetof(ScatterOffer, started) == 0);
-static_assert(offsetof(ScatterOffer, withdrawn) == 4);
-static_assert(offsetof(ScatterOffer, taken) == 8);
-static_assert(offsetof(ScatterOffer, reserved) == 12);
+static_assert(ROCSHMEM_OFFSET_OF(ScatterOffer, started) == 0);
+static_assert(ROCSHMEM_OFFSET_OF(ScatterOffer, withdrawn) == 4);
+static_assert(ROCSHMEM_OFFSET_OF(ScatterOffer, taken) == 8);
+static_assert(ROCSHMEM_OFFSET_OF(ScatterOffer, reserved) == 12);
 
 struct alignas(64) PollArea {
   Packet words[4];
@@ -596,11 +595,11 @@ struct alignas(64) PollArea {
   uint32_t padding[11];
 };
 static_assert(sizeof(PollArea) == 192);
-static_assert(offsetof(PollArea, words) == 0);
-static_assert(offsetof(PollArea, values) == 64);
-static_assert(offsetof(PollArea, reply) == 128);
-static_assert(offsetof(PollArea, state) == 144);
-static_assert(offsetof(PollArea, padding) == 148);
+static_assert(ROCSHMEM_OFFSET_OF(PollArea, words) == 0);
+static_assert(ROCSHMEM_OFFSET_OF(PollArea, values) == 64);
+static_assert(ROCSHMEM_OFFSET_OF(PollArea, reply) == 128);
+static_assert(ROCSHMEM_OFFSET_OF(PollArea, state) == 144);
+static_assert(ROCSHMEM_OFFSET_OF(PollArea, padding) == 148);
 
 struct alignas(8) HaloLink {
   uint64_t indices;
@@ -613,14 +612,14 @@ struct alignas(8) HaloLink {
   int32_t pe;
 };
 static_assert(sizeof(HaloLink) == 56);
-static_assert(offsetof(HaloLink, indices) == 0);
-static_assert(offsetof(HaloLink, inbox) == 8);
-static_assert(offsetof(HaloLink, outbox) == 16);
-static_assert(offsetof(HaloLink, arrived) == 24);
-static_assert(offsetof(HaloLink, consumed) == 32);
-static_assert(offsetof(HaloLink, rounds) == 40);
-static_assert(offsetof(HaloLink, count) == 48);
-static_assert(offsetof(HaloLink, pe) == 52);
+static_assert(ROCSHMEM_OFFSET_OF(HaloLink, indices) == 0);
+static_assert(ROCSHMEM_OFFSET_OF(HaloLink, inbox) == 8);
+static_assert(ROCSHMEM_OFFSET_OF(HaloLink, outbox) == 16);
+static_assert(ROCSHMEM_OFFSET_OF(HaloLink, arrived) == 24);
+static_assert(ROCSHMEM_OFFSET_OF(HaloLink, consumed) == 32);
+static_assert(ROCSHMEM_OFFSET_OF(HaloLink, rounds) == 40);
+static_assert(ROCSHMEM_OFFSET_OF(HaloLink, count) == 48);
+static_assert(ROCSHMEM_OFFSET_OF(HaloLink, pe) == 52);
 
 struct alignas(8) HaloPlan {
   uint64_t links;
@@ -630,11 +629,11 @@ struct alignas(8) HaloPlan {
   uint32_t element_words;
 };
 static_assert(sizeof(HaloPlan) == 24);
-static_assert(offsetof(HaloPlan, links) == 0);
-static_assert(offsetof(HaloPlan, sends) == 8);
-static_assert(offsetof(HaloPlan, receives) == 12);
-static_assert(offsetof(HaloPlan, word_bytes) == 16);
-static_assert(offsetof(HaloPlan, element_words) == 20);
+static_assert(ROCSHMEM_OFFSET_OF(HaloPlan, links) == 0);
+static_assert(ROCSHMEM_OFFSET_OF(HaloPlan, sends) == 8);
+static_assert(ROCSHMEM_OFFSET_OF(HaloPlan, receives) == 12);
+static_assert(ROCSHMEM_OFFSET_OF(HaloPlan, word_bytes) == 16);
+static_assert(ROCSHMEM_OFFSET_OF(HaloPlan, element_words) == 20);
 
 struct alignas(8) SlotState {
   uint64_t sent;
@@ -642,9 +641,9 @@ struct alignas(8) SlotState {
   uint64_t doomed;
 };
 static_assert(sizeof(SlotState) == 24);
-static_assert(offsetof(SlotState, sent) == 0);
-static_assert(offsetof(SlotState, received) == 8);
-static_assert(offsetof(SlotState, doomed) == 16);
+static_assert(ROCSHMEM_OFFSET_OF(SlotState, sent) == 0);
+static_assert(ROCSHMEM_OFFSET_OF(SlotState, received) == 8);
+static_assert(ROCSHMEM_OFFSET_OF(SlotState, doomed) == 16);
 
 struct alignas(8) SlotEntry {
   uint64_t key;
@@ -655,20 +654,20 @@ struct alignas(8) SlotEntry {
   uint64_t pe;
 };
 static_assert(sizeof(SlotEntry) == 48);
-static_assert(offsetof(SlotEntry, key) == 0);
-static_assert(offsetof(SlotEntry, data) == 8);
-static_assert(offsetof(SlotEntry, bytes) == 16);
-static_assert(offsetof(SlotEntry, state) == 24);
-static_assert(offsetof(SlotEntry, lock) == 32);
-static_assert(offsetof(SlotEntry, pe) == 40);
+static_assert(ROCSHMEM_OFFSET_OF(SlotEntry, key) == 0);
+static_assert(ROCSHMEM_OFFSET_OF(SlotEntry, data) == 8);
+static_assert(ROCSHMEM_OFFSET_OF(SlotEntry, bytes) == 16);
+static_assert(ROCSHMEM_OFFSET_OF(SlotEntry, state) == 24);
+static_assert(ROCSHMEM_OFFSET_OF(SlotEntry, lock) == 32);
+static_assert(ROCSHMEM_OFFSET_OF(SlotEntry, pe) == 40);
 
 struct alignas(8) WindowTable {
   uint64_t entries;
   uint64_t count;
 };
 static_assert(sizeof(WindowTable) == 16);
-static_assert(offsetof(WindowTable, entries) == 0);
-static_assert(offsetof(WindowTable, count) == 8);
+static_assert(ROCSHMEM_OFFSET_OF(WindowTable, entries) == 0);
+static_assert(ROCSHMEM_OFFSET_OF(WindowTable, count) == 8);
 inline constexpr uint32_t STRICT_SLOTS = 512;
 inline constexpr uint32_t STRICT_PAYLOAD = 1024;
 inline constexpr uint32_t STRICT_ALLOCATIONS = 16384;
@@ -700,16 +699,16 @@ struct alignas(8) StrictRequest {
   uint64_t bytes;
 };
 static_assert(sizeof(StrictRequest) == 64);
-static_assert(offsetof(StrictRequest, verb) == 0);
-static_assert(offsetof(StrictRequest, context) == 4);
-static_assert(offsetof(StrictRequest, pe) == 8);
-static_assert(offsetof(StrictRequest, op) == 12);
-static_assert(offsetof(StrictRequest, width) == 16);
-static_assert(offsetof(StrictRequest, word) == 24);
-static_assert(offsetof(StrictRequest, operand) == 32);
-static_assert(offsetof(StrictRequest, remote) == 40);
-static_assert(offsetof(StrictRequest, local) == 48);
-static_assert(offsetof(StrictRequest, bytes) == 56);
+static_assert(ROCSHMEM_OFFSET_OF(StrictRequest, verb) == 0);
+static_assert(ROCSHMEM_OFFSET_OF(StrictRequest, context) == 4);
+static_assert(ROCSHMEM_OFFSET_OF(StrictRequest, pe) == 8);
+static_assert(ROCSHMEM_OFFSET_OF(StrictRequest, op) == 12);
+static_assert(ROCSHMEM_OFFSET_OF(StrictRequest, width) == 16);
+static_assert(ROCSHMEM_OFFSET_OF(StrictRequest, word) == 24);
+static_assert(ROCSHMEM_OFFSET_OF(StrictRequest, operand) == 32);
+static_assert(ROCSHMEM_OFFSET_OF(StrictRequest, remote) == 40);
+static_assert(ROCSHMEM_OFFSET_OF(StrictRequest, local) == 48);
+static_assert(ROCSHMEM_OFFSET_OF(StrictRequest, bytes) == 56);
 
 struct alignas(16) StrictSlot {
   StrictRequest request;
@@ -717,9 +716,9 @@ struct alignas(16) StrictSlot {
   uint64_t reserved;
 };
 static_assert(sizeof(StrictSlot) == 80);
-static_assert(offsetof(StrictSlot, request) == 0);
-static_assert(offsetof(StrictSlot, number) == 64);
-static_assert(offsetof(StrictSlot, reserved) == 72);
+static_assert(ROCSHMEM_OFFSET_OF(StrictSlot, request) == 0);
+static_assert(ROCSHMEM_OFFSET_OF(StrictSlot, number) == 64);
+static_assert(ROCSHMEM_OFFSET_OF(StrictSlot, reserved) == 72);
 
 struct alignas(16) StrictQueue {
   uint64_t taken;
@@ -728,18 +727,18 @@ struct alignas(16) StrictQueue {
   uint64_t reserved;
 };
 static_assert(sizeof(StrictQueue) == 32);
-static_assert(offsetof(StrictQueue, taken) == 0);
-static_assert(offsetof(StrictQueue, delivered) == 8);
-static_assert(offsetof(StrictQueue, has_pointers) == 16);
-static_assert(offsetof(StrictQueue, reserved) == 24);
+static_assert(ROCSHMEM_OFFSET_OF(StrictQueue, taken) == 0);
+static_assert(ROCSHMEM_OFFSET_OF(StrictQueue, delivered) == 8);
+static_assert(ROCSHMEM_OFFSET_OF(StrictQueue, has_pointers) == 16);
+static_assert(ROCSHMEM_OFFSET_OF(StrictQueue, reserved) == 24);
 
 struct alignas(8) Allocation {
   uint64_t start;
   uint64_t end;
 };
 static_assert(sizeof(Allocation) == 16);
-static_assert(offsetof(Allocation, start) == 0);
-static_assert(offsetof(Allocation, end) == 8);
+static_assert(ROCSHMEM_OFFSET_OF(Allocation, start) == 0);
+static_assert(ROCSHMEM_OFFSET_OF(Allocation, end) == 8);
 
 struct alignas(8) StrictState {
   uint64_t queue;
@@ -751,13 +750,13 @@ struct alignas(8) StrictState {
   uint64_t allocations;
 };
 static_assert(sizeof(StrictState) == 56);
-static_assert(offsetof(StrictState, queue) == 0);
-static_assert(offsetof(StrictState, posted) == 8);
-static_assert(offsetof(StrictState, taken) == 16);
-static_assert(offsetof(StrictState, polling) == 24);
-static_assert(offsetof(StrictState, holdable) == 32);
-static_assert(offsetof(StrictState, version) == 40);
-static_assert(offsetof(StrictState, allocations) == 48);
+static_assert(ROCSHMEM_OFFSET_OF(StrictState, queue) == 0);
+static_assert(ROCSHMEM_OFFSET_OF(StrictState, posted) == 8);
+static_assert(ROCSHMEM_OFFSET_OF(StrictState, taken) == 16);
+static_assert(ROCSHMEM_OFFSET_OF(StrictState, polling) == 24);
+static_assert(ROCSHMEM_OFFSET_OF(StrictState, holdable) == 32);
+static_assert(ROCSHMEM_OFFSET_OF(StrictState, version) == 40);
+static_assert(ROCSHMEM_OFFSET_OF(StrictState, allocations) == 48);
 
 #define ROCSHMEM_INTEGER_TYPES(X) \
   X(I8, int8_t) \

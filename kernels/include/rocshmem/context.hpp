@@ -39,15 +39,16 @@ struct NetworkOff {
   static constexpr bool enabled = false;
 };
 
-using ModuleIpc = std::conditional_t<ROCSHMEM_IPC != 0, IpcOn, IpcOff>;
-using ModuleNetwork = std::conditional_t<ROCSHMEM_NETWORK != 0, NetworkOn, NetworkOff>;
+using ModuleIpc = detail::std::conditional_t<ROCSHMEM_IPC != 0, IpcOn, IpcOff>;
+using ModuleNetwork = detail::std::conditional_t<ROCSHMEM_NETWORK != 0, NetworkOn, NetworkOff>;
 
 // Kernels take it by value. It has no constructor, so it may be __shared__. Every context belongs
 // to a team, whose numbering it uses and over which its collectives run.
 template <class Ipc = ModuleIpc, class Network = ModuleNetwork>
 struct Context {
   // The loader checks the module's policies against the job's, so every kernel must use them.
-  static_assert(std::is_same_v<Ipc, ModuleIpc> && std::is_same_v<Network, ModuleNetwork>,
+  static_assert(detail::std::is_same_v<Ipc, ModuleIpc> &&
+                    detail::std::is_same_v<Network, ModuleNetwork>,
                 "this Context's policies differ from those that the module is compiled with");
 
   static constexpr bool has_ipc = Ipc::enabled;

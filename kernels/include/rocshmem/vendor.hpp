@@ -20,10 +20,6 @@
 // Every atomic and fence is at system scope.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <type_traits>
-
 #include "abi.hpp"
 
 // A call costs a GPU registers. It costs a CPU little, and inlining everything takes a host

@@ -8,14 +8,16 @@ use tempfile::TempDir;
 
 use crate::Listing;
 
-fn nvcc() -> &'static Path {
+/// NVIDIA's compiler.
+pub fn nvcc() -> &'static Path {
     found(
         option_env!("FOUND_NVCC"),
         "nvcc with cuobjdump and nvdisasm",
     )
 }
 
-fn hipcc() -> &'static Path {
+/// A clang that knows every AMD target.
+pub fn hipcc() -> &'static Path {
     found(option_env!("FOUND_HIPCC"), "clang++ that knows gfx950")
 }
 

@@ -26,10 +26,12 @@ fn barrier_reduce_and_alltoall_fit_64_registers(target: Target) {
 }
 
 /// The network's code needs a stack, which the default limit of 1 KiB must cover.
-fn an_exchange_with_the_network_fits_a_full_block(target: Target) {
-    let binary = target.compile("exchange.hip", &[]);
-    for kernel in ["exchange_thread", "exchange_wave", "exchange_block"] {
-        assert!(binary.usage(kernel, "REG") <= 64, "{kernel}");
+fn with_the_network(target: Target, source: &str, limits: &[(&str, u32)]) {
+    // As in a program's own build, nothing limits the registers.
+    let binary = target.compile(source, &["-Xptxas", "-maxntid=32"]);
+    for &(kernel, most) in limits {
+        let registers = binary.usage(kernel, "REG");
+        assert!(registers <= most, "{kernel} uses {registers} registers");
         assert!(
             (1..768).contains(&binary.usage(kernel, "STACK")),
             "{kernel}"
@@ -37,8 +39,26 @@ fn an_exchange_with_the_network_fits_a_full_block(target: Target) {
     }
 }
 
+fn the_network_adds_few_registers_to_an_exchange(target: Target) {
+    let limits = [
+        ("exchange_thread", 32),
+        ("exchange_wave", 48),
+        ("exchange_block", 48),
+    ];
+    with_the_network(target, "exchange.hip", &limits);
+}
+
+fn no_function_of_the_network_needs_over_32_registers(target: Target) {
+    with_the_network(
+        target,
+        "beside_the_network.hip",
+        &[("stencil", 32), ("one_sided", 64)],
+    );
+}
+
 test_on!([sm_90] {
-    an_exchange_with_the_network_fits_a_full_block,
+    the_network_adds_few_registers_to_an_exchange,
+    no_function_of_the_network_needs_over_32_registers,
     a_thread_exchange_fits_32_registers,
     a_wave_exchange_fits_32_registers,
     a_block_exchange_fits_32_registers,

@@ -58,18 +58,20 @@ ROCSHMEM_INLINE void move_words(Word* packed, Word* field, const abi::HaloLink& 
   }
 }
 
+template <class Word, bool gathers>
+ROCSHMEM_INLINE void move_as(void* packed, void* field, const abi::HaloLink& link,
+                             const abi::HaloPlan& plan) {
+  move_words<Word, gathers>(static_cast<Word*>(packed), static_cast<Word*>(field), link,
+                            plan.element_words);
+}
+
 template <bool gathers>
 ROCSHMEM_INLINE void move_elements(void* packed, void* field, const abi::HaloLink& link,
                                    const abi::HaloPlan& plan) {
-  const auto move = [&](auto word) {
-    using Word = decltype(word);
-    move_words<Word, gathers>(static_cast<Word*>(packed), static_cast<Word*>(field), link,
-                              plan.element_words);
-  };
   switch (plan.word_bytes) {
-    case sizeof(uint64_t): move(uint64_t{}); break;
-    case sizeof(uint32_t): move(uint32_t{}); break;
-    default: move(uint8_t{});
+    case sizeof(uint64_t): return move_as<uint64_t, gathers>(packed, field, link, plan);
+    case sizeof(uint32_t): return move_as<uint32_t, gathers>(packed, field, link, plan);
+    default: return move_as<uint8_t, gathers>(packed, field, link, plan);
   }
 }
 

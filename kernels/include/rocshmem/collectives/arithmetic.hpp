@@ -77,7 +77,7 @@ template <class T>
 ROCSHMEM_INLINE T neutral(ReduceOp op) {
   if (op == ReduceOp::Product) return 1;
   if constexpr (std::is_floating_point_v<T>) {
-    const T infinity = __builtin_huge_valf();
+    const T infinity = bit_cast<float>(0x7f800000U);
     return op == ReduceOp::Sum ? T{-0.0} : op == ReduceOp::Min ? infinity : -infinity;
   } else {
     const auto ones = static_cast<Word<T>>(~Word<T>{0});

@@ -30,27 +30,32 @@ struct OneElement {
   unsigned bytes;
 
   ROCSHMEM_INLINE unsigned size() const { return bytes; }
-  template <class Visit>
-  ROCSHMEM_INLINE void as_word(Visit visit) const {
+  ROCSHMEM_INLINE Chunk load(const char* from) const {
     switch (bytes) {
-      case 1: return visit(uint8_t{});
-      case 2: return visit(uint16_t{});
-      case 4: return visit(uint32_t{});
-      default: return visit(uint64_t{});
+      case 1: return low_half(vendor::load(reinterpret_cast<const uint8_t*>(from)));
+      case 2: return low_half(vendor::load(reinterpret_cast<const uint16_t*>(from)));
+      case 4: return low_half(vendor::load(reinterpret_cast<const uint32_t*>(from)));
+      default: return low_half(vendor::load(reinterpret_cast<const uint64_t*>(from)));
     }
   }
-  ROCSHMEM_INLINE Chunk load(const char* from) const {
-    uint64_t bits = 0;
-    as_word([&](auto word) { bits = vendor::load(reinterpret_cast<const decltype(word)*>(from)); });
-    return low_half(bits);
-  }
   ROCSHMEM_INLINE void store(char* to, const Chunk& chunk) const {
-    as_word([&](auto word) {
-      vendor::store(reinterpret_cast<decltype(word)*>(to),
-                    static_cast<decltype(word)>(low_word(chunk)));
-    });
+    const uint64_t bits = low_word(chunk);
+    switch (bytes) {
+      case 1: return vendor::store(reinterpret_cast<uint8_t*>(to), static_cast<uint8_t>(bits));
+      case 2: return vendor::store(reinterpret_cast<uint16_t*>(to), static_cast<uint16_t>(bits));
+      case 4: return vendor::store(reinterpret_cast<uint32_t*>(to), static_cast<uint32_t>(bits));
+      default: return vendor::store(reinterpret_cast<uint64_t*>(to), bits);
+    }
   }
 };
+
+// Visits those of a tile's rows, which are `step` bytes apart, that start within `bytes`.
+template <int rows, class Visit>
+ROCSHMEM_INLINE void for_rows(unsigned step, size_t bytes, Visit visit) {
+  for (unsigned i = 0; i < rows; ++i) {
+    if (i == 0 || size_t{i} * step < bytes) visit(i);
+  }
+}
 
 // `count` is the length of each member's result. T need only have the elements' alignment.
 template <class Ctx, class T, class Arithmetic>
@@ -207,18 +212,14 @@ struct Reduce : Plan {
       // A tile is `batch` rows of ROW units. This is the item's column in its tile's first row.
       const size_t at = begin + (item / ROW * ROW * batch + item % ROW) * unit.size();
       if (at >= end) break;
-      const auto for_units = [&](auto visit) {
-        for (unsigned i = 0; i < batch; ++i) {
-          if (i == 0 || size_t{i} * step < end - at) visit(i);
-        }
-      };
       decltype(arithmetic.identity()) sums[batch];
       for (auto& sum : sums) sum = arithmetic.identity();
       ROCSHMEM_NO_UNROLL
       for (int pe = 0; pe < team.n_pes(); ++pe) {
         Chunk chunks[batch] = {};
         const char* from = in(pe) + at;
-        for_units([&](unsigned i) { chunks[i] = unit.load(from + size_t{i} * step); });
+        for_rows<batch>(step, end - at,
+                        [&](unsigned i) { chunks[i] = unit.load(from + size_t{i} * step); });
         for (unsigned i = 0; i < batch; ++i) {
           const auto before = sums[i];
           arithmetic.merge(sums[i], arithmetic.widen(chunks[i]));
@@ -227,7 +228,9 @@ struct Reduce : Plan {
             chunks[i] = arithmetic.narrow(is_exclusive ? before : sums[i], is_exclusive && pe == 0);
         }
         if (is_scan)
-          for_units([&](unsigned i) { unit.store(out(pe) + at + size_t{i} * step, chunks[i]); });
+          for_rows<batch>(step, end - at, [&](unsigned i) {
+            unit.store(out(pe) + at + size_t{i} * step, chunks[i]);
+          });
       }
       if (is_scan) continue;
       Chunk results[batch];
@@ -236,7 +239,8 @@ struct Reduce : Plan {
       ROCSHMEM_NO_UNROLL
       for (int pe = scatters() ? team.my_pe() : 0; pe < last; ++pe) {
         char* to = out(pe) + at;
-        for_units([&](unsigned i) { unit.store(to + size_t{i} * step, results[i]); });
+        for_rows<batch>(step, end - at,
+                        [&](unsigned i) { unit.store(to + size_t{i} * step, results[i]); });
       }
     }
   }

@@ -97,21 +97,14 @@ class Round {
     const unsigned end = static_cast<unsigned>(session_.team.n_pes()) << shift();
     ROCSHMEM_NO_UNROLL
     for (unsigned first = Group::rank(), misses = 0; first < end;) {
-      // Visits those of this thread's next packets that are sent.
-      const auto for_batch = [&](auto visit) {
-        for (unsigned b = 0; b < BATCH; ++b) {
-          const unsigned i = first + b * Group::size();
-          const auto pe = static_cast<int>(i >> shift());
-          const unsigned index = i & ((1U << shift()) - 1);
-          if (each(i < end, index < packets_, is_sent(pe, index))) visit(b, pe, index);
-        }
-      };
       // Polled together, so that their latencies overlap.
       Chunk seen[BATCH] = {};
-      for_batch([&](unsigned b, int pe, unsigned index) { seen[b] = peek(packet(pe, index)); });
+      for_batch<BATCH>(first, end, [&](unsigned b, int pe, unsigned index) {
+        seen[b] = peek(packet(pe, index));
+      });
       int late_pe = -1;
       unsigned late_index = 0;
-      for_batch([&](unsigned b, int pe, unsigned index) {
+      for_batch<BATCH>(first, end, [&](unsigned b, int pe, unsigned index) {
         if (!is_sealed(seen[b], sequence_)) {
           late_pe = pe;
           late_index = index;
@@ -174,6 +167,17 @@ class Round {
  private:
   // The polls of a whole batch before a wait counts as long.
   static constexpr int QUICK_POLLS = 16;
+
+  // Visits those of this thread's packets from `first` on that are sent.
+  template <unsigned batch, class Visit>
+  ROCSHMEM_INLINE void for_batch(unsigned first, unsigned end, Visit visit) const {
+    for (unsigned b = 0; b < batch; ++b) {
+      const unsigned i = first + b * Group::size();
+      const auto pe = static_cast<int>(i >> shift());
+      const unsigned index = i & ((1U << shift()) - 1);
+      if (each(i < end, index < packets_, is_sent(pe, index))) visit(b, pe, index);
+    }
+  }
 
   // A long wait is for one packet at a time, which frees the registers of a batch. False if the job
   // has failed.

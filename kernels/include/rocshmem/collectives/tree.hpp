@@ -52,6 +52,12 @@ ROCSHMEM_INLINE void tree_broadcast(Session<Group, Ctx>& session, T* dest, const
   session.meet();
 }
 
+template <class Group, class Visit>
+ROCSHMEM_INLINE void share_out(unsigned count, Visit visit) {
+  ROCSHMEM_NO_UNROLL
+  for (unsigned i = Group::rank(); i < count; i += Group::size()) visit(i);
+}
+
 // The most that tree_reduce takes: two sets of partial results must fit the staging bytes.
 inline constexpr size_t TREE_BYTES = 2048;
 
@@ -66,12 +72,9 @@ ROCSHMEM_INLINE void tree_reduce(Session<Group, Ctx>& session, T* dest, const T*
   const auto words = static_cast<unsigned>(packets_for(count * sizeof(T)));
   auto* own = reinterpret_cast<Sums*>(staging(team));
   Sums* child = own + words;
-  const auto for_each_word = [&](auto visit) {
-    ROCSHMEM_NO_UNROLL
-    for (unsigned i = Group::rank(); i < words; i += Group::size()) visit(i);
-  };
-  for_each_word(
-      [&](unsigned i) { own[i] = arithmetic.widen(low_half(Payload<T>::read(source, count, i))); });
+  share_out<Group>(words, [&](unsigned i) {
+    own[i] = arithmetic.widen(low_half(Payload<T>::read(source, count, i)));
+  });
 
   uint64_t* flag = sync_words(team)->partials;
   int bit = 1;
@@ -83,10 +86,10 @@ ROCSHMEM_INLINE void tree_reduce(Session<Group, Ctx>& session, T* dest, const T*
                             words * sizeof(Sums) / sizeof(Chunk), me + bit);
     complete<Group>(team);
     Group::sync();  // Other threads have copied this one's words.
-    for_each_word([&](unsigned i) { arithmetic.merge(own[i], child[i]); });
+    share_out<Group>(words, [&](unsigned i) { arithmetic.merge(own[i], child[i]); });
   }
   if (me == 0) {
-    for_each_word([&](unsigned i) {
+    share_out<Group>(words, [&](unsigned i) {
       Payload<T>::write(dest, count, i, low_word(arithmetic.narrow(own[i], false)));
     });
   } else if (release_in_tree<Group>(team)) {

@@ -94,24 +94,26 @@ ROCSHMEM_INLINE size_t strided_extent(size_t stride, size_t run_length, size_t r
   return (runs - 1) * stride + run_length;
 }
 
+template <class Group, class Way, class Ctx, class T>
+ROCSHMEM_INLINE void move_run(const Ctx& ctx, T* dest, const T* source, size_t count, int pe) {
+  if constexpr (std::is_same_v<Way, Outbound>) {
+    start_put<Group, MODEST_COPY_DEPTH>(ctx, dest, source, count, pe);
+  } else {
+    start_get<Group, MODEST_COPY_DEPTH>(ctx, dest, source, count, pe);
+  }
+}
+
 // The group copies a long run together. Short runs go to one thread each.
 template <class Group, class Way, class Ctx, class T>
 ROCSHMEM_INLINE void move_strided(const Ctx& ctx, T* dest, const T* source, size_t dest_stride,
                                   size_t source_stride, size_t run_length, size_t runs, int pe) {
-  const auto move = [&](auto group, size_t i) {
-    using Movers = decltype(group);
-    if constexpr (std::is_same_v<Way, Outbound>) {
-      start_put<Movers, MODEST_COPY_DEPTH>(ctx, dest + i * dest_stride, source + i * source_stride,
-                                           run_length, pe);
-    } else {
-      start_get<Movers, MODEST_COPY_DEPTH>(ctx, dest + i * dest_stride, source + i * source_stride,
-                                           run_length, pe);
-    }
-  };
   if (std::is_same_v<Group, Thread> || run_length < Group::size()) {
-    for (size_t i = Group::rank(); i < runs; i += Group::size()) move(Thread{}, i);
+    for (size_t i = Group::rank(); i < runs; i += Group::size())
+      move_run<Thread, Way>(ctx, dest + i * dest_stride, source + i * source_stride, run_length,
+                            pe);
   } else {
-    for (size_t i = 0; i < runs; ++i) move(Group{}, i);
+    for (size_t i = 0; i < runs; ++i)
+      move_run<Group, Way>(ctx, dest + i * dest_stride, source + i * source_stride, run_length, pe);
   }
 }
 

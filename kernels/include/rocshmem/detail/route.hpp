@@ -139,7 +139,8 @@ ROCSHMEM_INLINE bool is_direct(const Ctx& ctx, const T* address, int pe, bool al
 template <class Ctx, class T>
 ROCSHMEM_INLINE T* peer_or_sink(const Ctx& ctx, T* address, int pe, bool direct) {
   T* peer = on_peer(ctx, address, pe);
-  return direct ? peer : reinterpret_cast<T*>(ctx.data.state + offsetof(abi::State, sink));
+  return direct ? peer
+                : reinterpret_cast<T*>(ctx.data.state + ROCSHMEM_OFFSET_OF(abi::State, sink));
 }
 
 // Untyped memory is bytes.

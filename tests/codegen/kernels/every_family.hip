@@ -1,0 +1,21 @@
+// One call of each family. It includes nothing else, so it suits the run-time compilers too.
+#include <rocshmem/blocks/halo.hpp>
+#include <rocshmem/blocks/window.hpp>
+#include <rocshmem/device.hpp>
+
+using namespace rocshmem;
+
+extern "C" __global__ void every_family(Context<> ctx, float* dest, float* source, uint64_t* words,
+                                        Packet* mailbox, size_t count, int pe) {
+  put<Block>(ctx, dest, source, count, pe);
+  iget<Wave>(ctx, source, dest, 2, 3, count, pe);
+  p(ctx, dest, g(ctx, source, pe) + atomic_fetch_add(ctx, source, 1.0F, pe), pe);
+  put_signal(ctx, dest, source, 1, words, 1, SignalOp::Add, pe);
+  size_t found[2];
+  wait_until_some(ctx, words, 2, found, nullptr, Cmp::Ge, 1);
+  set_lock(ctx, words + 2);
+  send(ctx, mailbox, source, 1, 1, pe);
+  clear_lock(ctx, words + 2);
+  quiet<Block>(ctx);
+  reduce<Block>(team_world(ctx), dest, source, count, Max{});
+}
