@@ -1,8 +1,31 @@
-//! The forms in which both GPU vendors take and give data.
+//! What the back ends of both GPU vendors have in common.
 
 use std::ffi::{CString, c_char, c_int, c_void};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::{Error, Result};
+
+/// Whether a graph has captured an event's last record. Asking the driver about such an event
+/// would invalidate the capture.
+#[derive(Default)]
+pub(crate) struct LastRecord(AtomicBool);
+
+impl LastRecord {
+    pub fn note(&self, is_captured: bool) {
+        // Relaxed: a caller that relies on a record orders its query after it.
+        self.0.store(is_captured, Ordering::Relaxed);
+    }
+
+    pub fn check_is_queued(&self) -> Result<()> {
+        match self.0.load(Ordering::Relaxed) {
+            true => Err(Error(
+                "a graph has captured the event's last record, so only a stream can wait for it"
+                    .into(),
+            )),
+            false => Ok(()),
+        }
+    }
+}
 
 /// A copy of compiled code that is aligned and, in case it is text, terminated.
 pub(crate) fn loadable(code: &[u8]) -> Vec<u64> {

@@ -18,6 +18,14 @@ pub trait NicAccess: Send + Sync {
     /// Its PCI address as sysfs spells it, such as `0000:1b:00.0`.
     fn pci_address(&self) -> Result<String>;
 
+    /// Comes before a NIC registers any of its memory.
+    ///
+    /// # Errors
+    /// Kernels could not rely on what a NIC writes there.
+    fn prepare_for_nic(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Exports whole pages of one heap or allocation.
     fn export_dmabuf(&self, address: u64, bytes: usize) -> Result<Dmabuf>;
 

@@ -226,7 +226,8 @@ pub trait Stream: Any + Send + Sync {
     }
 
     /// Queues stores of 4 or 8 bytes, which land in order, sooner than copies would, and without
-    /// room for a kernel. Returns false, with none queued, if the device has no such thing.
+    /// room for a kernel. Returns false, with none queued, if the device has no such thing
+    /// for those words.
     ///
     /// # Safety
     /// The words stay valid until the stream has been synchronized.
@@ -284,6 +285,9 @@ pub trait Event: Send + Sync {
     fn hold(&self, stream: &dyn Stream) -> Result<()>;
 
     /// Whether the last record, if any, has happened.
+    ///
+    /// # Errors
+    /// A graph has captured that record.
     fn has_happened(&self) -> Result<bool>;
 
     /// The number of the graph capture that `stream` is in, if any.

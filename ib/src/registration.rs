@@ -70,6 +70,12 @@ impl Nic {
         RegionInfo { address, bytes, .. }: RegionInfo,
         access: AccessFlags,
     ) -> Result<Arc<MemoryRegion>> {
+        gpu.prepare_for_nic().map_err(|cause| {
+            let setting = names::HEAP_KIND;
+            Error(format!(
+                "{cause}: use host memory, which for the heap is {setting}=host"
+            ))
+        })?;
         let as_dmabuf = || {
             // A GPU exports whole pages, and a buffer may start anywhere in one.
             let page = rustix::param::page_size();

@@ -174,7 +174,9 @@ impl Mappings {
         let (heaps, capacity) = agree(bootstrap, "creating heaps", reserved.map_err(explain))?;
 
         // A file is a mapping of its own. Every PE must cut the piece alike, with a file or without.
-        let (mut shared, cut) = (Shared::new(heaps), if start.bytes > 0 { origin } else { 0 });
+        // A device's piece stays whole, since its back end takes the end of each for spare bytes.
+        let may_have_file = start.bytes > 0 && registrar.is_some();
+        let (mut shared, cut) = (Shared::new(heaps), if may_have_file { origin } else { 0 });
         for part in [0..cut, cut..piece.end]
             .into_iter()
             .filter(|part| !part.is_empty())

@@ -9,6 +9,7 @@ use cudarc::driver::sys::{
 };
 
 use super::context::{Context, call, check, older_form, query};
+use crate::gpu::LastRecord;
 use crate::{Event, Result, Stream};
 
 type GetCaptureInfo = unsafe extern "C" fn(
@@ -29,6 +30,7 @@ static GET_CAPTURE_INFO: LazyLock<Result<GetCaptureInfo>> =
 pub(super) struct CudaEvent {
     context: Context,
     raw: usize,
+    last_record: LastRecord,
 }
 
 impl CudaEvent {
@@ -37,7 +39,11 @@ impl CudaEvent {
         let flags = CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
         // SAFETY: it writes only to its first argument.
         let raw = unsafe { query!(cuEventCreate(flags)) }? as usize;
-        Ok(Self { context, raw })
+        Ok(Self {
+            context,
+            raw,
+            last_record: LastRecord::default(),
+        })
     }
 
     fn handle(&self) -> sys::CUevent {
@@ -59,6 +65,7 @@ impl CudaEvent {
 
 impl Event for CudaEvent {
     fn has_happened(&self) -> Result<bool> {
+        self.last_record.check_is_queued()?;
         let _current = self.context.enter()?;
         // SAFETY: the event is alive.
         match unsafe { sys::cuEventQuery(self.handle()) } {
@@ -86,6 +93,7 @@ impl Event for CudaEvent {
     }
 
     fn record(&self, stream: &dyn Stream) -> Result<()> {
+        self.last_record.note(self.capture_of(stream)?.is_some());
         let _current = self.context.enter()?;
         // SAFETY: the stream and the event are alive.
         unsafe { call!(cuEventRecord(self.handle(), stream.raw() as CUstream)) }

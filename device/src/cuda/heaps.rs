@@ -11,7 +11,7 @@ use cudarc::driver::sys::{self, CUdevice, CUmemGenericAllocationHandle};
 use parking_lot::RwLock;
 
 use super::context::{Context, call, query};
-use crate::{HEAP_ALIGNMENT, Handle, HeapLayout, Heaps, Result};
+use crate::{Error, HEAP_ALIGNMENT, Handle, HeapLayout, Heaps, Result};
 
 const DESCRIPTOR: HandleType = HandleType::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
 
@@ -45,6 +45,29 @@ impl Drop for Physical {
     }
 }
 
+fn properties(device: CUdevice) -> sys::CUmemAllocationProp {
+    // SAFETY: zero is valid for every field.
+    let mut properties: sys::CUmemAllocationProp = unsafe { std::mem::zeroed() };
+    properties.type_ = sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED;
+    properties.requestedHandleTypes = DESCRIPTOR;
+    properties.location.type_ = sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE;
+    properties.location.id = device;
+    properties
+}
+
+/// Whether the device can map pieces at every multiple of [`HEAP_ALIGNMENT`].
+fn check_support(device: CUdevice) -> Result<()> {
+    let least = sys::CUmemAllocationGranularity_flags::CU_MEM_ALLOC_GRANULARITY_MINIMUM;
+    // SAFETY: it writes only to its first argument.
+    let granule = unsafe { query!(cuMemGetAllocationGranularity(&properties(device), least)) };
+    match granule.map_err(Error::at("the GPU has no virtual memory to share"))? {
+        granule if HEAP_ALIGNMENT.is_multiple_of(granule) => Ok(()),
+        granule => Err(Error(format!(
+            "the GPU maps granules of {granule} bytes, and the heap needs {HEAP_ALIGNMENT}"
+        ))),
+    }
+}
+
 pub(super) struct CudaHeaps {
     context: Context,
     device: CUdevice,
@@ -61,6 +84,11 @@ impl CudaHeaps {
         pieces: Arc<RwLock<Pieces>>,
     ) -> Result<Self> {
         let _current = context.enter()?;
+        check_support(device).map_err(|cause| {
+            Error(format!(
+                "{cause}; ROCSHMEM_HEAP_KIND=host puts the heap in host memory"
+            ))
+        })?;
         // SAFETY: it writes only to its first argument.
         let reserved = unsafe { query!(cuMemAddressReserve(layout.span(), HEAP_ALIGNMENT, 0, 0)) }?;
         pieces.write().own = layout.address(reserved, layout.own);
@@ -73,21 +101,11 @@ impl CudaHeaps {
         })
     }
 
-    fn properties(&self) -> sys::CUmemAllocationProp {
-        // SAFETY: zero is valid for every field.
-        let mut properties: sys::CUmemAllocationProp = unsafe { std::mem::zeroed() };
-        properties.type_ = sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED;
-        properties.requestedHandleTypes = DESCRIPTOR;
-        properties.location.type_ = sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE;
-        properties.location.id = self.device;
-        properties
-    }
-
     fn map(&self, index: usize, piece: Range<usize>, memory: &Physical) -> Result<()> {
         assert!(piece.end <= self.layout.capacity);
         let start = self.address(index) + piece.start as u64;
         let access = sys::CUmemAccessDesc {
-            location: self.properties().location,
+            location: properties(self.device).location,
             flags: sys::CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
         };
         // SAFETY: the piece is an empty part of this value's reservation.
@@ -98,6 +116,7 @@ impl CudaHeaps {
                 .ends
                 .insert(start, start + piece.len() as u64);
             call!(cuMemSetAccess(start, piece.len(), &access, 1))
+                .inspect_err(|_| self.unmap(start..start + 1))
         }
     }
 
@@ -123,7 +142,7 @@ impl Heaps for CudaHeaps {
     fn commit(&mut self, piece: Range<usize>) -> Result<Handle> {
         let _current = self.context.enter()?;
         // A NIC can register only memory that was created for it, which some GPUs refuse.
-        let (plain, mut for_nics) = (self.properties(), self.properties());
+        let (plain, mut for_nics) = (properties(self.device), properties(self.device));
         for_nics.allocFlags.gpuDirectRDMACapable = 1;
         // SAFETY: it writes only to its first argument.
         let create = |properties| unsafe { query!(cuMemCreate(piece.len(), properties, 0)) };

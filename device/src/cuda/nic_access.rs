@@ -4,17 +4,51 @@ use std::os::fd::{FromRawFd, OwnedFd};
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
 
-use super::context::call;
+use super::context::{call, query};
 use super::memory::Registration;
 use super::{CudaDevice, attribute};
 use crate::gpu::text;
 use crate::{Dmabuf, Error, NicAccess, Region, Result};
+
+impl CudaDevice {
+    /// The program's `cudaMemcpy` may otherwise return while its data are on their way, which only
+    /// CUDA's own later work waits for, and a NIC does not. Virtual memory has no attribute for
+    /// this, so it takes the context's flag.
+    fn make_copies_synchronous(&self) -> Result<()> {
+        const FIRST_WITH_THE_FLAG: i32 = 12010;
+        const SYNC_MEMOPS: u32 = sys::CUctx_flags::CU_CTX_SYNC_MEMOPS as u32;
+        /// Contexts report it, but it is not among the flags that can be set.
+        const MAP_HOST: u32 = sys::CUctx_flags::CU_CTX_MAP_HOST as u32;
+        let _current = self.context.enter()?;
+        // SAFETY: the queries write only to their argument, and the driver has the last call.
+        unsafe {
+            let flags = query!(cuCtxGetFlags())?;
+            // Setting the flag may wait for running kernels, so that happens once.
+            if flags & SYNC_MEMOPS != 0 || query!(cuDriverGetVersion())? < FIRST_WITH_THE_FLAG {
+                return Ok(());
+            }
+            call!(cuCtxSetFlags(flags & !MAP_HOST | SYNC_MEMOPS))
+        }
+    }
+}
 
 impl NicAccess for CudaDevice {
     fn pci_address(&self) -> Result<String> {
         // SAFETY: it writes no more than that length.
         text(|buffer, length| unsafe { call!(cuDeviceGetPCIBusId(buffer, length, self.handle)) })
             .map(|address| address.to_ascii_lowercase())
+    }
+
+    fn prepare_for_nic(&self) -> Result<()> {
+        use sys::CUflushGPUDirectRDMAWritesOptions::CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST as BY_HOST;
+        const FLUSHES: Attribute =
+            Attribute::CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS;
+        if !self.orders_nic_writes() && attribute(self.handle, FLUSHES)? & BY_HOST as u32 == 0 {
+            return Err(Error(
+                "the GPU may reorder a NIC's writes, and its driver cannot flush them".into(),
+            ));
+        }
+        self.make_copies_synchronous()
     }
 
     fn export_dmabuf(&self, address: u64, bytes: usize) -> Result<Dmabuf> {

@@ -115,6 +115,14 @@ impl Stream for CudaStream {
     }
 
     unsafe fn store(&self, stores: &[Store]) -> Result<bool> {
+        // The second context has the heaps in its address space, but not the program's allocations.
+        if let Some(pieces) = self.pieces.as_deref().map(RwLock::read)
+            && stores
+                .iter()
+                .any(|store| pieces.containing(store.address).is_none())
+        {
+            return Ok(false);
+        }
         let _current = self.context.enter()?;
         for batch in stores.chunks(LARGEST_BATCH) {
             let mut writes = Vec::from_iter(batch.iter().map(write_value));

@@ -4,11 +4,13 @@
 use hip_sys::hiprt::{self as sys, hipStreamCaptureStatus as Capture};
 
 use super::runtime::{Gpu, call, check, query};
+use crate::gpu::LastRecord;
 use crate::{Event, Result, Stream};
 
 pub(super) struct HipEvent {
     gpu: Gpu,
     raw: usize,
+    last_record: LastRecord,
 }
 
 impl HipEvent {
@@ -16,7 +18,11 @@ impl HipEvent {
         let _current = gpu.enter()?;
         // SAFETY: it writes only to its first argument.
         let raw = unsafe { query!(hipEventCreateWithFlags(sys::hipEventDisableTiming)) }? as usize;
-        Ok(Self { gpu, raw })
+        Ok(Self {
+            gpu,
+            raw,
+            last_record: LastRecord::default(),
+        })
     }
 
     fn handle(&self) -> sys::hipEvent_t {
@@ -26,6 +32,7 @@ impl HipEvent {
 
 impl Event for HipEvent {
     fn has_happened(&self) -> Result<bool> {
+        self.last_record.check_is_queued()?;
         let _current = self.gpu.enter()?;
         // SAFETY: the event is alive.
         match unsafe { sys::hipEventQuery(self.handle()) } {
@@ -49,6 +56,7 @@ impl Event for HipEvent {
     }
 
     fn record(&self, stream: &dyn Stream) -> Result<()> {
+        self.last_record.note(self.capture_of(stream)?.is_some());
         let _current = self.gpu.enter()?;
         // SAFETY: the stream and the event are alive.
         unsafe {

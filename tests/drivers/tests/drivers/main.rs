@@ -1,0 +1,7 @@
+//! The GPU back ends, on doubles of their drivers.
+
+mod cuda_events;
+mod cuda_heaps;
+mod cuda_nics;
+mod double;
+mod pe;
