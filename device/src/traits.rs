@@ -16,6 +16,11 @@ pub trait Driver: Sync {
     /// Why there are none.
     fn devices(&self) -> Result<Vec<String>>;
 
+    /// Each one's [`DeviceInfo::id`], without opening it.
+    fn ids(&self) -> Result<Vec<String>> {
+        self.devices()
+    }
+
     /// The device that the program has made current on this thread, if any.
     fn chosen(&self) -> Option<Choice>;
 
@@ -82,6 +87,11 @@ pub trait Device: Send + Sync {
     /// # Errors
     /// It cannot reach that memory at all.
     fn peer_atomics(&self, id: &str) -> Result<bool>;
+
+    /// Whether processes that share it are known to take turns, and not to run at once.
+    fn is_time_sliced(&self) -> bool {
+        false
+    }
 
     /// Private device memory, with arbitrary contents.
     fn allocate(&self, bytes: usize) -> Result<Box<dyn Region>>;

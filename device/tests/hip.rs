@@ -9,6 +9,11 @@ use rocshmem_device::{Backend, Choice};
 fn the_runtime_loads_and_reports_no_device() {
     // SAFETY: no other thread reads the environment, since the runtime has not started yet.
     unsafe { std::env::set_var("HIP_VISIBLE_DEVICES", "-1") };
+    let is_loaded = || {
+        let mappings = std::fs::read_to_string("/proc/self/maps").unwrap();
+        mappings.contains("libamdhip64.so")
+    };
+    assert!(!is_loaded(), "the program does not link the runtime");
     let driver = Backend::Hip.driver().unwrap();
 
     let listing = driver.devices().unwrap_err();
@@ -16,6 +21,5 @@ fn the_runtime_loads_and_reports_no_device() {
     assert_eq!(driver.chosen(), None);
     assert_eq!(driver.open(Choice::ordinal(0), 64).err(), Some(listing));
 
-    let mappings = std::fs::read_to_string("/proc/self/maps").unwrap();
-    assert!(mappings.contains("libamdhip64.so"));
+    assert!(is_loaded());
 }

@@ -4,11 +4,13 @@
 
 mod host;
 mod sockets;
+mod trial;
 
 use rocshmem_bootstrap::Bootstrap;
 use rocshmem_device::Handle;
 
 pub use host::Host;
+pub use trial::try_mapping;
 
 /// Why heaps could not be mapped.
 #[derive(Debug, thiserror::Error)]
@@ -26,6 +28,14 @@ const TAG: u64 = u64::MAX;
 
 /// Linux limits the descriptors that a user has in flight to the limit on open files.
 const MOST_IN_FLIGHT: usize = 512;
+
+fn gather_among(
+    bootstrap: &dyn Bootstrap,
+    members: &[usize],
+    bytes: &[u8],
+) -> Result<Vec<Vec<u8>>, Error> {
+    Ok(bootstrap.all_gather_among("mapping heaps", TAG, members, bytes)?)
+}
 
 /// Sends `handle` to the other `members`, and gives `import` the index and the handle of each of them.
 /// Collective over `members`, which are on one [`Host`] and include the caller.
@@ -46,7 +56,7 @@ pub fn exchange_handles(
         .iter()
         .position(|&pe| pe == bootstrap.pe())
         .expect("the caller is a member");
-    let gather = |bytes: &[u8]| bootstrap.all_gather_among("mapping heaps", TAG, members, bytes);
+    let gather = |bytes: &[u8]| gather_among(bootstrap, members, bytes);
 
     let inbox = sockets::Inbox::open()
         .map_err(|error| format!("opening a socket for heap handles: {error}"));

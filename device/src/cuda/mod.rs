@@ -9,6 +9,7 @@ mod launch_thread;
 mod memory;
 mod module;
 mod nic_access;
+mod nvml;
 mod stream;
 
 use std::sync::Arc;
@@ -82,6 +83,10 @@ fn mps_percentage() -> u32 {
 impl Driver for CudaDriver {
     fn devices(&self) -> Result<Vec<String>> {
         handles()?.into_iter().map(name).collect()
+    }
+
+    fn ids(&self) -> Result<Vec<String>> {
+        handles()?.into_iter().map(uuid).collect()
     }
 
     fn chosen(&self) -> Option<Choice> {
@@ -166,12 +171,12 @@ impl Device for CudaDevice {
         if id == self.info.id {
             return Ok(true);
         }
-        // A GPU that is hidden from this process may still be mapped, but cannot be asked about.
+        // A GPU that is hidden from this process may still be mapped, and NVML knows it.
         let Some(peer) = handles()?
             .into_iter()
             .find(|&peer| uuid(peer).is_ok_and(|uuid| uuid == id))
         else {
-            return Ok(false);
+            return Ok(nvml::has_atomics(&self.info.id, id));
         };
         // SAFETY: both write only to their first argument.
         unsafe {
@@ -182,6 +187,10 @@ impl Device for CudaDevice {
             }
             Ok(query!(cuDeviceGetP2PAttribute(ATOMICS, self.handle, peer))? != 0)
         }
+    }
+
+    fn is_time_sliced(&self) -> bool {
+        attribute(self.handle, Attribute::CU_DEVICE_ATTRIBUTE_MPS_ENABLED) == Ok(0)
     }
 
     fn allocate(&self, bytes: usize) -> Result<Box<dyn Region>> {

@@ -3,7 +3,8 @@
 
 use hip_sys::hiprt::{self as sys, hipStreamCaptureStatus as Capture};
 
-use super::runtime::{Gpu, call, check, query};
+use super::library::hipEventQuery;
+use super::runtime::{Gpu, call, is_ready, query};
 use crate::gpu::LastRecord;
 use crate::{Event, Result, Stream};
 
@@ -35,10 +36,7 @@ impl Event for HipEvent {
         self.last_record.check_is_queued()?;
         let _current = self.gpu.enter()?;
         // SAFETY: the event is alive.
-        match unsafe { sys::hipEventQuery(self.handle()) } {
-            sys::hipError_t::hipErrorNotReady => Ok(false),
-            status => check("hipEventQuery", status).map(|()| true),
-        }
+        is_ready("hipEventQuery", unsafe { hipEventQuery(self.handle()) })
     }
 
     fn capture_of(&self, stream: &dyn Stream) -> Result<Option<u64>> {

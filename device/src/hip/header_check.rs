@@ -5,12 +5,11 @@ use std::process::{Command, Stdio};
 
 use hip_sys::hiprt::{
     hipDeviceAttribute_t::*, hipDeviceP2PAttr::*, hipError_t::*, hipFunction_attribute::*,
-    hipMemcpyKind::*, hipStreamCaptureStatus::*, *,
+    hipMemcpyKind::*, hipStreamCaptureMode::*, hipStreamCaptureStatus::*, *,
 };
 
 use super::runtime::{
-    CAPTURE_MODE_RELAXED, IPC_LAZY_PEER_ACCESS, MALLOC_UNCACHED, MEMORY_TYPE_DEVICE,
-    POINTER_ATTRIBUTE_WORDS,
+    IPC_LAZY_PEER_ACCESS, MALLOC_UNCACHED, MEMORY_TYPE_DEVICE, POINTER_ATTRIBUTE_WORDS,
 };
 
 macro_rules! named {
@@ -22,7 +21,7 @@ macro_rules! named {
 #[test]
 fn the_bindings_agree_with_the_current_headers() {
     let bound = named! {
-        hipSuccess hipErrorNoDevice hipErrorNoBinaryForGpu hipErrorNotReady
+        hipSuccess hipErrorNoDevice hipErrorNoBinaryForGpu hipErrorNotReady hipStreamCaptureModeRelaxed
         hipDeviceAttributeComputeCapabilityMajor hipDeviceAttributeComputeCapabilityMinor
         hipDeviceAttributeHdpMemFlushCntl hipDeviceAttributeHostNativeAtomicSupported
         hipDeviceAttributeMaxThreadsPerMultiProcessor
@@ -33,13 +32,12 @@ fn the_bindings_agree_with_the_current_headers() {
         hipStreamCaptureStatusActive HIP_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK HIP_IPC_HANDLE_SIZE
     };
     let own = [
-        ("hipStreamCaptureModeRelaxed", CAPTURE_MODE_RELAXED.into()),
         ("hipMemoryTypeDevice", MEMORY_TYPE_DEVICE.into()),
         (
             "sizeof(hipPointerAttribute_t)",
             8 * POINTER_ATTRIBUTE_WORDS as u64,
         ),
-        ("offsetof(hipPointerAttribute_t, type)", 0),
+        ("__builtin_offsetof(hipPointerAttribute_t, type)", 0),
         ("hipDeviceMallocUncached", MALLOC_UNCACHED.into()),
         ("hipIpcMemLazyEnablePeerAccess", IPC_LAZY_PEER_ACCESS.into()),
         (

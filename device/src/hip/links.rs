@@ -11,25 +11,24 @@ use crate::{Error, Result};
 /// `HSA_AMD_LINK_INFO_TYPE_XGMI`.
 const XGMI: u32 = 4;
 
-/// Refuses a peer whose stores `gpu` might see out of order. `None` is one that is hidden from this
-/// process.
-pub(super) fn check_store_order(gpu: Gpu, peer: Option<Gpu>) -> Result<()> {
-    let link = peer.and_then(|peer| {
-        let (mut kind, mut hops) = (0, 0);
-        // SAFETY: it writes only to its last two arguments.
-        unsafe {
-            call!(hipExtGetLinkTypeAndHopCount(
-                gpu.0, peer.0, &mut kind, &mut hops
-            ))
-        }
-        .ok()?;
-        Some(kind)
-    });
-    check_link(Processor::of(gpu)?, link)
+pub(super) fn is_xgmi(gpu: Gpu, peer: Gpu) -> bool {
+    let (mut kind, mut hops) = (0, 0);
+    // SAFETY: it writes only to its last two arguments.
+    let asked = unsafe {
+        call!(hipExtGetLinkTypeAndHopCount(
+            gpu.0, peer.0, &mut kind, &mut hops
+        ))
+    };
+    asked.is_ok() && kind == XGMI
 }
 
-fn check_link(processor: Processor, link: Option<u32>) -> Result<()> {
-    if processor.is_cdna2_or_later() || link == Some(XGMI) {
+/// Refuses a peer whose stores `gpu` might see out of order.
+pub(super) fn check_store_order(gpu: Gpu, is_xgmi: bool) -> Result<()> {
+    check_link(Processor::of(gpu)?, is_xgmi)
+}
+
+fn check_link(processor: Processor, is_xgmi: bool) -> Result<()> {
+    if processor.is_cdna2_or_later() || is_xgmi {
         return Ok(());
     }
     Err(Error(format!(
@@ -42,10 +41,8 @@ fn check_link(processor: Processor, link: Option<u32>) -> Result<()> {
 mod tests {
     use super::*;
 
-    const PCIE: u32 = 2;
-
-    fn is_allowed(name: &str, link: Option<u32>) -> bool {
-        check_link(Processor::named(name).unwrap(), link).is_ok()
+    fn is_allowed(name: &str, is_xgmi: bool) -> bool {
+        check_link(Processor::named(name).unwrap(), is_xgmi).is_ok()
     }
 
     #[test]
@@ -58,18 +55,15 @@ mod tests {
             "gfx1100",
             "gfx1201",
         ] {
-            let allowed = [Some(XGMI), Some(PCIE), None].map(|link| is_allowed(name, link));
-            assert_eq!(allowed, [true, false, false], "{name}");
+            let allowed = [true, false].map(|is_xgmi| is_allowed(name, is_xgmi));
+            assert_eq!(allowed, [true, false], "{name}");
         }
     }
 
     #[test]
     fn newer_instincts_may_use_any_link() {
         for name in ["gfx90a:sramecc+:xnack-", "gfx942", "gfx950"] {
-            assert!(
-                is_allowed(name, Some(PCIE)) && is_allowed(name, None),
-                "{name}"
-            );
+            assert!(is_allowed(name, false), "{name}");
         }
     }
 }

@@ -1,10 +1,12 @@
-//! The HIP back end, for ROCm 6 and later. It links `libamdhip64`.
+//! The HIP back end, for ROCm 6 and later. The runtime is loaded on first use.
 
 mod code_object;
 mod event;
 #[cfg(test)]
 mod header_check;
 mod heaps;
+mod kfd;
+mod library;
 mod links;
 mod memory;
 mod module;
@@ -30,8 +32,19 @@ pub(crate) struct HipDriver;
 
 /// All visible devices, by ordinal.
 fn gpus() -> Result<Vec<Gpu>> {
-    // SAFETY: it writes only to its argument. A count of 0 is an error to the runtime.
-    let count = unsafe { query!(hipGetDeviceCount()) }?;
+    const FIRST_OF_ROCM_6: i32 = 60_000_000;
+    // SAFETY: both write only to their argument. A count of 0 is an error to the runtime.
+    let (count, version) = unsafe {
+        (
+            query!(hipGetDeviceCount())?,
+            query!(hipRuntimeGetVersion())?,
+        )
+    };
+    if version < FIRST_OF_ROCM_6 {
+        return Err(Error(format!(
+            "the HIP runtime has version {version}: use ROCm 6 or later"
+        )));
+    }
     Ok((0..count).map(Gpu).collect())
 }
 
@@ -64,10 +77,14 @@ impl Driver for HipDriver {
         gpus()?.into_iter().map(name).collect()
     }
 
+    fn ids(&self) -> Result<Vec<String>> {
+        gpus()?.into_iter().map(bus_id).collect()
+    }
+
     fn chosen(&self) -> Option<Choice> {
-        // Every thread starts on device 0, so that choice cannot be told from none.
-        let Gpu(ordinal) = Gpu::current().ok()?;
-        (ordinal != 0).then(|| Choice::ordinal(ordinal as usize))
+        // Every thread starts on device 0, so only its use tells that choice from none.
+        let gpu = Gpu::current().ok()?;
+        (gpu.0 != 0 || gpu.is_in_use()).then(|| Choice::ordinal(gpu.0 as usize))
     }
 
     fn open(&self, choice: Choice, _: u32) -> Result<Arc<dyn Device>> {
@@ -114,13 +131,14 @@ impl Device for HipDevice {
         if id == self.info.id {
             return Ok(true);
         }
-        // A GPU that is hidden from this process may still be mapped, but cannot be asked about.
         let is_peer = |&peer: &Gpu| bus_id(peer).is_ok_and(|found| found == id);
-        let peer = gpus()?.into_iter().find(is_peer);
-        links::check_store_order(self.gpu, peer)?;
-        let Some(peer) = peer else {
-            return Ok(false);
+        let Some(peer) = gpus()?.into_iter().find(is_peer) else {
+            // A GPU that is hidden from the runtime may still be mapped, and the kernel knows it.
+            let link = kfd::link(kfd::NODES.as_ref(), &self.info.id, id).unwrap_or_default();
+            links::check_store_order(self.gpu, link.is_xgmi)?;
+            return Ok(link.has_atomics);
         };
+        links::check_store_order(self.gpu, links::is_xgmi(self.gpu, peer))?;
         // SAFETY: both write only to their first argument.
         unsafe {
             if query!(hipDeviceCanAccessPeer(self.gpu.0, peer.0))? == 0 {

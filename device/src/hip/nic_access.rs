@@ -44,7 +44,11 @@ impl NicAccess for HipDevice {
 
     unsafe fn map_doorbell(&self, address: u64, bytes: usize) -> Result<Box<dyn Region>> {
         // SAFETY: the caller keeps these pages mapped. HIP has no working flag for I/O memory, and needs none.
-        unsafe { self.register_host(address, bytes) }
+        unsafe { self.register_host(address, bytes) }.map_err(|cause| {
+            Error(format!(
+                "{cause} (use ROCm's amdgpu-dkms driver: the kernel's own maps no I/O memory)"
+            ))
+        })
     }
 
     fn orders_nic_writes(&self) -> bool {

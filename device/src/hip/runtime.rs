@@ -6,47 +6,55 @@
 use std::ffi::{c_int, c_uint};
 use std::marker::PhantomData;
 
-use hip_sys::hiprt::{self as sys, hipError_t as Status};
+use hip_sys::hiprt::{hipError_t as Status, hipStreamCaptureMode as CaptureMode};
 
+use super::library;
 use crate::{Error, Result};
 
 /// `hipDeviceMallocUncached`, which the bindings lack.
 pub(super) const MALLOC_UNCACHED: c_uint = 3;
 /// `hipIpcMemLazyEnablePeerAccess`. The bindings have 0, which ROCm 6 refuses.
 pub(super) const IPC_LAZY_PEER_ACCESS: c_uint = 1;
-/// `hipStreamCaptureModeRelaxed`.
-pub(super) const CAPTURE_MODE_RELAXED: c_uint = 2;
 /// `hipMemoryTypeDevice`. The bindings have its value from before ROCm 6.
 pub(super) const MEMORY_TYPE_DEVICE: c_uint = 2;
 /// `sizeof(hipPointerAttribute_t)` in words, of which the first is the memory's type.
 pub(super) const POINTER_ATTRIBUTE_WORDS: usize = 4;
 
-unsafe extern "C" {
-    /// The bindings lack it. It fails only for a mode that does not exist.
-    safe fn hipThreadExchangeStreamCaptureMode(mode: &mut c_uint) -> Status;
-}
-
-pub(super) fn check(name: &str, status: Status) -> Result<()> {
-    if status == Status::hipSuccess {
-        return Ok(());
-    }
-    // The program must not find our failure when it checks its own next launch.
-    // SAFETY: it takes no arguments.
-    unsafe { sys::hipGetLastError() };
-    Err(Error(match status {
-        Status::hipErrorNoDevice => "the HIP runtime finds no device".into(),
-        Status::hipErrorNoBinaryForGpu => {
+pub(super) fn check(name: &str, status: Result<c_uint>) -> Result<()> {
+    const NO_DEVICE: c_uint = Status::hipErrorNoDevice as c_uint;
+    const NO_BINARY: c_uint = Status::hipErrorNoBinaryForGpu as c_uint;
+    let cause = match status? {
+        0 => return Ok(()),
+        NO_DEVICE => "the HIP runtime finds no device".into(),
+        NO_BINARY => {
             "the module has no code for this GPU: add it to ROCSHMEM_HIP_ARCHS and build again"
                 .into()
         }
-        _ => format!("{name}: {status:?}"),
-    }))
+        status => format!("{name}: {}", library::status_name(status)),
+    };
+    clear_last_error();
+    Err(Error(cause))
+}
+
+/// Whether a query has found its work done.
+pub(super) fn is_ready(name: &str, status: Result<c_uint>) -> Result<bool> {
+    if status == Ok(Status::hipErrorNotReady as c_uint) {
+        clear_last_error();
+        return Ok(false);
+    }
+    check(name, status).map(|()| true)
+}
+
+/// The program must not find our status when it checks its own next launch.
+fn clear_last_error() {
+    // SAFETY: it takes no arguments.
+    let _ = unsafe { library::hipGetLastError() };
 }
 
 /// Calls a runtime function, and names it in the error.
 macro_rules! call {
     ($function:ident($($argument:expr),*)) => {
-        $crate::hip::runtime::check(stringify!($function), hip_sys::hiprt::$function($($argument),*))
+        $crate::hip::runtime::check(stringify!($function), $crate::hip::library::$function($($argument),*))
     };
 }
 
@@ -81,7 +89,7 @@ pub(super) struct Gpu(pub c_int);
 pub(super) struct Current {
     /// Unless it was the same.
     device: Option<Gpu>,
-    capture_mode: c_uint,
+    capture_mode: CaptureMode,
     _on_one_thread: PhantomData<*const ()>,
 }
 
@@ -89,6 +97,14 @@ impl Gpu {
     pub fn current() -> Result<Self> {
         // SAFETY: it writes only to its argument.
         unsafe { query!(hipGetDevice()) }.map(Self)
+    }
+
+    /// Whether this process has memory or streams there.
+    pub fn is_in_use(self) -> bool {
+        let (mut flags, mut active) = (0, 0);
+        // SAFETY: it writes only to its last two arguments.
+        let asked = unsafe { call!(hipDevicePrimaryCtxGetState(self.0, &mut flags, &mut active)) };
+        asked.is_ok() && active != 0
     }
 
     pub fn make_current(self) -> Result<()> {
@@ -103,13 +119,12 @@ impl Gpu {
         if earlier.is_some() {
             self.make_current()?;
         }
-        let mut capture_mode = CAPTURE_MODE_RELAXED;
-        hipThreadExchangeStreamCaptureMode(&mut capture_mode);
-        Ok(Current {
+        let mut current = Current {
             device: earlier,
-            capture_mode,
+            capture_mode: CaptureMode::hipStreamCaptureModeRelaxed,
             _on_one_thread: PhantomData,
-        })
+        };
+        current.swap_capture_mode().map(|()| current)
     }
 
     pub fn synchronize(self) -> Result<()> {
@@ -119,9 +134,16 @@ impl Gpu {
     }
 }
 
+impl Current {
+    fn swap_capture_mode(&mut self) -> Result<()> {
+        // SAFETY: it swaps its argument with the thread's mode.
+        unsafe { call!(hipThreadExchangeStreamCaptureMode(&mut self.capture_mode)) }
+    }
+}
+
 impl Drop for Current {
     fn drop(&mut self) {
-        hipThreadExchangeStreamCaptureMode(&mut self.capture_mode);
+        let _ = self.swap_capture_mode();
         if let Some(earlier) = self.device {
             let _ = earlier.make_current();
         }

@@ -5,8 +5,9 @@ use std::any::Any;
 use hip_sys::hiprt::{self as sys, hipStreamCaptureStatus as Capture};
 
 use super::event::HipEvent;
+use super::library::hipStreamQuery;
 use super::module::HipKernel;
-use super::runtime::{Gpu, call, query};
+use super::runtime::{Gpu, call, is_ready, query};
 use crate::gpu::argument_addresses;
 use crate::{Duty, Event, Kernel, Result, Shape, Stream};
 
@@ -131,7 +132,7 @@ impl Stream for HipStream {
         unsafe {
             call!(hipStreamIsCapturing(self.handle(), &mut capture)).is_ok()
                 && capture == Capture::hipStreamCaptureStatusNone
-                && sys::hipStreamQuery(self.handle()) == sys::hipError_t::hipSuccess
+                && is_ready("hipStreamQuery", hipStreamQuery(self.handle())) == Ok(true)
         }
     }
 

@@ -21,6 +21,9 @@ macro_rules! entry_points {
 }
 
 mod cuda;
+#[cfg(feature = "hip")]
+mod hip;
 mod machine;
 mod memory;
+mod nvml;
 mod state;

@@ -9,10 +9,13 @@
 //! | `pcie` | peers have no atomics |
 //! | `mib=N` | a GPU's memory; by default 80 GiB |
 //! | `granule_mib=N` | the granularity of virtual memory; by default 2 |
-//! | `version=N` | the CUDA driver's version; by default 13000 |
+//! | `version=N` | the driver's version; by default CUDA 13.0 and ROCm 6.3 |
 //! | `mps` | an MPS daemon runs |
 //! | `no_vmm`, `no_rdma` | the GPU lacks virtual memory management, or GPUDirect RDMA |
 //! | `unordered`, `no_flush` | a NIC's writes need a flush; the host cannot make one |
+//! | `radeon` | an AMD GPU is a gfx1100, and not a gfx942 |
+//! | `own_pids` | the process has a PID namespace to itself |
+//! | `status=N` | HIP fails to start, with that status |
 
 use crate::state::{Outcome, Refusal};
 

@@ -1,5 +1,6 @@
 //! What a process's drivers remember, and how a call ends.
 
+use std::cell::Cell;
 use std::ffi::{c_char, c_int};
 use std::sync::{LazyLock, Mutex};
 
@@ -49,16 +50,26 @@ pub unsafe fn write_text(text: &str, buffer: *mut c_char, length: c_int) -> Outc
 pub struct State {
     pub memory: AddressSpace,
     pub cuda: Cuda,
+    #[cfg(feature = "hip")]
+    pub hip: crate::hip::Hip,
+    pub has_nvml_started: bool,
     misuses: usize,
 }
 
 static STATE: LazyLock<Mutex<State>> = LazyLock::new(Mutex::default);
 
+thread_local! {
+    pub static LAST_FAILURE: Cell<u32> = Cell::default();
+}
+
 pub fn serve(name: &str, call: impl FnOnce(&mut State) -> Outcome) -> u32 {
     let state = &mut *STATE.lock().unwrap();
     match call(state) {
         Ok(()) => 0,
-        Err(Refusal::Status(status)) => status,
+        Err(Refusal::Status(status)) => {
+            LAST_FAILURE.set(status);
+            status
+        }
         Err(Refusal::Misuse(rule)) => {
             eprintln!("{name} is refused, since this does not hold: {rule}");
             state.misuses += 1;
@@ -74,6 +85,10 @@ entry_points! {
 
     fn double_live_objects(state, count: &mut usize) {
         *count = state.memory.live_objects() + state.cuda.live_objects();
+        #[cfg(feature = "hip")]
+        {
+            *count += state.hip.live_objects();
+        }
     }
 
     fn double_used_bytes(state, bytes: &mut usize) {

@@ -11,7 +11,7 @@ use rocshmem_bootstrap::{Bootstrap, Meeting, UniqueId, prepare};
 use rocshmem_settings::Settings;
 
 const PE: &str = "DOUBLE_PE";
-const LIBRARIES: [&str; 1] = ["libcuda.so"];
+const LIBRARIES: [&str; 3] = ["libcuda.so", "libnvidia-ml.so.1", "libamdhip64.so"];
 
 /// Runs `body` in one process, on a machine in the words of the doubles' `machine.rs`.
 pub fn on_machine(machine: &str, body: impl FnOnce()) {

@@ -4,4 +4,7 @@ mod cuda_events;
 mod cuda_heaps;
 mod cuda_nics;
 mod double;
+#[cfg(feature = "hip")]
+mod hip;
+mod pairs;
 mod pe;
