@@ -29,7 +29,7 @@ struct Sum : Workload {
     const float pair[2] = {static_cast<float>(base * pes + sum_of_pes),
                            one_float ? 0.0F : static_cast<float>(base * pes - 3 * sum_of_pes)};
     uint64_t bits;
-    memcpy(&bits, pair, sizeof bits);
+    __builtin_memcpy(&bits, pair, sizeof bits);
     return bits;
   }
   WORKLOAD_INLINE uint64_t source(const Work&, int pe, uint64_t word) {

@@ -3,13 +3,17 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::Error;
 use crate::tool::{self, Code, Compilation};
+use crate::{Error, cuda_archs};
 
-const CUDA_ARCHS: [&str; 2] = ["sm_80", "sm_90"];
 const HIP_ARCHS: [&str; 4] = ["gfx90a", "gfx942", "gfx950", "gfx1100"];
-/// A compiler that does not know it also lacks builtins that the library uses.
+/// A compiler that does not know it is too old for the library.
 const LEAST_HIP_ARCH: &str = "gfx942";
+/// The library's most recent builtins. Some compilers know an architecture and lack these.
+const HIP_PROBE: &str = "__attribute__((device, used)) unsigned long long probe(bool value) {
+  return __builtin_amdgcn_ballot_w64(value) + __builtin_amdgcn_wavefrontsize();
+}
+";
 
 pub(crate) fn compile_cuda(unit: Compilation<'_>) -> Result<Code, Error> {
     let roots = ["CUDA_HOME", "CUDA_PATH"]
@@ -24,21 +28,12 @@ pub(crate) fn compile_cuda(unit: Compilation<'_>) -> Result<Code, Error> {
                 .into(),
         ));
     };
-    let archs = list("ROCSHMEM_CUDA_ARCHS").unwrap_or(CUDA_ARCHS.map(String::from).into());
+    let archs = list("ROCSHMEM_CUDA_ARCHS").unwrap_or_else(|| cuda_archs::defaults(&nvcc));
     let mut command = Command::new(nvcc);
     command.args(["-x", "cu", "-O3", "-fatbin", "--threads", "0"]);
     // With this, as in HIP, a kernel without launch bounds fits the largest block.
     command.args(["-Xptxas", "-maxntid=1024"]);
-    for (index, arch) in archs.iter().enumerate() {
-        let number = arch.trim_start_matches("sm_").replace('.', "");
-        command.arg(format!("-gencode=arch=compute_{number},code=sm_{number}"));
-        // Later GPUs compile the PTX when the module is loaded.
-        if index + 1 == archs.len() {
-            command.arg(format!(
-                "-gencode=arch=compute_{number},code=compute_{number}"
-            ));
-        }
-    }
+    command.args(cuda_archs::flags(&archs));
     let source = unit.source;
     unit.finish(command, source)
 }
@@ -104,12 +99,12 @@ fn hip_command(compiler: &Path, archs: &[String]) -> Command {
     command
 }
 
-/// Compiles and links an empty file.
+/// Compiles and links [`HIP_PROBE`].
 fn probe(compiler: &Path, arch: &str, unit: &Compilation<'_>) -> Result<(), Error> {
-    let empty = unit.scratch(".probe.hip");
-    tool::write(&empty, "")?;
+    let source = unit.scratch(".probe.hip");
+    tool::write(&source, HIP_PROBE)?;
     let mut command = hip_command(compiler, &[arch.into()]);
-    tool::run(command.arg(&empty).arg("-o").arg(unit.scratch(".probe"))).map(drop)
+    tool::run(command.arg(&source).arg("-o").arg(unit.scratch(".probe"))).map(drop)
 }
 
 /// The compiler that `setting` names, or else those of `usual` that exist.

@@ -27,6 +27,7 @@
 
 mod build;
 mod cpu;
+mod cuda_archs;
 mod gpu;
 mod tool;
 
