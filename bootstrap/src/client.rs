@@ -99,16 +99,9 @@ impl HubClient {
     pub fn gather(
         &self,
         call: &GatherId,
-        finalizes: bool,
-        bytes: &[u8],
+        contribution: Contribution,
         timer: &mut WaitTimer,
     ) -> Result<Vec<Vec<u8>>, Error> {
-        let (what, bytes) = (timer.what.to_owned(), bytes.to_vec().into());
-        let contribution = Contribution {
-            what,
-            finalizes,
-            bytes,
-        };
         self.send(&ToHub::Gather(call.clone(), contribution), timer)?;
         self.wait(call, timer)
     }

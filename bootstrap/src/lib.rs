@@ -40,6 +40,7 @@ mod root;
 pub mod sockets;
 mod supervisor;
 mod timer;
+mod torchrun;
 mod unique_id;
 mod wire;
 
@@ -94,6 +95,12 @@ pub trait Bootstrap: Send + Sync {
     fn all_gather(&self, what: &str, bytes: &[u8]) -> Result<Vec<Vec<u8>>, Error> {
         self.all_gather_among(what, 0, &Vec::from_iter(0..self.n_pes()), bytes)
     }
+
+    /// Gives each PE its one of `parts`, and returns each PE's part for this one. It has tag 0.
+    ///
+    /// # Errors
+    /// As for an all-gather.
+    fn all_to_all(&self, what: &str, parts: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>, Error>;
 
     /// Waits for all PEs, with tag 0.
     fn barrier(&self, what: &str) -> Result<(), Error> {

@@ -19,7 +19,7 @@ use crate::hub::{Hub, Serves};
 use crate::member::Member;
 use crate::root::Root;
 use crate::timer::{WaitLimits, WaitTimer};
-use crate::{Bootstrap, Error, Liveness, SharedKey, UniqueId, descriptors, sockets};
+use crate::{Bootstrap, Error, Liveness, SharedKey, UniqueId, descriptors, sockets, torchrun};
 
 /// How a PE finds the others.
 #[derive(Debug)]
@@ -107,7 +107,7 @@ fn from_mpi(mut mpi: crate::MpiMeeting, settings: Settings) -> Result<Pending, E
     })
 }
 
-fn from_environment(settings: Settings) -> Result<Pending, Error> {
+fn from_environment(mut settings: Settings) -> Result<Pending, Error> {
     let Some(rank) = Rank::of(&settings)? else {
         return Pending::new(0, 1, settings, HubLocation::Absent);
     };
@@ -125,6 +125,9 @@ fn from_environment(settings: Settings) -> Result<Pending, Error> {
     }
     let (pe, n_pes) = (rank.pe, rank.n_pes.ok_or_else(|| no_way_to_meet(&rank))?);
     let launcher = launcher_endpoint(&settings)?;
+    if rank.is_from_torchrun() && launcher.is_none() && n_pes > 1 {
+        torchrun::complete(&mut settings, &rank)?;
+    }
     let hub = match (launcher, &settings.root_addr, &settings.job_secret) {
         (Some(endpoint), ..) => HubLocation::Remote(endpoint, next_meeting(endpoint.key, pe).count),
         _ if n_pes == 1 => HubLocation::Absent,
@@ -135,6 +138,12 @@ fn from_environment(settings: Settings) -> Result<Pending, Error> {
                 0 => HubLocation::OnRoot(root, history),
                 _ => HubLocation::Remote(root.endpoint, history.count),
             }
+        }
+        (None, Some(_), None) if rank.is_from_torchrun() => {
+            return Err(Error::Meeting(format!(
+                "torchrun started {n_pes} PEs on several hosts, and has no secret for them: give \
+                 them all the same {JOB_SECRET} (random text), or init with a unique id"
+            )));
         }
         _ => return Err(no_way_to_meet(&rank)),
     };

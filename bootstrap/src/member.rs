@@ -15,7 +15,7 @@ use crate::client::HubClient;
 use crate::endpoint::{HubConnection, HubEndpoint};
 use crate::panics::panic_in;
 use crate::timer::{WaitLimits, WaitTimer};
-use crate::wire::{GATHER_LIMIT, GatherId, Purpose, Registration, ToPe};
+use crate::wire::{Contribution, GATHER_LIMIT, GatherId, Purpose, Registration, ToPe};
 use crate::{Bootstrap, Error, Liveness, SharedKey};
 
 pub(crate) struct Member {
@@ -31,6 +31,15 @@ pub(crate) struct Member {
     in_progress: Mutex<HashSet<GatherId>>,
     finalized: AtomicBool,
     readers: Vec<JoinHandle<()>>,
+}
+
+/// What a PE brings to a call.
+enum Offer<'a> {
+    /// For every member.
+    Bytes(&'a [u8]),
+    /// One for each member.
+    Parts(Vec<Vec<u8>>),
+    Finalize,
 }
 
 impl Member {
@@ -123,13 +132,7 @@ impl Member {
         Ok(())
     }
 
-    fn gather(
-        &self,
-        what: &str,
-        call: &GatherId,
-        finalizes: bool,
-        bytes: &[u8],
-    ) -> Result<Vec<Vec<u8>>, Error> {
+    fn gather(&self, what: &str, call: &GatherId, offer: Offer) -> Result<Vec<Vec<u8>>, Error> {
         let say_activity = |_: &Error| self.liveness.say_activity(|| format!("in {what}"));
         self.liveness.check().inspect_err(say_activity)?;
         if self.finalized.load(Ordering::Acquire) {
@@ -139,27 +142,35 @@ impl Member {
             let problem = "another thread is in a call with the same tag and members";
             return Err(Error::call(what, problem));
         }
-        let result = self.exchange(what, call, finalizes, bytes);
+        let result = self.exchange(what, call, offer);
         self.in_progress.lock().remove(call);
         result.inspect_err(say_activity)
     }
 
-    fn exchange(
-        &self,
-        what: &str,
-        call: &GatherId,
-        finalizes: bool,
-        bytes: &[u8],
-    ) -> Result<Vec<Vec<u8>>, Error> {
+    fn exchange(&self, what: &str, call: &GatherId, offer: Offer) -> Result<Vec<Vec<u8>>, Error> {
         let timer = &mut WaitTimer::new(what, self.limits, &self.liveness);
-        // Finalizing always goes through the hub, which must know that PEs may now leave.
+        // Finalizing always goes through the hub, which must know that PEs may now leave. So does
+        // an all-to-all, which only init makes.
         #[cfg(feature = "mpi")]
-        if !finalizes && let Some(messages) = self.mpi.as_ref().and_then(|mpi| mpi.messages()) {
+        if let Offer::Bytes(bytes) = offer
+            && let Some(messages) = self.mpi.as_ref().and_then(|mpi| mpi.messages())
+        {
             return messages.gather(call, bytes, timer);
         }
+        let (finalizes, bytes, parts) = match offer {
+            Offer::Bytes(bytes) => (false, bytes, Vec::new()),
+            Offer::Parts(parts) => (false, &[][..], parts),
+            Offer::Finalize => (true, &[][..], Vec::new()),
+        };
+        let contribution = Contribution {
+            what: what.into(),
+            finalizes,
+            bytes: bytes.to_vec().into(),
+            parts: parts.into_iter().map(Into::into).collect(),
+        };
         match &self.client {
-            Some(client) => client.gather(call, finalizes, bytes, timer),
-            None => Ok(vec![bytes.to_vec()]),
+            Some(client) => client.gather(call, contribution, timer),
+            None => Ok(vec![contribution.for_member(0).into_vec()]),
         }
     }
 
@@ -208,10 +219,23 @@ impl Bootstrap for Member {
         if let Some(problem) = self.problem_with(&call.members, bytes) {
             return Err(Error::call(what, problem));
         }
-        let mut portions = self.gather(what, &call, false, bytes)?;
+        let mut portions = self.gather(what, &call, Offer::Bytes(bytes))?;
         let position = |pe| call.members.partition_point(|other| other < pe);
         let take = |pe| std::mem::take(&mut portions[position(pe)]);
         Ok(members.iter().map(take).collect())
+    }
+
+    fn all_to_all(&self, what: &str, parts: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>, Error> {
+        let (count, n_pes) = (parts.len(), self.n_pes);
+        if count != n_pes || parts.iter().map(Vec::len).sum::<usize>() > GATHER_LIMIT {
+            let problem = format!("it takes {n_pes} parts, of {GATHER_LIMIT} bytes in all at most");
+            return Err(Error::call(what, problem));
+        }
+        self.gather(
+            what,
+            &GatherId::new(0, (0..n_pes).collect()),
+            Offer::Parts(parts),
+        )
     }
 
     fn shared_key(&self) -> SharedKey {
@@ -224,7 +248,7 @@ impl Bootstrap for Member {
 
     fn finalize(&self) -> Result<(), Error> {
         let everyone = GatherId::new(0, (0..self.n_pes).collect());
-        self.gather("finalize", &everyone, true, &[])?;
+        self.gather("finalize", &everyone, Offer::Finalize)?;
         self.finalized.store(true, Ordering::Release);
         #[cfg(feature = "mpi")]
         if let Some(mpi) = &self.mpi {

@@ -13,7 +13,7 @@ use crate::handshake::{Nonce, Proof};
 use crate::{Failure, Notice};
 
 /// Changes whenever a message does.
-pub(crate) const PROTOCOL: [u8; 12] = *b"rocshmem-rs5";
+pub(crate) const PROTOCOL: [u8; 12] = *b"rocshmem-rs6";
 /// The longest frame from a peer that has not proved itself.
 pub(crate) const HANDSHAKE_LIMIT: usize = 256;
 /// The most bytes that one all-gather may return.
@@ -90,6 +90,16 @@ pub(crate) struct Contribution {
     /// Whether the call is `finalize`, which must not pair with another all-gather.
     pub finalizes: bool,
     pub bytes: ByteBuf,
+    /// In an all-to-all, what follows `bytes` for each member alone.
+    pub parts: Vec<ByteBuf>,
+}
+
+impl Contribution {
+    /// What the member with that index gets of it.
+    pub fn for_member(&self, index: usize) -> ByteBuf {
+        let part = self.parts.get(index).map_or(&[][..], |part| part);
+        [&self.bytes[..], part].concat().into()
+    }
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -184,8 +194,9 @@ mod tests {
             vec(any::<usize>(), 0..9),
             any::<bool>(),
             vec(any::<u8>(), 0..300),
+            vec(vec(any::<u8>(), 0..9).prop_map(ByteBuf::from), 0..3),
         )
-            .prop_map(|(tag, members, finalizes, bytes)| {
+            .prop_map(|(tag, members, finalizes, bytes, parts)| {
                 let (what, bytes) = ("é".to_owned(), bytes.into());
                 ToHub::Gather(
                     GatherId { tag, members },
@@ -193,6 +204,7 @@ mod tests {
                         what,
                         finalizes,
                         bytes,
+                        parts,
                     },
                 )
             })

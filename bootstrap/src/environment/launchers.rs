@@ -120,6 +120,10 @@ impl Launcher {
         self.rank == TORCHRUN.rank
     }
 
+    pub fn is_torchrun(&self) -> bool {
+        self.name == TORCHRUN.name
+    }
+
     pub fn is_like_torchrun(&self) -> bool {
         self.name == LIKE_TORCHRUN.name
     }

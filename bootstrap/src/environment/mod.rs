@@ -22,7 +22,7 @@ pub(crate) fn has_mpi_launcher() -> bool {
     ranks.into_iter().any(|name| variable(name).is_some())
 }
 
-fn variable(name: &str) -> Option<String> {
+pub(crate) fn variable(name: &str) -> Option<String> {
     let value = env::var_os(name)?.to_string_lossy().trim().to_owned();
     (!value.is_empty()).then_some(value)
 }
@@ -91,6 +91,10 @@ impl Rank {
 
     pub fn is_from_srun(&self) -> bool {
         self.launcher.is_some_and(Launcher::is_srun)
+    }
+
+    pub fn is_from_torchrun(&self) -> bool {
+        self.launcher.is_some_and(Launcher::is_torchrun)
     }
 
     pub fn could_use_mpi(&self) -> bool {

@@ -281,6 +281,16 @@ impl HubState {
                 let Some(portions) = world.contribute(pe, &call, contribution)? else {
                     return Ok(());
                 };
+                if portions.iter().any(|portion| !portion.parts.is_empty()) && !finalizes {
+                    // PE 0 must hear last, as in `World::among`.
+                    for (index, member) in call.members.iter().enumerate().rev() {
+                        let column = portions.iter().map(|portion| portion.for_member(index));
+                        let result = ToPe::Gathered(call.clone(), column.collect());
+                        connections.send(world.pes.get(member).map(|pe| pe.data), &result);
+                    }
+                    return Ok(());
+                }
+                let portions = portions.into_iter().map(|portion| portion.bytes).collect();
                 let members = Vec::from_iter(world.among(call.members.iter()).map(|pe| pe.data));
                 if finalizes {
                     connections.send(world.everyone().map(|pe| pe.liveness), &ToPe::Finalized);

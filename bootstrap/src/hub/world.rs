@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, HashMap};
 
 use mio::Token;
-use serde_bytes::ByteBuf;
 
 use super::waits::WaitTable;
 use crate::Failure;
@@ -76,13 +75,13 @@ impl World {
         self.everyone().map(|pe| pe.data)
     }
 
-    /// Returns all members' bytes, in the order of their PEs, if this was the last.
+    /// Returns all members' contributions, in the order of their PEs, if this was the last.
     pub fn contribute(
         &mut self,
         pe: usize,
         call: &GatherId,
         contribution: Contribution,
-    ) -> Result<Option<Vec<ByteBuf>>, Failure> {
+    ) -> Result<Option<Vec<Contribution>>, Failure> {
         let portions = self.gathers.entry(call.clone()).or_default();
         if let Some((other, theirs)) = portions.first_key_value()
             && theirs.finalizes != contribution.finalizes
@@ -99,15 +98,16 @@ impl World {
         }
         let portions: Vec<_> = std::mem::take(portions).into_values().collect();
         self.gathers.remove(call);
-        let total: usize = portions.iter().map(|portion| portion.bytes.len()).sum();
+        let buffers = portions
+            .iter()
+            .flat_map(|portion| portion.parts.iter().chain([&portion.bytes]));
+        let total: usize = buffers.map(|bytes| bytes.len()).sum();
         if total > GATHER_LIMIT {
             let what = &portions[0].what;
             let cause = format!("{what} gathers {total} bytes, over the limit of {GATHER_LIMIT}");
             return Err(Failure::Reported { pe, cause });
         }
-        Ok(Some(
-            portions.into_iter().map(|portion| portion.bytes).collect(),
-        ))
+        Ok(Some(portions))
     }
 
     /// The members that have not entered `call`. Empty unless it is in progress.

@@ -20,6 +20,28 @@ fn gathers_from_all(#[values(1, 2, 8, 64)] n_pes: usize) {
     });
 }
 
+#[rstest]
+fn an_all_to_all_gives_each_pe_its_own_parts(#[values(1, 7)] n_pes: usize) {
+    let jobs = world(n_pes, &settings());
+    let part = |from: usize, to: usize| {
+        format!("{from}>{to}")
+            .repeat((1 + from + to) % 3)
+            .into_bytes()
+    };
+    threads(n_pes, |pe| {
+        assert_says(
+            jobs[pe].all_to_all("parts", Vec::new()),
+            &format!("takes {n_pes} parts"),
+        );
+        let found = jobs[pe].all_to_all("parts", (0..n_pes).map(|to| part(pe, to)).collect());
+        assert_eq!(
+            found.unwrap(),
+            Vec::from_iter((0..n_pes).map(|from| part(from, pe)))
+        );
+        exercise(&jobs[pe]);
+    });
+}
+
 #[test]
 fn a_barrier_holds_until_all_have_come() {
     let (jobs, arrived) = (world(4, &settings()), AtomicUsize::new(0));

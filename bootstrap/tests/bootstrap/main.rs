@@ -13,3 +13,4 @@ mod slow_lines;
 mod support;
 #[cfg(feature = "mpi")]
 mod under_mpirun;
+mod under_torchrun;
