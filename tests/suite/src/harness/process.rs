@@ -1,13 +1,14 @@
 //! A process of a test's job. It talks to the others through files, so that it needs no world.
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
-use std::{env, fs, process, thread};
+use std::{env, fs, io, process, thread};
 
 use rocshmem::settings::names;
-use rocshmem::{Builder, Meeting, Settings, UniqueId};
+use rocshmem::{Backend, Builder, Meeting, Settings, UniqueId};
 
 use super::Checked;
 use super::options::OPTIONS;
@@ -45,6 +46,17 @@ pub(super) fn has_finished(folder: &Path, pe: usize) -> bool {
     finish_mark(folder, pe).exists()
 }
 
+/// The exit handlers of HIP 6.3 and 6.4 crash on any thread but the main one, which a test is not.
+/// MPI needs its own.
+fn exit(status: i32) -> ! {
+    if !Backend::Hip.has_device_node() || OPTIONS.uses_mpirun {
+        process::exit(status);
+    }
+    let _ = io::stdout().flush();
+    // SAFETY: it takes any status, and runs none of the program's code.
+    unsafe { libc::_exit(status) }
+}
+
 impl Process {
     pub(super) fn current() -> Option<&'static Self> {
         CURRENT.as_ref()
@@ -58,10 +70,10 @@ impl Process {
         }));
         if let Err(failed) = body(self) {
             eprintln!("PE {rank}: {}", failed.0);
-            process::exit(1);
+            exit(1);
         }
         self.mark_finished();
-        process::exit(0)
+        exit(0)
     }
 
     /// Tells the harness that this PE has made all its checks.
