@@ -30,12 +30,15 @@ pub(crate) struct PortAddress {
     pub needs_gid: bool,
 }
 
-/// A port's address, and where the port keeps its parts.
+/// A port's address, where the port keeps its parts, and how it sends.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct LocalPort {
     pub address: PortAddress,
     pub port: u8,
     pub pkey_index: u16,
+    /// An answer is overdue after 4.096 µs times two to this power.
+    pub ack_timeout: u8,
+    pub retries: u8,
     gid_index: u8,
     traffic_class: u8,
     service_level: u8,
@@ -71,6 +74,8 @@ impl LocalPort {
             },
             port,
             pkey_index,
+            ack_timeout: settings.ib_timeout,
+            retries: settings.ib_retry_count,
             gid_index,
             traffic_class: settings.gda_traffic_class,
             service_level: settings.ib_sl,

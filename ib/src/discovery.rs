@@ -3,12 +3,12 @@
 use std::fmt;
 use std::sync::Arc;
 
-use rocshmem_device::NicAccess;
 use rocshmem_settings::{Settings, names};
 use sideway::ibverbs::device::{Device, DeviceInfo, DeviceList, TransportType};
 use sideway::ibverbs::device_context::{AtomicCapability, DeviceAttr, DeviceContext, PortState};
 
 use crate::addressing::LocalPort;
+use crate::choice::{self, PortFacts};
 use crate::topology::{self, Distance};
 use crate::{Error, Result};
 
@@ -23,6 +23,7 @@ pub(crate) struct Port {
 /// What a port can do at most.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Limits {
+    pub megabits: u64,
     pub message_bytes: u32,
     pub queue_pairs: usize,
     pub queue_depth: u32,
@@ -135,6 +136,7 @@ impl Port {
             context: context.clone(),
             source: LocalPort::find(context, number, &port, settings)?,
             limits: Limits {
+                megabits: choice::megabits(port.attr.active_width, port.attr.active_speed),
                 message_bytes: port.attr.max_msg_sz,
                 queue_pairs: device.max_qp() as usize,
                 queue_depth: device.max_qp_wr() as u32,
@@ -144,27 +146,25 @@ impl Port {
         })
     }
 
-    /// The usable port nearest to `gpu`. The PEs of a host spread over equally near ones by their
-    /// numbers.
+    /// The port of the last of a host's PEs whose GPUs have those PCI addresses.
     ///
     /// # Errors
     /// Why each port is of no use.
-    pub fn choose(findings: &[Finding], gpu: Option<&dyn NicAccess>, pe: usize) -> Result<Self> {
-        let gpu = gpu.and_then(|gpu| gpu.pci_address().ok());
-        let gpu = gpu.as_deref().map(topology::pci_device);
-        // All PEs must be on one network, and a host that has both keeps Ethernet for other uses.
-        let cost = |port: &Self| {
+    pub fn choose(findings: &[Finding], gpus: &[Option<String>]) -> Result<Self> {
+        let usable = Vec::from_iter(findings.iter().flat_map(|finding| &finding.port));
+        let facts = Vec::from_iter(usable.iter().map(|port| PortFacts {
+            is_infiniband: port.source.address.is_infiniband(),
+            megabits: port.limits.megabits,
+        }));
+        let distance = |gpu: &Option<String>, port: &Self| {
             let nic = topology::rdma_device(&port.context.name());
-            let distance = |gpu| topology::distance(gpu, &nic);
-            let distance = gpu.as_deref().map_or(Distance::Far, distance);
-            (!port.source.address.is_infiniband(), distance)
+            let gpu = gpu.as_deref().map(topology::pci_device);
+            gpu.map_or(Distance::Far, |gpu| topology::distance(&gpu, &nic))
         };
-        let usable = findings.iter().flat_map(|finding| &finding.port);
-        let mut costs = Vec::from_iter(usable.map(|port| (cost(port), port)));
-        let least = costs.iter().map(|&(cost, _)| cost).min();
-        let least = least.ok_or_else(|| none_usable(findings))?;
-        costs.retain(|&(cost, _)| cost == least);
-        Ok(costs[pe % costs.len()].1.clone())
+        let row = |gpu| usable.iter().map(|port| distance(gpu, port)).collect();
+        let taken = choice::assign(&facts, &Vec::from_iter(gpus.iter().map(row)));
+        let own = taken.and_then(|mut taken| taken.pop());
+        Ok(usable[own.ok_or_else(|| none_usable(findings))?].clone())
     }
 }
 

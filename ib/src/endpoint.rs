@@ -25,6 +25,8 @@ pub(crate) struct Endpoint {
     pub message_bytes: u32,
     pub keys: Keys,
     /// Its queue pairs' numbers. Each queue set has one for each PE, and the proxy's set is first.
+    /// A peer's endpoint has only those for this PE.
+    #[serde(skip)]
     pub pairs: Vec<u32>,
 }
 
@@ -33,11 +35,20 @@ impl Endpoint {
         postcard::to_allocvec(self).expect("an endpoint holds only numbers and names")
     }
 
-    /// Decodes the endpoint of a peer that is set up as this PE is.
-    pub fn decode_like(&self, bytes: &[u8]) -> Result<Self> {
-        let endpoint: Self =
+    /// For each PE, the numbers of the queue pairs that are for it. Giving everybody all of them
+    /// would grow with the cube of the job's size.
+    pub fn encode_pairs(&self, n_pes: usize) -> Vec<Vec<u8>> {
+        let column = |pe| Vec::from_iter(self.pairs.iter().skip(pe).step_by(n_pes));
+        let encode = |pe| postcard::to_allocvec(&column(pe)).expect("these are numbers");
+        (0..n_pes).map(encode).collect()
+    }
+
+    /// Decodes the endpoint of a peer that is set up as this PE is, and its queue pairs for this PE.
+    pub fn decode_like(&self, bytes: &[u8], n_pes: usize) -> Result<Self> {
+        let (mut endpoint, pairs): (Self, _) =
             postcard::from_bytes(bytes).map_err(Error::at("reading its endpoint"))?;
-        let (here, there) = (self.pairs.len(), endpoint.pairs.len());
+        endpoint.pairs = pairs;
+        let (here, there) = (self.pairs.len(), endpoint.pairs.len() * n_pes);
         if here != there {
             return Err(Error(format!(
                 "it has {there} queue pairs, and this PE has {here}"

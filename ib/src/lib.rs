@@ -5,6 +5,7 @@
 //! program that has this crate also starts on a host without it.
 
 mod addressing;
+mod choice;
 mod discovery;
 mod endpoint;
 mod error;
@@ -64,5 +65,9 @@ fn survey_mlx5(settings: &Settings) -> Result<Vec<Finding>> {
 }
 
 fn choose(setup: &Setup, findings: &[Finding]) -> Result<Port> {
-    Port::choose(findings, setup.device.nic_access(), setup.my_pe)
+    let own = setup
+        .device
+        .nic_access()
+        .and_then(|gpu| gpu.pci_address().ok());
+    Port::choose(findings, &[setup.earlier_gpus, &[own]].concat())
 }

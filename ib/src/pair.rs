@@ -12,10 +12,9 @@ use crate::endpoint::Endpoint;
 use crate::registration::symmetric_access;
 use crate::{Error, Result};
 
-/// An answer is overdue after 4.096 µs times two to this power: about a second.
-const ACK_TIMEOUT: u8 = 18;
-/// Soft-RoCE takes the largest value, 7, to mean for ever.
-const RETRIES: u8 = 6;
+/// On RoCE the kernel looks up the peer's Ethernet address, and gives up after a second. Many PEs
+/// that connect at once can make that too short.
+const LOOKUP_ATTEMPTS: usize = 30;
 /// Receives are always posted in time, so a peer that lacks one is broken.
 const RECEIVER_RETRIES: u8 = 6;
 /// The code for 0.64 ms.
@@ -78,8 +77,8 @@ pub(crate) unsafe trait Pair {
             | Mask::IBV_QP_MAX_QP_RD_ATOMIC;
         modify(self, IBV_QPS_RTS, mask, |attributes| {
             attributes.sq_psn = own.first_packet;
-            attributes.timeout = ACK_TIMEOUT;
-            attributes.retry_cnt = RETRIES;
+            attributes.timeout = source.ack_timeout;
+            attributes.retry_cnt = source.retries;
             attributes.rnr_retry = RECEIVER_RETRIES;
             attributes.max_rd_atomic = reads;
         })
@@ -104,9 +103,16 @@ fn modify(
     attributes.qp_state = state;
     fill(&mut attributes);
     let mask = (mask | Mask::IBV_QP_STATE).0 as i32;
-    // SAFETY: the queue pair is alive, and the library checks the attributes.
-    match unsafe { ibv_modify_qp(pair.raw().as_ptr(), &mut attributes, mask) } {
-        0 => Ok(()),
-        code => Err(io::Error::from_raw_os_error(code)),
+    let mut attempts = 0;
+    loop {
+        attempts += 1;
+        // SAFETY: the queue pair is alive, and the library checks the attributes.
+        match unsafe { ibv_modify_qp(pair.raw().as_ptr(), &mut attributes, mask) } {
+            0 => return Ok(()),
+            code => match io::Error::from_raw_os_error(code) {
+                error if error.kind() == io::ErrorKind::TimedOut && attempts < LOOKUP_ATTEMPTS => {}
+                error => return Err(error),
+            },
+        }
     }
 }

@@ -19,6 +19,9 @@ pub struct Setup<'a> {
     pub settings: &'a Settings,
     /// The device that runs this PE's kernels.
     pub device: &'a Arc<dyn Device>,
+    /// The PCI addresses of the GPUs of this machine's PEs that precede this one, with which it
+    /// shares the NICs.
+    pub earlier_gpus: &'a [Option<String>],
     /// The heap's reservation. Only its pieces are mapped.
     pub heap: RegionInfo,
     /// The bounce region.
@@ -40,7 +43,8 @@ pub type DirectQueues = Vec<SendQueue>;
 /// # Start
 /// Each PE opens its engine from a [`Setup`] without talking to any other. The runtime gathers the
 /// [`endpoint`](Self::endpoint)s, calls [`connect`](Self::connect), and lets all PEs agree on the
-/// outcome before the first request. If any step fails anywhere, `auto` goes on to the next engine.
+/// outcome, and then on that of [`probe_links`](Self::probe_links), before the first request.
+/// If any step fails anywhere, `auto` goes on to the next engine.
 ///
 /// # Order and completion
 /// The requests to one peer, which may be this PE itself, are one sequence. They complete in that
@@ -78,8 +82,19 @@ pub trait Engine: Send {
     /// What peers need in order to connect. It travels in clear.
     fn endpoint(&self) -> Vec<u8>;
 
-    /// Takes every PE's endpoint, this one's included.
+    /// For each PE, what it alone needs, if the engine has such things.
+    fn endpoint_parts(&self) -> Option<Vec<Vec<u8>>> {
+        None
+    }
+
+    /// Takes every PE's endpoint, this one's included. Each ends with that PE's part for this one.
     fn connect(&mut self, endpoints: &[Vec<u8>]) -> Result<()>;
+
+    /// Waits until every peer has answered, on an engine that connects without sending anything.
+    /// All PEs have connected.
+    fn probe_links(&mut self) -> Result<()> {
+        Ok(())
+    }
 
     /// Whether peers reach this PE's memory through a NIC, which then does the 64-bit atomics.
     fn nic_atomics(&self) -> bool;

@@ -1,11 +1,17 @@
 //! Puts the parts of a PE together at init, and ends them in order.
 
 #[cfg(test)]
+mod machines_test;
+mod peers;
+mod placement;
+#[cfg(test)]
 mod poller_test;
 mod reach;
 mod share;
 mod shutdown;
+mod slow_paths;
 mod start;
+mod survey;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};

@@ -9,29 +9,27 @@ use rocshmem_bootstrap::fork::disown_on_fork;
 use rocshmem_bootstrap::output::report;
 use rocshmem_device::access::BlockingCalls;
 use rocshmem_device::{Backend, Choice, Device};
-use rocshmem_ipc::Host;
 use rocshmem_settings::{SettingError, names};
-use serde::{Deserialize, Serialize};
 
 use super::Runtime;
-use super::reach::Reach;
-use super::share::Share;
+use super::slow_paths::Outcome;
+use super::survey::{Site, survey};
 use crate::check::{Checks, Counters, Strict, agree_on_seed};
 use crate::consensus::Consensus;
-use crate::gather::{agree, gather};
+use crate::gather::agree;
 use crate::heap::{Heap, Pieces};
 use crate::loader::{Builtins, Needs};
 use crate::memory::{FIRST_GENERATION, HeapStart, Memory, SHARED_SLOT};
 use crate::modules::Modules;
 use crate::monitor::Monitor;
-use crate::network::{self, Prerequisites};
+use crate::network::Prerequisites;
 use crate::op::Paths;
 use crate::policy::Policies;
 use crate::service::{Executor, Service};
 use crate::teams::Teams;
 use crate::usage::Usage;
 use crate::views::Views;
-use crate::{Error, Result, Settings, probe};
+use crate::{Result, Settings};
 
 /// What the program asked for, captured on its thread.
 pub(crate) struct Request {
@@ -44,16 +42,6 @@ pub(crate) struct Request {
     pub current: Vec<(Backend, Choice)>,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Hello {
-    /// What must be the same on all PEs.
-    terms: Vec<String>,
-    machine: String,
-    host: String,
-    /// Equal for PEs that share a loopback interface.
-    loopback: [u8; 16],
-}
-
 pub(crate) fn start(bootstrap: Box<dyn Bootstrap>, request: Request) -> Result<Arc<Runtime>> {
     let bootstrap = Arc::<dyn Bootstrap>::from(bootstrap);
     let runtime =
@@ -64,73 +52,6 @@ pub(crate) fn start(bootstrap: Box<dyn Bootstrap>, request: Request) -> Result<A
     Ok(runtime)
 }
 
-/// What the PEs find out about each other before they share memory.
-struct Site {
-    device: Arc<dyn Device>,
-    share: Share,
-    reach: Reach,
-    /// Who does atomics, unless a NIC turns out to.
-    agent: Agent,
-    /// Whether all PEs share a loopback interface.
-    is_one_host: bool,
-}
-
-/// Compares the PEs' settings, opens their devices, and finds out who can map whom.
-fn survey(bootstrap: &dyn Bootstrap, request: &Request) -> Result<Site> {
-    let my_pe = bootstrap.pe();
-    let selection = match &request.malformed {
-        Some(error) => Err(error.clone().into()),
-        None => probe::select(&request.settings),
-    };
-    let selection = agree(bootstrap, "choosing a back end", selection)?;
-    let hellos = gather(
-        bootstrap,
-        "comparing settings",
-        hello(request, selection.backend),
-    )?;
-    for (index, term) in hellos[0].terms.iter().enumerate() {
-        let mut theirs = hellos
-            .iter()
-            .map(|hello| hello.terms[index].clone())
-            .enumerate();
-        if let Some(other) = theirs.find(|other| other.1 != *term) {
-            return Err(Error::Mismatch {
-                first: (0, term.clone()),
-                other,
-            });
-        }
-    }
-    let hosts = Vec::from_iter(hellos.iter().map(|hello| &*hello.host));
-    let reach = Reach::of_hosts(&hosts, request)?;
-    if let (0, Some(reason)) = (my_pe, &selection.passed_over) {
-        report(format_args!(
-            "this machine has a GPU, but the job runs on the {} back end, because {reason}",
-            selection.backend
-        ));
-    }
-
-    let mut neighbours = Vec::from_iter(0..hellos.len());
-    neighbours.retain(|&pe| hellos[pe].machine == hellos[my_pe].machine);
-    let device = open_device(
-        request,
-        &selection,
-        neighbours.partition_point(|&pe| pe < my_pe),
-    );
-    let device = agree(bootstrap, "opening devices", device)?;
-    let ids = gather(bootstrap, "naming devices", Ok(device.info().id.clone()))?;
-    neighbours.retain(|&pe| ids[pe] == ids[my_pe]);
-    let (reach, agent) = reach.with_devices(bootstrap, &*device, &ids, request)?;
-    Ok(Site {
-        share: Share::new(device.info(), &neighbours),
-        is_one_host: hellos
-            .iter()
-            .all(|hello| hello.loopback == hellos[0].loopback),
-        device,
-        reach,
-        agent,
-    })
-}
-
 /// Makes the parts, each from earlier ones.
 fn assemble(shared: &Arc<dyn Bootstrap>, request: &Request, site: Site) -> Result<Runtime> {
     let Site {
@@ -139,6 +60,9 @@ fn assemble(shared: &Arc<dyn Bootstrap>, request: &Request, site: Site) -> Resul
         reach,
         agent,
         is_one_host,
+        earlier_gpus,
+        isolated,
+        time_sliced,
     } = site;
     let (bootstrap, settings, my_pe) = (&**shared, &request.settings, shared.pe());
     let (start, mapped) = (&request.heap_start, reach.mapped_by(my_pe));
@@ -174,6 +98,7 @@ fn assemble(shared: &Arc<dyn Bootstrap>, request: &Request, site: Site) -> Resul
             monitor,
             executor,
             is_one_host,
+            earlier_gpus: &earlier_gpus,
             why_needed,
         }
         .start()
@@ -183,6 +108,20 @@ fn assemble(shared: &Arc<dyn Bootstrap>, request: &Request, site: Site) -> Resul
         Some(network) if network.nic_atomics() => Agent::Network,
         _ => agent,
     };
+    if my_pe == 0 {
+        let outcome = Outcome {
+            settings,
+            policies: request.policies,
+            backend: device.info().backend,
+            reach: &reach,
+            agent,
+            isolated,
+            time_sliced,
+        };
+        for line in outcome.lines() {
+            report(format_args!("{line}"));
+        }
+    }
     let seed = agree_on_seed(bootstrap, settings)?;
 
     // The rest needs no other PE.
@@ -295,74 +234,4 @@ fn blocking_calls(
         (0..1 + usize::from(settings.check)).try_for_each(|_| calls.reserve())?;
     }
     Ok(Arc::new(calls))
-}
-
-fn hello(request: &Request, backend: Backend) -> Result<Hello> {
-    let settings = &request.settings;
-    network::queue_depth(settings, 1)?;
-    let host = Host::this(settings.bootstrap_hostid.as_deref());
-    let host = host.map_err(|error| {
-        Error::Unreachable(format!("identifying this host from /proc: {error}"))
-    })?;
-    let terms = vec![
-        format!(
-            "rocshmem {} (ABI {:016x})",
-            env!("CARGO_PKG_VERSION"),
-            rocshmem_abi::HASH
-        ),
-        request.policies.to_string(),
-        format!("the {backend} back end (ROCSHMEM_DEVICE)"),
-        match settings.heap_size {
-            0 => "ROCSHMEM_HEAP_SIZE unset".into(),
-            bytes => format!("ROCSHMEM_HEAP_SIZE={bytes}"),
-        },
-        format!(
-            "{} bytes of the heap for its global variables",
-            request.heap_start.bytes
-        ),
-        format!("ROCSHMEM_HEAP_ALWAYS_GROWS={}", settings.heap_always_grows),
-        format!("ROCSHMEM_HEAP_KIND={}", settings.heap_kind),
-        format!("ROCSHMEM_MAX_NUM_TEAMS={}", settings.max_num_teams),
-        format!("ROCSHMEM_ATOMICS={}", settings.atomics),
-        format!("ROCSHMEM_DISABLE_IPC={}", settings.disable_ipc),
-        format!("ROCSHMEM_NET={}", settings.net),
-        format!("ROCSHMEM_NET_QUEUES={}", settings.net_queues),
-        format!("ROCSHMEM_CHECK={}", settings.check),
-        format!("ROCSHMEM_CPU_PLAYS_GPU={}", settings.cpu_plays_gpu),
-    ];
-    Ok(Hello {
-        terms,
-        machine: host.machine,
-        host: host.id,
-        loopback: rocshmem_bootstrap::host_id(),
-    })
-}
-
-fn open_device(
-    request: &Request,
-    selection: &probe::Selection,
-    local_rank: usize,
-) -> Result<Arc<dyn Device>> {
-    let current = request
-        .current
-        .iter()
-        .find(|(backend, _)| *backend == selection.backend)
-        .map(|&(_, choice)| choice);
-    let mut choice = match (request.ordinal, current) {
-        _ if selection.backend == Backend::Cpu => Choice::ordinal(0),
-        (Some(ordinal), _) if ordinal >= selection.devices => {
-            return Err(Error::Invalid(format!(
-                "GPU {ordinal} is out of range: there are {} {} devices",
-                selection.devices, selection.backend
-            )));
-        }
-        (Some(ordinal), current) => current
-            .filter(|current| current.ordinal == ordinal)
-            .unwrap_or(Choice::ordinal(ordinal)),
-        (None, current) => current.unwrap_or(Choice::ordinal(local_rank % selection.devices)),
-    };
-    choice.plays_gpu = request.settings.cpu_plays_gpu;
-    Ok(selection
-        .driver
-        .open(choice, request.settings.cpu_wave_size)?)
 }

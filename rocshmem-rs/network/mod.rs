@@ -1,6 +1,7 @@
 //! The network of a job in which some heaps are not mapped, and the host's calls through it.
 
 pub(crate) mod engines;
+mod rdma_ports;
 mod regions;
 mod start;
 mod tables;

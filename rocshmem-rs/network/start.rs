@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use rocshmem_abi::{self as abi, PIECE_ALIGNMENT, SendQueue};
 use rocshmem_bootstrap::Bootstrap;
+use rocshmem_bootstrap::output::report;
 use rocshmem_device::Device;
 use rocshmem_device::access::{BlockingCalls, Pinned};
 use rocshmem_net::{Bounce, Engine, OnHost, Proxy, ProxyConfig, RegionInfo, RegionRegistry};
@@ -13,7 +14,7 @@ use rocshmem_settings::{NetChoice, names};
 
 use super::tables::OnDevice;
 use super::target::ThisPe;
-use super::{Network, engines};
+use super::{Network, engines, rdma_ports};
 use crate::gather::{agree, gather};
 use crate::loader::Builtins;
 use crate::memory::{Memory, Place, Side};
@@ -64,6 +65,8 @@ pub(crate) struct Prerequisites<'a> {
     pub executor: &'a Arc<Executor>,
     /// Whether all PEs share a loopback interface.
     pub is_one_host: bool,
+    /// The PCI addresses of the GPUs of this machine's PEs that precede this one.
+    pub earlier_gpus: &'a [Option<String>],
     /// The start of the error if no engine works.
     pub why_needed: &'a str,
 }
@@ -88,6 +91,7 @@ impl Prerequisites<'_> {
             n_pes: memory.n_pes(),
             settings: self.settings,
             device: self.device,
+            earlier_gpus: self.earlier_gpus,
             heap,
             bounce: bounce.info(),
             target: this_pe.clone(),
@@ -130,6 +134,9 @@ impl Prerequisites<'_> {
                 Err(error @ (Error::Unreachable(_) | Error::Peer { .. })) => {
                     reasons += &format!(" {candidate}: {error}.");
                 }
+                Ok(connected) if !reasons.is_empty() => {
+                    return self.report_fallback(&reasons).map(|()| connected);
+                }
                 outcome => return outcome,
             }
         }
@@ -139,6 +146,21 @@ impl Prerequisites<'_> {
             names::NET,
             self.settings.net
         )))
+    }
+
+    /// Says why `auto` has come down to TCP, if any host has a NIC that could do better. Collective.
+    fn report_fallback(&self, reasons: &str) -> Result<()> {
+        let has_port = rdma_ports::has_active(rdma_ports::DEVICES.as_ref())
+            || engines::describe(NetChoice::Verbs, self.settings).is_ok();
+        let all = gather(self.bootstrap, "looking for RDMA ports", Ok(has_port))?;
+        if let (0, Some(pe)) = (self.bootstrap.pe(), all.iter().position(|&has| has)) {
+            report(format_args!(
+                "the job uses TCP, which is far slower than the active RDMA port of PE {pe}'s host.\
+                 {reasons} Mend that, or set {}=tcp",
+                names::NET
+            ));
+        }
+        Ok(())
     }
 
     fn connect(&self, candidate: NetChoice, setup: &Setup) -> Result<Connected> {
@@ -152,8 +174,16 @@ impl Prerequisites<'_> {
             .as_ref()
             .map(|engine| engine.endpoint())
             .map_err(|error| error.clone().into());
-        let endpoints = gather(self.bootstrap, &format!("opening {candidate}"), endpoint)?;
+        let call = format!("opening {candidate}");
+        let mut endpoints = gather(self.bootstrap, &call, endpoint)?;
         let mut engine = opened?;
+        if let Some(parts) = engine.endpoint_parts() {
+            let theirs = self.bootstrap.all_to_all(&call, parts);
+            let theirs = theirs.map_err(|error| Error::from(error).unless_exiting())?;
+            for (endpoint, part) in endpoints.iter_mut().zip(theirs) {
+                endpoint.extend(part);
+            }
+        }
         let mut connect = || {
             engine.connect(&endpoints)?;
             // A NIC that cannot register this kind of heap must give way to the next engine.
@@ -170,6 +200,8 @@ impl Prerequisites<'_> {
             &format!("connecting {candidate}"),
             connect(),
         )?;
+        let probed = engine.probe_links().map_err(Error::from);
+        agree(self.bootstrap, &format!("probing {candidate}"), probed)?;
         Ok((engine, registry))
     }
 

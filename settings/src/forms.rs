@@ -96,6 +96,12 @@ plain_form!(Byte: u8, "a whole number from 0 to 255", |text: &str| text.parse().
 plain_form!(ServiceLevel: u8, "a whole number from 0 to 15", |text: &str| {
     text.parse().ok().filter(|&level| level < 16)
 });
+plain_form!(AckTimeout: u8, "a whole number from 1 to 31", |text: &str| {
+    text.parse().ok().filter(|exponent| (1..32).contains(exponent))
+});
+plain_form!(RetryCount: u8, "a whole number from 0 to 7", |text: &str| {
+    text.parse().ok().filter(|&count| count < 8)
+});
 
 pub(crate) struct PartitionKey;
 

@@ -3,8 +3,8 @@
 use std::{ffi::OsStr, time::Duration};
 
 use crate::forms::{
-    Address, Byte, Count, Flag, Form, Index, Optional, PartitionKey, PoolSize, Seconds, Seed,
-    ServiceLevel, SizeOrUnset, Text, WaveSize,
+    AckTimeout, Address, Byte, Count, Flag, Form, Index, Optional, PartitionKey, PoolSize,
+    RetryCount, Seconds, Seed, ServiceLevel, SizeOrUnset, Text, WaveSize,
 };
 use crate::{AtomicsChoice, DeviceChoice, HeapKind, NetChoice, Row, Secret, SettingError};
 
@@ -123,6 +123,10 @@ settings! {
     IB_PKEY => ib_pkey: Option<u16> as Optional<PartitionKey> = None;
     /// The InfiniBand service level.
     IB_SL => ib_sl: u8 as ServiceLevel = 0;
+    /// An RDMA packet is sent again after 4.096 µs times 2 to this power.
+    IB_TIMEOUT => ib_timeout: u8 as AckTimeout = 20;
+    /// How often it is sent again before its link counts as broken.
+    IB_RETRY_COUNT => ib_retry_count: u8 as RetryCount = 6;
     /// How long a PE waits at init for all the others.
     BOOTSTRAP_TIMEOUT => bootstrap_timeout: Duration as Seconds = Duration::from_secs(300);
     /// The network interface on which PE 0 listens, by its name or the start of it.

@@ -45,6 +45,8 @@ fn accepts(#[case] name: &str, #[case] typed: &str, #[case] shown: &str) {
 #[case(CPU_WAVE_SIZE, &["16"])]
 #[case(IB_PKEY, &["12", "0x8000", "0x10001"])]
 #[case(IB_SL, &["16"])]
+#[case(IB_TIMEOUT, &["0", "32"])]
+#[case(IB_RETRY_COUNT, &["8"])]
 #[case(GDA_TRAFFIC_CLASS, &["256"])]
 #[case(N_PES, &["0", "-2"])]
 #[case(ROOT_ADDR, &["node1", ":80", "node1:0", "node1:70000"])]

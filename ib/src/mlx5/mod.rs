@@ -175,14 +175,8 @@ impl Mlx5 {
 
     fn connect_to(&mut self, pe: usize, endpoint: &[u8]) -> Result<()> {
         let (peer, n_pes) = (self.verbs.connect_to(pe, endpoint)?, self.n_pes);
-        let Verbs {
-            port,
-            endpoint,
-            my_pe,
-            ..
-        } = &self.verbs;
-        let numbers = peer.pairs.iter().skip(n_pes + my_pe).step_by(n_pes);
-        for (index, &number) in (pe..).step_by(n_pes).zip(numbers) {
+        let Verbs { port, endpoint, .. } = &self.verbs;
+        for (index, &number) in (pe..).step_by(n_pes).zip(&peer.pairs[1..]) {
             self.pairs[index].connect(&port.source, endpoint, &peer, number)?;
             let queue = &mut self.queues[index];
             (queue.peer, queue.remote_base) = (pe as u32, peer.keys.heap);
@@ -200,11 +194,19 @@ impl Engine for Mlx5 {
         self.verbs.endpoint()
     }
 
+    fn endpoint_parts(&self) -> Option<Vec<Vec<u8>>> {
+        self.verbs.endpoint_parts()
+    }
+
     fn connect(&mut self, endpoints: &[Vec<u8>]) -> rocshmem_net::Result<()> {
         for (pe, endpoint) in endpoints.iter().enumerate() {
             self.connect_to(pe, endpoint).map_err(on_link(pe))?;
         }
         Ok(())
+    }
+
+    fn probe_links(&mut self) -> rocshmem_net::Result<()> {
+        self.verbs.probe_links()
     }
 
     fn nic_atomics(&self) -> bool {

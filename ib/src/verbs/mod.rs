@@ -12,6 +12,7 @@ mod sequence;
 
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rocshmem_device::{HostMemory, Region};
 use rocshmem_net::{Engine, Regions, Registrar, Request, Setup, TargetPe};
@@ -34,6 +35,7 @@ use crate::{Error, Result};
 const LEAST_DEPTH: u32 = 2;
 /// An mlx5 NIC's limit counts blocks of 64 bytes, and its provider sets this many aside a request.
 const BLOCKS_PER_REQUEST: u32 = 4;
+const PROBE_POLL_INTERVAL: Duration = Duration::from_micros(200);
 
 /// Fields are in the order in which they must end.
 pub(crate) struct Verbs {
@@ -48,7 +50,6 @@ pub(crate) struct Verbs {
     regions: Arc<Regions>,
     /// The host address of the bounce region.
     bounce: u64,
-    pub my_pe: usize,
     depth: u32,
     target: Arc<dyn TargetPe>,
     /// Whether a copy from the GPU's heap could miss a write that the NIC has already made.
@@ -130,7 +131,6 @@ impl Verbs {
             endpoint,
             regions: Arc::default(),
             bounce: setup.bounce.address,
-            my_pe: setup.my_pe,
             depth,
             target: setup.target.clone(),
             needs_flush: setup.heap.on_device && gpu.is_some_and(|gpu| !gpu.orders_nic_writes()),
@@ -143,9 +143,9 @@ impl Verbs {
 
     /// Connects the link to `pe`, and returns its endpoint.
     pub fn connect_to(&mut self, pe: usize, endpoint: &[u8]) -> Result<Endpoint> {
+        let peer = self.endpoint.decode_like(endpoint, self.links.len())?;
         let (link, own) = (&mut self.links[pe], &self.endpoint);
-        let peer = own.decode_like(endpoint)?;
-        link.connect(&self.port.source, own, &peer, peer.pairs[self.my_pe])?;
+        link.connect(&self.port.source, own, &peer, peer.pairs[0])?;
         link.peer = peer.keys;
         link.sequence = Sequence::new(self.depth, own.message_bytes.min(peer.message_bytes));
         Ok(peer)
@@ -254,9 +254,31 @@ impl Engine for Verbs {
         self.endpoint.encode()
     }
 
+    fn endpoint_parts(&self) -> Option<Vec<Vec<u8>>> {
+        Some(self.endpoint.encode_pairs(self.links.len()))
+    }
+
     fn connect(&mut self, endpoints: &[Vec<u8>]) -> rocshmem_net::Result<()> {
         for (pe, endpoint) in endpoints.iter().enumerate() {
             self.connect_to(pe, endpoint).map_err(on_link(pe))?;
+        }
+        Ok(())
+    }
+
+    /// A link that passes nothing ends in an error once its retries are spent.
+    fn probe_links(&mut self) -> rocshmem_net::Result<()> {
+        for (pe, link) in self.links.iter_mut().enumerate() {
+            self.batch.clear();
+            link.sequence.probe(&mut self.batch);
+            link.post(&self.batch, &self.regions).map_err(on_link(pe))?;
+        }
+        while !self.links.iter().all(|link| link.sequence.is_drained()) {
+            if self.target.has_failed() {
+                return Err(Error("the job has failed".into()).into());
+            }
+            if !self.progress(&mut |_, _| {})? {
+                std::thread::sleep(PROBE_POLL_INTERVAL);
+            }
         }
         Ok(())
     }

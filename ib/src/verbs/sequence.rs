@@ -154,6 +154,16 @@ impl Sequence {
         }
     }
 
+    /// Fills the empty `batch` with a [`WorkRequest::Check`] alone, before the first request.
+    pub fn probe(&mut self, batch: &mut Vec<WorkRequest>) {
+        self.push(batch, WorkRequest::Check);
+    }
+
+    /// Whether all that has been posted has finished.
+    pub fn is_drained(&self) -> bool {
+        self.finished == self.posted
+    }
+
     /// Takes the news that `count` more work requests have succeeded. `found` is what lies in
     /// [`ResultPlace::Loop`]. Returns the outcome of a loop that this ends.
     pub fn finish(&mut self, count: u32, found: u64) -> Option<AtomicResult> {

@@ -15,6 +15,7 @@ namespace {
 
 int live_objects = 0;
 int creations_left = -1;
+int lookups_to_lose = 0;
 
 Pair* newest_pair() {
   Pair* newest = nullptr;
@@ -57,6 +58,8 @@ bool is_refused() {
   return creations_left-- == 0;
 }
 
+bool is_lookup_lost() { return lookups_to_lose > 0 && lookups_to_lose-- > 0; }
+
 int Fabric::descriptor() {
   static const int file = [] {
     const char* path = std::getenv("VERBS_DOUBLE_FABRIC");
@@ -93,6 +96,12 @@ extern "C" {
 void verbs_double_refuse_after(int count) {
   const Guard guard(library_lock());
   creations_left = count;
+}
+
+// The next `count` lookups of a peer's Ethernet address time out.
+void verbs_double_lose_lookups(int count) {
+  const Guard guard(library_lock());
+  lookups_to_lose = count;
 }
 
 int verbs_double_live_objects() {

@@ -78,6 +78,7 @@ struct Counted : Handle, Object {};  // NOLINT(misc-multiple-inheritance)
 
 // Whether a test wants this creation to fail. It sets errno.
 bool is_refused();
+bool is_lookup_lost();
 
 struct Context : Counted<verbs_context> {
   std::vector<uint64_t*> doorbell_pages;

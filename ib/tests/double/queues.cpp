@@ -54,6 +54,8 @@ void make_ready_to_send(SharedPair& pair, const Model& model, const ibv_qp_attr&
   require(given.timeout > 0 && given.timeout < 32, "the timeout is finite");
   require(given.max_rd_atomic > 0 && given.max_rd_atomic <= model.reads, "the NIC has the reads");
   pair.attributes.sq_psn = given.sq_psn;
+  pair.attributes.timeout = given.timeout;
+  pair.attributes.retry_cnt = given.retry_cnt;
   pair.attributes.max_rd_atomic = given.max_rd_atomic;
 }
 
@@ -255,6 +257,7 @@ int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask) {
   if (is_step(IBV_QPS_RESET, IBV_QPS_INIT, TO_INIT)) {
     bind_to_port(shared, model_of(qp->context), *attr);
   } else if (is_step(IBV_QPS_INIT, IBV_QPS_RTR, TO_RECEIVE)) {
+    if (model_of(qp->context).is_ethernet && is_lookup_lost()) return ETIMEDOUT;
     make_ready_to_receive(shared, model_of(qp->context), *attr);
   } else if (is_step(IBV_QPS_RTR, IBV_QPS_RTS, TO_SEND)) {
     make_ready_to_send(shared, model_of(qp->context), *attr);

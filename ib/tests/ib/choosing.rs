@@ -6,7 +6,7 @@ use rocshmem_settings::names::*;
 use rstest::rstest;
 
 use crate::assert_says;
-use crate::double::{newest_pair, on_double};
+use crate::double::{lose_lookups, newest_pair, on_double};
 use crate::job::{Job, Options, heap, put};
 
 /// Connects PEs with those settings and lets them talk. Returns the last one's own connection.
@@ -102,6 +102,55 @@ fn roce_goes_by_the_routable_gid() {
         assert_says(
             refusal(&[&[(IB_GID_INDEX, "8")]]),
             &["no GID 8", IB_GID_INDEX],
+        );
+    });
+}
+
+#[test]
+fn an_address_lookup_that_times_out_is_tried_again() {
+    on_double("mlx5_roce", || {
+        lose_lookups(3);
+        connect(&[&[], &[]]).unwrap();
+        lose_lookups(1000);
+        assert_says(refusal(&[&[]]), &["no route", "timed out"]);
+    });
+}
+
+#[test]
+fn a_silent_peer_has_half_a_minute_unless_that_is_set() {
+    on_double("mlx5_0", || {
+        let seconds = |settings| {
+            let pair = connect(&[settings]).unwrap();
+            (4.096e-6 * f64::from(u32::from(pair.retry_cnt + 1) << pair.timeout)).round()
+        };
+        assert_eq!(seconds(&[]), 30.0);
+        assert_eq!(seconds(&[(IB_TIMEOUT, "18"), (IB_RETRY_COUNT, "1")]), 2.0);
+    });
+}
+
+#[rstest]
+#[case::verbs(rocshmem_ib::open_verbs)]
+#[case::mlx5(rocshmem_ib::open_mlx5)]
+fn a_probe_names_the_peer_that_does_not_answer(
+    #[case] open: fn(&rocshmem_net::Setup) -> rocshmem_net::Result<Box<dyn rocshmem_net::Engine>>,
+) {
+    on_double("mlx5_0", || {
+        let mut job = Job::new(
+            3,
+            Options {
+                open,
+                ..Options::default()
+            },
+        );
+        job.pes[0].engine.probe_links().unwrap();
+        job.post(0, 1, put(heap(0), 1));
+        job.quiet().unwrap();
+        assert_eq!(job.load(1, heap(0)), 1);
+
+        job.pes[2].engine.seal();
+        assert_says(
+            job.pes[1].engine.probe_links().unwrap_err(),
+            &["link to PE 2", "retry"],
         );
     });
 }

@@ -61,6 +61,12 @@ pub fn refuse_after(count: c_int) {
     unsafe { function::<extern "C" fn(c_int)>("verbs_double_refuse_after")(count) }
 }
 
+/// The next `count` lookups of a peer's Ethernet address time out.
+pub fn lose_lookups(count: c_int) {
+    // SAFETY: control.cpp defines it so.
+    unsafe { function::<extern "C" fn(c_int)>("verbs_double_lose_lookups")(count) }
+}
+
 /// All that has been set on the newest queue pair.
 pub fn newest_pair() -> ibv_qp_attr {
     // SAFETY: control.cpp defines it so, and the struct holds only integers.

@@ -139,6 +139,7 @@ impl Pe {
             n_pes,
             settings: &options.settings,
             device: &options.device,
+            earlier_gpus: &vec![None; my_pe],
             heap,
             bounce,
             target: memory.clone(),
@@ -214,9 +215,14 @@ impl Job {
         let open = |(pe, own)| Pe::open(pe, options.len(), own);
         let pes = options.iter().enumerate().map(open);
         let mut pes = pes.collect::<Result<Vec<_>>>()?;
-        let endpoints = Vec::from_iter(pes.iter().map(|pe| pe.engine.endpoint()));
+        let endpoint = |pe: &Pe| (pe.engine.endpoint(), pe.engine.endpoint_parts().unwrap());
+        let all = Vec::from_iter(pes.iter().map(endpoint));
         let rkeys = Vec::from_iter(pes.iter().map(|pe| pe.first_rkey.clone()));
-        for (pe, own) in pes.iter_mut().zip(options) {
+        for (index, (pe, own)) in pes.iter_mut().zip(options).enumerate() {
+            let endpoints = all
+                .iter()
+                .map(|(common, parts)| [&common[..], &parts[index]].concat());
+            let endpoints = Vec::from_iter(endpoints);
             pe.connect(&endpoints, 0..own.heap_bytes, &rkeys)?;
         }
         Ok(Self { pes })

@@ -138,6 +138,7 @@ pub fn job_with(secrets: [&[u8]; 2]) -> [Pe; 2] {
             n_pes: 2,
             settings: &Settings::default(),
             device: &device,
+            earlier_gpus: &[],
             heap,
             bounce: bounce.info(),
             target: memory.clone(),
