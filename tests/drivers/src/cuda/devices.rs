@@ -123,6 +123,12 @@ entry_points! {
         STACK.with_borrow_mut(Vec::pop);
     }
 
+    fn cuCtxSetCurrent(state, context: usize) {
+        require(context == 0 || state.cuda.contexts.contains_key(&context), "the context exists")?;
+        STACK.with_borrow_mut(Vec::pop);
+        STACK.with_borrow_mut(|stack| stack.extend((context != 0).then_some(context)));
+    }
+
     fn cuCtxGetCurrent(state, context: &mut usize) {
         *context = state.cuda.current().unwrap_or(0);
     }
@@ -141,6 +147,10 @@ entry_points! {
         require(flags & MAP_HOST == 0, "the flags are those of cuDevicePrimaryCtxSetFlags")?;
         let current = state.cuda.current()?;
         alive(state.cuda.contexts.get_mut(&current))?.flags = flags;
+    }
+
+    fn cuCtxGetLimit(state, value: &mut usize, _limit: u32) {
+        *value = state.cuda.current().map(|_| 0)?;
     }
 
     fn cuCtxSetLimit(state, _limit: u32, _value: usize) {

@@ -3,6 +3,7 @@
 mod devices;
 mod graphs;
 mod memory;
+mod modules;
 mod streams;
 
 use std::cell::RefCell;
@@ -32,6 +33,7 @@ pub struct Cuda {
     allocations: BTreeMap<usize, Arc<Backing>>,
     streams: BTreeMap<usize, streams::StreamState>,
     events: BTreeMap<usize, streams::EventState>,
+    modules: BTreeMap<usize, modules::ModuleState>,
     graphs: BTreeMap<usize, graphs::Graph>,
 }
 
@@ -39,7 +41,11 @@ impl Cuda {
     /// Contexts last as long as their process, and graphs are the program's.
     pub fn live_objects(&self) -> usize {
         let pushed = STACK.with_borrow(Vec::len);
-        self.allocations.len() + self.streams.len() + self.events.len() + pushed
+        self.allocations.len()
+            + self.streams.len()
+            + self.events.len()
+            + self.modules.len()
+            + pushed
     }
 
     fn new_handle(&mut self) -> usize {

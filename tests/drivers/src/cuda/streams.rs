@@ -36,7 +36,7 @@ impl Cuda {
     }
 
     /// Counts a piece of work. Gives the GPU that does it, or none if a graph has captured it.
-    fn enqueue(&mut self, handle: usize) -> Outcome<Option<Gpu>> {
+    pub(super) fn enqueue(&mut self, handle: usize) -> Outcome<Option<Gpu>> {
         let context = self.current()?;
         let is_current = self.stream(handle)?.context == context;
         require(is_current, "the stream is of the current context")?;
@@ -67,6 +67,13 @@ entry_points! {
     fn cuStreamSynchronize(state, stream: usize) {
         let stream = state.cuda.uncaptured(stream)?;
         stream.finished = stream.queued;
+    }
+
+    fn cuCtxSynchronize(state) {
+        let context = state.cuda.current()?;
+        for stream in state.cuda.streams.values_mut().filter(|stream| stream.context == context) {
+            stream.finished = stream.queued;
+        }
     }
 
     fn cuStreamQuery(state, stream: usize) {

@@ -6,5 +6,7 @@ mod cuda_nics;
 mod double;
 #[cfg(feature = "hip")]
 mod hip;
+#[cfg(feature = "jobs")]
+mod jobs;
 mod pairs;
 mod pe;
