@@ -58,7 +58,11 @@ bool is_refused() {
   return creations_left-- == 0;
 }
 
-bool is_lookup_lost() { return lookups_to_lose > 0 && lookups_to_lose-- > 0; }
+bool is_lookup_lost() {
+  if (lookups_to_lose == 0) return false;
+  --lookups_to_lose;
+  return true;
+}
 
 int Fabric::descriptor() {
   static const int file = [] {
