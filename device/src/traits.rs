@@ -16,6 +16,11 @@ pub trait Driver: Sync {
     /// Why there are none.
     fn devices(&self) -> Result<Vec<String>>;
 
+    /// Each one's [`DeviceInfo::id`], without opening it.
+    fn ids(&self) -> Result<Vec<String>> {
+        self.devices()
+    }
+
     /// The device that the program has made current on this thread, if any.
     fn chosen(&self) -> Option<Choice>;
 
@@ -82,6 +87,11 @@ pub trait Device: Send + Sync {
     /// # Errors
     /// It cannot reach that memory at all.
     fn peer_atomics(&self, id: &str) -> Result<bool>;
+
+    /// Whether processes that share it are known to take turns, and not to run at once.
+    fn is_time_sliced(&self) -> bool {
+        false
+    }
 
     /// Private device memory, with arbitrary contents.
     fn allocate(&self, bytes: usize) -> Result<Box<dyn Region>>;
@@ -226,7 +236,8 @@ pub trait Stream: Any + Send + Sync {
     }
 
     /// Queues stores of 4 or 8 bytes, which land in order, sooner than copies would, and without
-    /// room for a kernel. Returns false, with none queued, if the device has no such thing.
+    /// room for a kernel. Returns false, with none queued, if the device has no such thing
+    /// for those words.
     ///
     /// # Safety
     /// The words stay valid until the stream has been synchronized.
@@ -284,6 +295,9 @@ pub trait Event: Send + Sync {
     fn hold(&self, stream: &dyn Stream) -> Result<()>;
 
     /// Whether the last record, if any, has happened.
+    ///
+    /// # Errors
+    /// A graph has captured that record.
     fn has_happened(&self) -> Result<bool>;
 
     /// The number of the graph capture that `stream` is in, if any.

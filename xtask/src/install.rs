@@ -11,7 +11,6 @@ use crate::repository;
 
 /// What Rust's standard library needs, when ours is linked statically.
 const SYSTEM_LIBRARIES: &str = "-lpthread -ldl -lm";
-const FEATURE_LIBRARIES: [(&str, &str); 2] = [("mpi", " -lmpi"), ("hip", " -lamdhip64")];
 
 /// Files of `capi/install`, and their places. The folders `nvshmem` and `rocshmem` are laid out as
 /// those libraries' prefixes are, for builds that were written for them.
@@ -98,9 +97,8 @@ pub fn run(options: &Options) -> Result<()> {
     ] {
         install(&templates.join(script), &prefix.join("bin").join(name))?;
     }
-    let has = |feature: &str| options.features.iter().any(|other| other == feature);
-    let extra = FEATURE_LIBRARIES.iter().filter(|(feature, _)| has(feature));
-    let libraries = String::from_iter([SYSTEM_LIBRARIES].into_iter().chain(extra.map(|row| row.1)));
+    let has_mpi = options.features.iter().any(|feature| feature == "mpi");
+    let libraries = [SYSTEM_LIBRARIES, if has_mpi { " -lmpi" } else { "" }].concat();
     for (template, path) in TEMPLATES {
         let dest = prefix.join(path);
         install(&templates.join(template), &dest)?;

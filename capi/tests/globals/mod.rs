@@ -21,7 +21,6 @@ fn globals(name: &str, flags: &[&str], libraries: &[&PathBuf]) -> PathBuf {
         (true, "-ldl"),
         (true, "-lm"),
         (cfg!(feature = "mpi"), "-lmpi"),
-        (cfg!(feature = "hip"), "-lamdhip64"),
     ];
     let system = system
         .into_iter()
