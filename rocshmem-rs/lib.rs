@@ -66,7 +66,8 @@ pub mod launch;
 pub mod probe;
 
 pub use api::{
-    Argument, Context, Kernel, Module, RegisteredBuffer, Stream, Team, WaitSet, World, ext,
+    Argument, ArgumentKind, Context, Kernel, Module, RegisteredBuffer, Stream, Team, WaitSet,
+    World, ext,
 };
 pub use atomic::{Atomic, AtomicElement};
 pub use bytemuck::{Pod, Zeroable};

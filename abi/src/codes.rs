@@ -219,9 +219,24 @@ shared_enums! {
     enum Pause {
         /// It has polled in vain, as many times as the value says.
         Spin,
-        /// It waits for its wave, and gets the bitwise or of all their values.
+        /// It waits for its wave, and gets the sum of all their values.
         Wave,
         /// The same for its block.
         Block,
+        /// It may be spinning in a loop of its own.
+        Yield,
+        /// It waits for some lanes of its wave. The value is the address of a
+        /// [`CpuExchange`](crate::CpuExchange).
+        Exchange,
+    }
+
+    /// What a lane on the CPU back end wants of the lanes that it waits for.
+    enum Exchange {
+        /// The value of one of them.
+        Shuffle,
+        /// The set of those whose value equals its own.
+        Match,
+        /// Only who they are. It need not wait for a lane that spins.
+        Active,
     }
 }

@@ -26,6 +26,8 @@ shared_constants! {
     STAGING_BYTES = 65536;
     /// Payload bytes in a [`Packet`].
     PACKET_PAYLOAD = 8;
+    /// The most dynamic shared memory of a CPU module that has `extern __shared__` arrays.
+    CPU_EXTERN_SHARED_BYTES = 262144;
 }
 
 shared_structs! {
@@ -282,6 +284,38 @@ shared_structs! {
         pause: u64,
         /// That function's first argument.
         scheduler: u64,
+    }
+
+    /// One lane's part in a shuffle, vote or barrier on the CPU back end.
+    struct CpuExchange {
+        /// The lanes to wait for, or 0 for those that reach `line`. Then, those that took part.
+        lanes: u64,
+        /// The lane's value. Then, its result.
+        value: u64,
+        /// An [`Exchange`](crate::Exchange).
+        kind: u32,
+        /// The lane that a shuffle reads.
+        source: u32,
+        /// The source line of a call without a mask, and 0 for a call with one.
+        line: u32,
+        /// Padding.
+        reserved: u32,
+    }
+
+    /// What `rocshmem_describe_module` says of a CPU module.
+    struct CpuModule {
+        /// The start of its code.
+        code_start: u64,
+        /// The end of its code.
+        code_end: u64,
+        /// Non-zero if its source is written for CUDA's warps of 32.
+        has_cuda_warps: u32,
+        /// Non-zero if a thread may wait in a loop that calls nothing, as on a volatile.
+        may_spin: u32,
+        /// Non-zero if it has `extern __shared__` arrays.
+        has_extern_shared: u32,
+        /// Non-zero if it was built with AddressSanitizer.
+        is_sanitized: u32,
     }
 
     /// A kernel of a CPU module.

@@ -3,6 +3,7 @@
 
 use std::any::Any;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rocshmem_abi::{KernelCall, WordAccess};
 
@@ -159,6 +160,14 @@ pub trait Device: Send + Sync {
     /// decides, on a back end that has a say in that.
     fn shuffle_threads(&self, _seed: u64) {}
 
+    /// Tells it the number of its PE, for a back end that reports a kernel's crash itself.
+    fn name_pe(&self, _pe: usize) {}
+
+    /// An entry for each running block of the program's kernels, on a back end that can tell.
+    fn running_kernels(&self) -> Option<Vec<RunningKernel>> {
+        None
+    }
+
     /// The panic of a thread that the back end runs work on. It is asked often, because the program
     /// may be waiting for that work without synchronizing.
     fn panic(&self) -> Option<crate::Error> {
@@ -167,6 +176,24 @@ pub trait Device: Send + Sync {
 
     /// Waits for work that the program has started behind the library's back.
     fn synchronize(&self) -> Result<()>;
+}
+
+/// A kernel, as one of its running blocks shows it.
+#[derive(Clone, Debug)]
+pub struct RunningKernel {
+    /// Its name.
+    pub name: Arc<str>,
+    /// The blocks in its grid.
+    pub blocks: u64,
+    /// How many of them run at once.
+    pub resident_blocks: u32,
+    /// That block.
+    pub block: Dim3,
+    /// The block's thread that ran last.
+    pub thread: Dim3,
+    /// For how long the callers of [`Device::running_kernels`] have seen no thread of the block end,
+    /// reach a barrier or wait in the library.
+    pub in_own_code: Duration,
 }
 
 /// What the library keeps a stream for.

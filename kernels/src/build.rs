@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::{env, thread};
 
 use crate::tool::{self, Code, Compilation};
-use crate::{Error, Target, cpu, gpu};
+use crate::{Error, Target, cpu, gpu, language};
 
 /// One module to compile, from a `build.rs`.
 #[derive(Clone, Debug)]
@@ -179,17 +179,18 @@ impl Build {
                     "its build script leaves this back end out".into(),
                 ));
             }
-            let output = tool::with_suffix(stem, &format!("{suffix}.{field}"));
-            let unit = Compilation {
-                source: &source,
-                flags: &flags,
-                output,
-            };
-            match target {
-                Target::Cpu => cpu::compile(unit),
-                Target::Cuda => gpu::compile_cuda(unit),
-                Target::Hip => gpu::compile_hip(unit),
-            }
+            language::compile(target, |more_flags| {
+                let unit = Compilation {
+                    source: &source,
+                    flags: &[&flags, more_flags].concat(),
+                    output: tool::with_suffix(stem, &format!("{suffix}.{field}")),
+                };
+                match target {
+                    Target::Cpu => cpu::compile(unit),
+                    Target::Cuda => gpu::compile_cuda(unit),
+                    Target::Hip => gpu::compile_hip(unit),
+                }
+            })
         };
         let results = thread::scope(|scope| {
             targets

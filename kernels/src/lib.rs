@@ -18,6 +18,7 @@
 //! |---|---|---|
 //! | `CXX` | the host compiler | `c++` |
 //! | `ROCSHMEM_CXX` | `none` compiles nothing for the CPU, which speeds up linters | |
+//! | `ROCSHMEM_SANITIZE` | `address` builds the CPU's code with AddressSanitizer | `none` |
 //! | `ROCSHMEM_NVCC` | nvcc, or `none` | from `CUDA_HOME`, `CUDA_PATH`, `PATH` or `/usr/local/cuda` |
 //! | `ROCSHMEM_HIPCC` | hipcc or clang++, or `none` | from `ROCM_PATH`, `PATH` or `/opt/rocm` |
 //! | `ROCSHMEM_CUDA_ARCHS` | NVIDIA targets; the last also gets PTX | `sm_80,sm_90` |
@@ -28,6 +29,7 @@
 mod build;
 mod cpu;
 mod gpu;
+mod language;
 mod tool;
 
 use std::path::{Path, PathBuf};

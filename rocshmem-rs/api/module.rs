@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytemuck::bytes_of;
 
 use super::ext::Extension;
+use super::signature::{ArgumentKind, Signatures, signatures_in};
 use crate::job::Runtime;
 use crate::memory::Side;
 use crate::sym::Resource;
@@ -17,6 +18,7 @@ use crate::{
 pub struct Module {
     loaded: Arc<dyn rocshmem_device::Module>,
     name: String,
+    signatures: Signatures,
     runtime: Arc<Runtime>,
 }
 
@@ -33,11 +35,11 @@ impl<I: IpcPolicy, N: NetworkPolicy> World<I, N> {
     pub unsafe fn load(&self, image: Image<'_>) -> Result<Module> {
         self.runtime.monitor.check_not_forked()?;
         // SAFETY: the caller vouches for the image.
-        Ok(Module::new(
-            unsafe { self.runtime.modules.load(image) }?,
-            image.name,
-            &self.runtime,
-        ))
+        let loaded = unsafe { self.runtime.modules.load(image) }?;
+        Ok(Module {
+            signatures: signatures_in(image.cpu.unwrap_or_default()),
+            ..Module::new(loaded, image.name, &self.runtime)
+        })
     }
 }
 
@@ -50,6 +52,7 @@ impl Module {
         Self {
             loaded,
             name: name.into(),
+            signatures: Signatures::new(),
             runtime: runtime.clone(),
         }
     }
@@ -65,6 +68,7 @@ impl Module {
         })?;
         Ok(Kernel {
             loaded: loaded.into(),
+            parameters: self.signatures.get(name).map(|kinds| kinds[..].into()),
             name: name.into(),
             runtime: self.runtime.clone(),
         })
@@ -81,7 +85,9 @@ impl std::fmt::Debug for Module {
 #[derive(Clone)]
 pub struct Kernel {
     pub(super) loaded: Arc<dyn rocshmem_device::Kernel>,
-    pub(super) name: String,
+    pub(super) name: Arc<str>,
+    /// Known if the module was built for the CPU too.
+    pub(super) parameters: Option<Arc<[ArgumentKind]>>,
     pub(super) runtime: Arc<Runtime>,
 }
 
@@ -111,6 +117,11 @@ pub trait Argument {
     /// What the kernel receives.
     fn bytes(&self) -> Cow<'_, [u8]>;
 
+    /// What the parameter must be.
+    fn kind(&self) -> ArgumentKind {
+        ArgumentKind::Other
+    }
+
     /// Checks that it belongs to `world`, and gives what must stay until the kernel has ended.
     ///
     /// # Errors
@@ -124,11 +135,19 @@ impl<T: Pod> Argument for T {
     fn bytes(&self) -> Cow<'_, [u8]> {
         bytes_of(self).into()
     }
+
+    fn kind(&self) -> ArgumentKind {
+        ArgumentKind::of::<T>()
+    }
 }
 
 impl<T: Pod> Argument for SymSlice<'_, T> {
     fn bytes(&self) -> Cow<'_, [u8]> {
         bytes_of(&(self.as_ptr() as u64)).to_vec().into()
+    }
+
+    fn kind(&self) -> ArgumentKind {
+        ArgumentKind::Pointer
     }
 
     fn check(&self, world: &Extension) -> Result<Option<Resource>> {
@@ -139,6 +158,10 @@ impl<T: Pod> Argument for SymSlice<'_, T> {
 impl<T: Pod> Argument for Sym<T> {
     fn bytes(&self) -> Cow<'_, [u8]> {
         self.all().bytes().into_owned().into()
+    }
+
+    fn kind(&self) -> ArgumentKind {
+        ArgumentKind::Pointer
     }
 
     fn check(&self, world: &Extension) -> Result<Option<Resource>> {

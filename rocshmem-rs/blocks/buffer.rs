@@ -259,6 +259,10 @@ impl<T: Pod> Argument for Buffer<T> {
         bytes_of(&self.address).into()
     }
 
+    fn kind(&self) -> crate::ArgumentKind {
+        crate::ArgumentKind::Pointer
+    }
+
     fn check(&self, world: &Extension) -> Result<Option<Resource>> {
         if self.space == Space::Host {
             let problem = "kernels cannot reach a buffer in the host space: use the pinned one";

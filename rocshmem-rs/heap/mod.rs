@@ -193,7 +193,15 @@ impl Heap {
     }
 
     fn note_size(&self, offset: usize, bytes: usize) -> Result<()> {
-        (self.checks.strict()).map_or(Ok(()), |strict| strict.note_size(offset, bytes))
+        let Some(strict) = self.checks.strict() else {
+            return Ok(());
+        };
+        let noted = strict.note_size(offset, bytes);
+        match bytes {
+            0 => noted,
+            // A peer's put must not arrive while this PE's sanitizer takes the bytes for a gap.
+            _ => self.consensus.agree("noting an allocation", noted),
+        }
     }
 
     fn resource(&self, offset: usize) -> Resource {

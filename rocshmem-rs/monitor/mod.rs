@@ -7,6 +7,7 @@
 
 mod awaited;
 mod early_exit;
+mod kernels;
 mod phase;
 mod records;
 mod report;
@@ -29,6 +30,7 @@ use rocshmem_teams::Members;
 
 use self::awaited::Word;
 pub(crate) use self::awaited::awaited_network;
+pub(crate) use self::kernels::{Launched, Launches};
 use self::phase::{Lifecycle, Phase};
 use self::records::{read, take};
 use self::report::Reporter;
@@ -63,13 +65,9 @@ impl Monitor {
         device: &Arc<dyn Device>,
         settings: &Settings,
     ) -> Arc<Self> {
+        device.name_pe(memory.my_pe());
         let monitor = Arc::new(Self {
-            stalls: Stalls::new(
-                memory.clone(),
-                liveness.clone(),
-                device.info().clock_hz,
-                settings,
-            ),
+            stalls: Stalls::new(memory.clone(), liveness.clone(), device.clone(), settings),
             memory,
             liveness,
             device: device.clone(),
@@ -244,6 +242,10 @@ impl Monitor {
         turns
     }
 
+    pub fn launches(&self) -> &Launches {
+        &self.stalls.launches
+    }
+
     pub fn liveness(&self) -> &Liveness {
         &self.liveness
     }
@@ -277,6 +279,7 @@ impl Monitor {
         if last_review.elapsed() > REVIEW_INTERVAL {
             *last_review = Instant::now();
             self.review_waits();
+            self.stalls.note_own_loops();
             if let Some(panic) = self.device.panic() {
                 self.liveness.fail(&panic.0);
             }

@@ -13,10 +13,11 @@ use rocshmem_abi::{
     TICKS_PER_BEAT_LOG2,
 };
 use rocshmem_bootstrap::{Liveness, Notice, output};
-use rocshmem_device::cpu;
+use rocshmem_device::{Device, cpu};
 
 use super::awaited::is_collective;
 use super::early_exit::EarlyExit;
+use super::kernels::{Launches, own_loop};
 use super::report::{Reporter, collective_with_layout};
 use super::turns::Turns;
 use crate::Settings;
@@ -32,9 +33,10 @@ const LAZY_LOADING: &str = "a kernel's first launch waits for this one, unless t
 pub(super) struct Stalls {
     /// Whether the program launches kernels by itself, which its driver loads on first use.
     pub has_lazy_kernels: AtomicBool,
+    pub launches: Launches,
     memory: Arc<Memory>,
     liveness: Liveness,
-    kernel_clock_hz: u64,
+    device: Arc<dyn Device>,
     report_after: Duration,
     linger: Duration,
     epoch: Instant,
@@ -47,21 +49,27 @@ pub(super) struct Stalls {
     posted: Mutex<HashMap<u32, (u64, Instant)>>,
 }
 
-/// The side and operation of a wait in device code; `None` for a wait in Rust.
-type Kind = Option<(usize, u32)>;
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Kind {
+    /// A wait in device code, by its side and operation.
+    Shown(usize, u32),
+    InRust,
+    OwnLoop,
+}
 
 impl Stalls {
     pub fn new(
         memory: Arc<Memory>,
         liveness: Liveness,
-        kernel_clock_hz: u64,
+        device: Arc<dyn Device>,
         settings: &Settings,
     ) -> Self {
         Self {
             has_lazy_kernels: AtomicBool::new(false),
             memory,
             liveness,
-            kernel_clock_hz,
+            device,
+            launches: Launches::default(),
             report_after: settings.stall_report,
             linger: linger_time(settings),
             epoch: Instant::now(),
@@ -84,14 +92,25 @@ impl Stalls {
     pub fn note_host_wait(&self, waited: Duration, awaited: impl FnOnce() -> String) {
         if waited > self.report_after {
             let started = self.epoch.elapsed().saturating_sub(waited).as_millis() as u32;
-            self.report(None, started, Duration::from_millis(1), awaited);
+            self.report(Kind::InRust, started, Duration::from_millis(1), awaited);
         }
     }
 
-    /// The same for a wait that device code has shown.
+    /// Reports a block whose threads have long done nothing that the library can see.
+    pub fn note_own_loops(&self) {
+        for running in self.device.running_kernels().unwrap_or_default() {
+            if running.in_own_code > self.report_after {
+                let started = self.epoch.elapsed().saturating_sub(running.in_own_code);
+                let (started, tick) = (started.as_millis() as u32, Duration::from_millis(1));
+                self.report(Kind::OwnLoop, started, tick, || own_loop(&running));
+            }
+        }
+    }
+
+    /// Takes note of a wait that device code has shown.
     pub fn note_shown_wait(&self, side: Side, wait: &Report) {
         let clock_hz = if side == Side::Kernel {
-            self.kernel_clock_hz
+            self.device.info().clock_hz
         } else {
             cpu::CLOCK_HZ
         };
@@ -112,7 +131,7 @@ impl Stalls {
             self.early_exit.note_wait(&self.liveness, waited);
         }
         if waited > self.report_after {
-            let kind = Some((side as usize, wait.operation));
+            let kind = Kind::Shown(side as usize, wait.operation);
             self.report(kind, wait.started, beat, || self.describe(side, wait));
         }
     }
@@ -147,7 +166,10 @@ impl Stalls {
             self.liveness.missing(hub_tag(team, *channel), id)
         });
         let team = team.as_ref().map(|(team, _)| &**team);
-        let awaited = Reporter::new(&self.memory, side).awaited(wait, team, missing);
+        let mut awaited = Reporter::new(&self.memory, side).awaited(wait, team, missing);
+        if side == Side::Kernel {
+            awaited += &self.launches.describe(self.device.running_kernels());
+        }
         match side == Side::Kernel && self.has_lazy_kernels.load(Ordering::Relaxed) {
             true => format!("{awaited} ({LAZY_LOADING})"),
             false => awaited,

@@ -1,6 +1,6 @@
 //! Compiles the suite's kernels.
 
-use rocshmem_kernels::{Build, Error};
+use rocshmem_kernels::{Build, Error, Target};
 
 const MODULES: &[&str] = &[
     "arithmetic",
@@ -13,16 +13,19 @@ const MODULES: &[&str] = &[
     "flushes",
     "full_block",
     "growth",
+    "language",
     "messages",
     "network",
     "ordering",
     "other_abi",
     "overlap",
+    "own_names",
     "small",
     "stress",
     "sync",
     "teams",
     "waits",
+    "warps",
 ];
 
 fn main() -> Result<(), Error> {
@@ -37,6 +40,7 @@ fn main() -> Result<(), Error> {
     for name in MODULES {
         module(name).compile()?;
     }
+    module("mistakes").only(&[Target::Cpu]).compile()?;
     Build::new("kernels/statistics.hip").compile()?;
     Build::new("kernels/strict.hip").compile()?;
     module("small")

@@ -1,17 +1,22 @@
 //! Runs one block: its threads are fibers, which switch at barriers and in spins.
 
 use std::cell::Cell;
-use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 use std::{hint, ptr, thread};
 
-use corosensei::stack::DefaultStack;
+use corosensei::stack::{DefaultStack, Stack};
 use corosensei::{Coroutine, CoroutineResult, Yielder};
 use fastrand::Rng;
 use parking_lot::Mutex;
-use rocshmem_abi::{CpuThread, Dim3, Pause};
+use rocshmem_abi::{CpuModule, CpuThread, Dim3, Pause};
 
+use super::Shared;
+use super::crash::CrashReports;
+use super::preemption::Preemption;
+use super::running::{Point, Worker, count, point};
+use super::scheduler::{Request, schedule};
 use crate::{Error, Result, Shape};
 
 pub(super) type Entry = unsafe extern "C" fn(*const CpuThread, *const *const u8);
@@ -52,16 +57,6 @@ pub fn give_way() -> bool {
 #[derive(Default)]
 pub(super) struct Stacks(Mutex<Vec<DefaultStack>>);
 
-/// The coordinates of the `index`th point of `extent`.
-fn point(index: u64, extent: Dim3) -> Dim3 {
-    let (width, height) = (u64::from(extent.x), u64::from(extent.y));
-    Dim3 {
-        x: (index % width) as u32,
-        y: (index / width % height) as u32,
-        z: (index / width / height) as u32,
-    }
-}
-
 /// Runs a grid of one thread, which needs no fiber. `on_spin` is called between polls in vain.
 ///
 /// # Safety
@@ -88,68 +83,45 @@ pub(super) unsafe fn run_alone(entry: Entry, arguments: *const *const u8, on_spi
     unsafe { entry(&thread, arguments) }
 }
 
-type Request = (Pause, u64);
 type Fiber = Coroutine<u64, Request, (), DefaultStack>;
-/// The way out of the fiber that is running.
-type Exit = Cell<*const Yielder<u64, Request>>;
 
-extern "C" fn suspend(exit: u64, reason: Pause, value: u64) -> u64 {
-    // SAFETY: `run_block` passes its own `Exit`, which outlives the fibers.
-    let exit = unsafe { &*(exit as *const Exit) };
-    let yielder = exit.get();
-    // SAFETY: every fiber stores its yielder when it starts and, below, when it resumes.
+thread_local! {
+    /// The way out of the fiber that is running.
+    static EXIT: Cell<*const Yielder<u64, Request>> = const { Cell::new(ptr::null()) };
+    /// The lowest address of that fiber's stack, where its guard page is.
+    static STACK_LIMIT: Cell<usize> = const { Cell::new(0) };
+}
+
+extern "C" fn suspend(_: u64, reason: Pause, value: u64) -> u64 {
+    let yielder = EXIT.get();
+    // SAFETY: every fiber stores its yielder when it starts and, below, when it resumes. It never
+    // moves to another OS thread.
     let answer = unsafe { &*yielder }.suspend((reason, value));
-    exit.set(yielder);
+    EXIT.set(yielder);
     answer
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum State {
-    /// It can run, and its pause returns this.
-    Ready(u64),
-    Waiting(Pause),
-    Done,
+/// # Safety
+/// The caller is on a fiber's stack, and has interrupted a kernel's own code there.
+pub(super) unsafe fn yield_running_fiber() {
+    suspend(0, Pause::Yield, 0);
 }
 
-/// The barrier of a wave or of the block. Threads that have finished count as arrived.
-struct Barrier {
-    kind: Pause,
-    threads: Range<usize>,
-    live: usize,
-    arrived: usize,
-    value: u64,
-}
-
-impl Barrier {
-    fn new(kind: Pause, threads: Range<usize>) -> Self {
-        Self {
-            kind,
-            live: threads.len(),
-            threads,
-            arrived: 0,
-            value: 0,
-        }
-    }
-
-    fn open_if_full(&mut self, states: &mut [State]) {
-        if self.arrived > 0 && self.arrived == self.live {
-            for state in &mut states[self.threads.clone()] {
-                if *state == State::Waiting(self.kind) {
-                    *state = State::Ready(self.value);
-                }
-            }
-            (self.arrived, self.value) = (0, 0);
-        }
-    }
+/// Whether an access to `address` is taken for the overflow of the running fiber's stack.
+pub(super) fn is_stack_guard(address: usize) -> bool {
+    const LARGEST_PAGE: usize = 64 << 10;
+    address.wrapping_sub(STACK_LIMIT.get()) < LARGEST_PAGE && STACK_LIMIT.get() != 0
 }
 
 /// A launch, as each of its blocks sees it.
 pub(super) struct Grid<'a> {
     pub entry: Entry,
+    pub name: &'a Arc<str>,
+    pub module: CpuModule,
     pub arguments: &'a [Vec<u8>],
     pub shape: Shape,
     pub wave_size: u32,
-    pub stacks: &'a Stacks,
+    pub shared: &'a Shared,
     /// Decides the order of threads, and the first block. Without it they go by their numbers.
     pub shuffle_seed: Option<u64>,
     /// A block has failed, so the others, which may be waiting for it, stop.
@@ -157,12 +129,50 @@ pub(super) struct Grid<'a> {
 }
 
 impl Grid<'_> {
+    /// Runs each of `blocks` on this thread. A failure stops the grid's other threads too.
+    ///
     /// # Safety
     /// The arguments match the kernel, and running it is sound.
-    pub unsafe fn run_block(&self, index: u64) -> Result<()> {
+    pub unsafe fn run_blocks(&self, mut blocks: impl Iterator<Item = u64>) -> Result<()> {
+        let worker = Arc::new(Worker {
+            kernel: self.name.clone(),
+            module: self.module,
+            shape: self.shape,
+            pe: self.shared.pe.load(Ordering::Relaxed),
+            block: AtomicU64::new(0),
+            thread: AtomicU64::new(0),
+            turns: AtomicU64::new(0),
+            steps: AtomicU64::new(0),
+        });
+        let mut run = || {
+            blocks.try_for_each(|index| {
+                // SAFETY: the caller vouches for the kernel.
+                unsafe { self.run_block(index, &worker) }.map_err(|Error(cause)| {
+                    let block = Point(point(index, self.shape.blocks));
+                    Error(format!("kernel `{}`, block {block}: {cause}", self.name))
+                })
+            })
+        };
+        // A program that launches no kernel of its own gets no signal handlers.
+        let result = if self.name.starts_with("rocshmem_") {
+            run()
+        } else {
+            self.shared.workers.run(&worker, || {
+                let _reports = CrashReports::begin();
+                let may_starve = self.module.may_spin != 0 && self.shape.block_threads() > 1;
+                let _preemption = may_starve.then(Preemption::begin).transpose()?;
+                run()
+            })
+        };
+        result.inspect_err(|_| self.has_failed.store(true, Ordering::Relaxed))
+    }
+
+    /// # Safety
+    /// As for [`run_blocks`](Self::run_blocks).
+    unsafe fn run_block(&self, index: u64, worker: &Worker) -> Result<()> {
+        worker.block.store(index, Ordering::Relaxed);
         let arguments: Vec<_> = self.arguments.iter().map(|bytes| bytes.as_ptr()).collect();
         let mut shared = vec![0_u128; (self.shape.shared_bytes as usize).div_ceil(16)];
-        let exit = Exit::new(ptr::null());
         let mut place = CpuThread {
             thread_index: Dim3::default(),
             block_index: point(index, self.shape.blocks),
@@ -171,138 +181,64 @@ impl Grid<'_> {
             wave_size: self.wave_size.into(),
             shared_memory: shared.as_mut_ptr() as u64,
             pause: suspend as *const () as u64,
-            scheduler: &raw const exit as u64,
+            scheduler: 0,
         };
-        let (entry, arguments, exit, place) = (
-            self.entry,
-            arguments.as_ptr(),
-            &raw const exit,
-            &raw mut place,
-        );
+        let (entry, arguments, place) = (self.entry, arguments.as_ptr(), &raw mut place);
         let body = move |yielder: &Yielder<u64, Request>, _| {
+            EXIT.set(yielder);
             // SAFETY: no fiber runs after this function returns, so the pointers to its locals
             // are valid. The caller vouches for the kernel.
-            unsafe {
-                (*exit).set(yielder);
-                entry(place, arguments);
-            }
+            unsafe { entry(place, arguments) }
         };
 
-        let mut fibers: Vec<Option<Fiber>> =
+        // Each with the limit of its stack.
+        let mut fibers: Vec<Option<(Fiber, usize)>> =
             (0..self.shape.block_threads()).map(|_| None).collect();
         let points: Vec<_> = (0..fibers.len() as u64)
             .map(|thread| point(thread, self.shape.threads))
             .collect();
         let chance = self.shuffle_seed.map(|seed| Rng::with_seed(seed ^ index));
-        let result = schedule(
-            fibers.len(),
-            self.wave_size as usize,
-            chance,
-            |thread, answer| {
-                if self.has_failed.load(Ordering::Relaxed) {
-                    return Ok(None);
+        let stacks = &self.shared.stacks.0;
+        let resume = |thread: usize, answer| {
+            if self.has_failed.load(Ordering::Relaxed) {
+                return Ok(None);
+            }
+            let slot = &mut fibers[thread];
+            let (fiber, limit) = match slot {
+                Some(fiber) => fiber,
+                None => {
+                    let spare = stacks.lock().pop();
+                    let stack = spare.map_or_else(|| DefaultStack::new(STACK_BYTES), Ok);
+                    let stack = stack.map_err(Error::at("a fiber's stack"))?;
+                    let limit = stack.limit().get();
+                    slot.insert((Fiber::with_stack(stack, body), limit))
                 }
-                let slot = &mut fibers[thread];
-                let fiber = match slot {
-                    Some(fiber) => fiber,
-                    None => {
-                        let stack = self
-                            .stacks
-                            .0
-                            .lock()
-                            .pop()
-                            .map_or_else(|| DefaultStack::new(STACK_BYTES), Ok);
-                        slot.insert(Fiber::with_stack(
-                            stack.map_err(Error::at("a fiber's stack"))?,
-                            body,
-                        ))
-                    }
-                };
-                // SAFETY: `place` is alive, and no fiber is running.
-                unsafe { (*place).thread_index = points[thread] };
-                if let CoroutineResult::Yield(request) = fiber.resume(answer) {
-                    return Ok(Some(request));
-                }
-                self.stacks
-                    .0
-                    .lock()
-                    .extend(slot.take().map(Fiber::into_stack));
-                Ok(None)
-            },
-        );
-        if result.is_err() {
-            self.has_failed.store(true, Ordering::Relaxed);
-        }
-        for mut fiber in fibers.into_iter().flatten() {
-            // SAFETY: a suspended fiber holds only kernel frames, which own nothing.
+            };
+            // SAFETY: `place` is alive, and no fiber is running.
+            unsafe { (*place).thread_index = points[thread] };
+            STACK_LIMIT.set(*limit);
+            worker.thread.store(thread as u64, Ordering::Relaxed);
+            count(&worker.turns);
+            let outcome = fiber.resume(answer);
+            if !matches!(outcome, CoroutineResult::Yield((Pause::Yield, _))) {
+                count(&worker.steps);
+            }
+            if let CoroutineResult::Yield(request) = outcome {
+                return Ok(Some(request));
+            }
+            stacks
+                .lock()
+                .extend(slot.take().map(|(fiber, _)| fiber.into_stack()));
+            Ok(None)
+        };
+        // SAFETY: the device library passes an exchange on its fiber's stack, which stays until
+        // the fiber has been resumed, or until `schedule` has returned.
+        let result = unsafe { schedule(points.len(), self.wave_size as usize, chance, resume) };
+        for (mut fiber, _) in fibers.into_iter().flatten() {
+            // SAFETY: a suspended fiber holds only the frames of a kernel and of a signal handler,
+            // which own nothing.
             unsafe { fiber.force_reset() };
         }
         result
     }
-}
-
-/// Resumes threads round robin until all are done, and with `chance` in a new order each round.
-/// `resume` gives a thread its answer, and returns its next request, if it has not finished.
-fn schedule(
-    threads: usize,
-    wave_size: usize,
-    mut chance: Option<Rng>,
-    mut resume: impl FnMut(usize, u64) -> Result<Option<Request>>,
-) -> Result<()> {
-    let mut states = vec![State::Ready(0); threads];
-    let mut block = Barrier::new(Pause::Block, 0..threads);
-    let mut waves: Vec<_> = (0..threads)
-        .step_by(wave_size)
-        .map(|first| Barrier::new(Pause::Wave, first..threads.min(first + wave_size)))
-        .collect();
-    let mut order = Vec::from_iter(0..threads);
-    while block.live > 0 {
-        if let Some(chance) = &mut chance {
-            chance.shuffle(&mut order);
-        }
-        let mut progressed = false;
-        let mut fewest_polls = u64::MAX;
-        for &thread in &order {
-            let State::Ready(answer) = states[thread] else {
-                continue;
-            };
-            let wave = &mut waves[thread / wave_size];
-            match resume(thread, answer)? {
-                Some((Pause::Spin, polls)) => {
-                    fewest_polls = fewest_polls.min(polls);
-                    continue;
-                }
-                Some((kind, value)) => {
-                    let barrier = if kind == Pause::Wave {
-                        &mut *wave
-                    } else {
-                        &mut block
-                    };
-                    barrier.arrived += 1;
-                    barrier.value |= value;
-                    states[thread] = State::Waiting(kind);
-                }
-                None => {
-                    wave.live -= 1;
-                    block.live -= 1;
-                    states[thread] = State::Done;
-                }
-            }
-            wave.open_if_full(&mut states);
-            block.open_if_full(&mut states);
-            progressed = true;
-        }
-        match (progressed, fewest_polls) {
-            (true, _) => {}
-            (false, u64::MAX) => {
-                return Err(Error(
-                    "a kernel deadlocked: threads of one wave wait at a wave barrier and at a \
-                     block barrier; every thread of a group must make the group's calls"
-                        .into(),
-                ));
-            }
-            (false, polls) => back_off(polls),
-        }
-    }
-    Ok(())
 }

@@ -2,21 +2,31 @@
 //! are fibers on it.
 
 mod block;
+mod crash;
+mod exchange;
 mod module;
+mod object_file;
 mod panics;
+mod preemption;
+mod running;
+mod sanitizer;
+mod scheduler;
 mod shared;
+mod signals;
 mod stream;
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 pub use block::{back_off, give_way};
 pub use module::{CpuKernel, CpuModule};
 pub use panics::catch_panic;
+pub use sanitizer::Sanitizer;
 pub use shared::read_released;
 
 use crate::{
     Backend, Device, DeviceInfo, Error, HeapLayout, Heaps, HostHeaps, HostMemory, Module,
-    NicAccess, Region, Result, Stream,
+    NicAccess, Region, Result, RunningKernel, Stream,
 };
 
 pub(crate) const NAME: &str = "CPU";
@@ -24,11 +34,20 @@ pub(crate) const NAME: &str = "CPU";
 /// Ticks a second of the clock that kernels read.
 pub const CLOCK_HZ: u64 = 1_000_000_000;
 
+/// What a device's streams have in common.
+#[derive(Default)]
+struct Shared {
+    stacks: block::Stacks,
+    workers: running::Workers,
+    /// The number by which a crash report calls this process.
+    pe: AtomicUsize,
+}
+
 #[derive(Clone)]
 pub(crate) struct CpuDevice {
     info: DeviceInfo,
     plays_gpu: bool,
-    stacks: Arc<block::Stacks>,
+    shared: Arc<Shared>,
     shuffle_seed: OnceLock<u64>,
     /// The first panic of any stream.
     panic: Arc<OnceLock<Error>>,
@@ -51,7 +70,7 @@ impl CpuDevice {
         Self {
             info,
             plays_gpu,
-            stacks: Arc::default(),
+            shared: Arc::default(),
             shuffle_seed: OnceLock::new(),
             panic: Arc::default(),
         }
@@ -102,7 +121,7 @@ impl Device for CpuDevice {
     fn create_stream(&self) -> Result<Box<dyn Stream>> {
         Ok(Box::new(stream::CpuStream::new(
             self.info.wave_size,
-            self.stacks.clone(),
+            self.shared.clone(),
             self.shuffle_seed.get().copied(),
             self.panic.clone(),
         )?))
@@ -132,6 +151,14 @@ impl Device for CpuDevice {
 
     fn shuffle_threads(&self, seed: u64) {
         self.shuffle_seed.get_or_init(|| seed);
+    }
+
+    fn name_pe(&self, pe: usize) {
+        self.shared.pe.store(pe, Ordering::Relaxed);
+    }
+
+    fn running_kernels(&self) -> Option<Vec<RunningKernel>> {
+        Some(self.shared.workers.list())
     }
 
     fn panic(&self) -> Option<Error> {

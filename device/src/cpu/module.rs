@@ -1,16 +1,13 @@
-//! A module for the CPU is a shared object, loaded from memory.
+//! A module for the CPU is a shared object.
 
-use std::fs::{self, File};
-use std::io::Write;
-use std::os::fd::AsRawFd;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 use rocshmem_abi as abi;
 
-use super::block;
-use crate::{Error, Kernel, Module, Result, Shape, memory_file};
+use super::object_file::ObjectFile;
+use super::{Sanitizer, block};
+use crate::{Error, Kernel, Module, Result, Shape};
 
 /// With the limits below, this bounds a launch's OS threads and fiber stacks.
 pub(super) const MULTIPROCESSORS: u32 = 8;
@@ -22,40 +19,6 @@ struct Loaded {
     _file: ObjectFile,
 }
 
-/// A shared object in memory. The loader and debuggers know it by its path, so the descriptor's
-/// number must not be reused while it is loaded.
-struct ObjectFile {
-    file: Option<File>,
-    path: PathBuf,
-}
-
-impl ObjectFile {
-    fn new(code: &[u8]) -> Result<Self> {
-        let file = memory_file::create("rocshmem-module")?;
-        memory_file::resize(&file, "a module", code.len())?;
-        let mut file = File::from(file);
-        file.write_all(code)
-            .map_err(Error::at("writing a module to memory"))?;
-        // Under `/proc/self`, a debugger would open a descriptor of its own, and hang if that is a
-        // pipe. The link gives our number in `/proc`, which may be of another PID namespace.
-        let process = fs::read_link("/proc/self").map_err(Error::at("reading /proc/self"))?;
-        Ok(Self {
-            path: format!("/proc/{}/fd/{}", process.display(), file.as_raw_fd()).into(),
-            file: Some(file),
-        })
-    }
-}
-
-impl Drop for ObjectFile {
-    /// The loader keeps an object that has unique symbols, or thread-local destructors to run.
-    fn drop(&mut self) {
-        // SAFETY: with this flag nothing is loaded, so no initializer runs.
-        if unsafe { Library::open(Some(&self.path), RTLD_NOW | libc::RTLD_NOLOAD) }.is_ok() {
-            std::mem::forget(self.file.take());
-        }
-    }
-}
-
 /// A loaded shared object. Each load is a separate copy, with its own variables.
 pub struct CpuModule(Arc<Loaded>);
 
@@ -65,17 +28,34 @@ impl CpuModule {
     /// # Safety
     /// As [`Device::load`](crate::Device::load).
     pub unsafe fn load(code: &[u8]) -> Result<Self> {
-        let file = ObjectFile::new(code)?;
-        // SAFETY: the caller vouches for the code, its initializers included.
-        let library =
-            unsafe { Library::open(Some(&file.path), RTLD_NOW | RTLD_LOCAL) }.map_err(|error| {
+        let open = |file: ObjectFile| {
+            // SAFETY: the caller vouches for the code, its initializers included.
+            let library = unsafe { Library::open(Some(&file.path), RTLD_NOW | RTLD_LOCAL) };
+            let library = library.map_err(|error| {
                 let cause = std::error::Error::source(&error).unwrap_or(&error);
                 Error(format!("loading a module: {cause}"))
             })?;
-        Ok(Self(Arc::new(Loaded {
-            library,
-            _file: file,
-        })))
+            Ok(Self(Arc::new(Loaded {
+                library,
+                _file: file,
+            })))
+        };
+        // The disk may be mounted so that nothing on it can run.
+        let from_disk = ObjectFile::on_disk(code).and_then(|file| open(file).ok());
+        from_disk.map_or_else(|| open(ObjectFile::in_memory(code)?), Ok)
+    }
+
+    fn facts(&self) -> Result<abi::CpuModule> {
+        let describe = self.variable("rocshmem_describe_module")? as usize;
+        let mut facts = abi::CpuModule::default();
+        // SAFETY: `cpu_entry.hpp` defines that symbol as such a function.
+        unsafe {
+            std::mem::transmute::<usize, extern "C" fn(&mut abi::CpuModule)>(describe)(&mut facts)
+        };
+        if let Some(sanitizer) = Sanitizer::get().filter(|_| facts.is_sanitized != 0) {
+            sanitizer.name_kernels();
+        }
+        Ok(facts)
     }
 }
 
@@ -96,6 +76,8 @@ impl Module for CpuModule {
         };
         Ok(Box::new(CpuKernel {
             entry,
+            name: name.into(),
+            facts: self.facts()?,
             parameter_sizes: sizes.into(),
             _module: self.0.clone(),
         }))
@@ -112,6 +94,8 @@ impl Module for CpuModule {
 #[derive(Clone)]
 pub struct CpuKernel {
     pub(super) entry: block::Entry,
+    pub(super) name: Arc<str>,
+    pub(super) facts: abi::CpuModule,
     parameter_sizes: Arc<[usize]>,
     _module: Arc<Loaded>,
 }
@@ -133,13 +117,20 @@ impl CpuKernel {
     }
 }
 
-pub(super) fn blocks_per_multiprocessor(shape: &Shape) -> u32 {
+pub(super) fn resident_blocks(shape: &Shape) -> u32 {
+    MULTIPROCESSORS * blocks_per_multiprocessor(shape)
+}
+
+fn blocks_per_multiprocessor(shape: &Shape) -> u32 {
     (THREADS_PER_MULTIPROCESSOR / shape.block_threads().max(1)).min(BLOCKS_PER_MULTIPROCESSOR)
         as u32
 }
 
 impl Kernel for CpuKernel {
     fn blocks_per_multiprocessor(&self, shape: &Shape) -> Result<u32> {
+        if self.facts.has_extern_shared != 0 && shape.shared_bytes > abi::CPU_EXTERN_SHARED_BYTES {
+            return Ok(0);
+        }
         Ok(blocks_per_multiprocessor(shape))
     }
 

@@ -10,9 +10,9 @@ use crossbeam::channel::{self, Sender};
 use fastrand::Rng;
 use parking_lot::{Condvar, Mutex};
 
-use super::block::{Grid, Stacks};
-use super::catch_panic;
+use super::block::Grid;
 use super::module::{self, CpuKernel};
+use super::{Shared, catch_panic};
 use crate::access::copy_shared;
 use crate::{Error, Event, Kernel, Result, Shape, Stream};
 
@@ -31,7 +31,7 @@ pub(super) struct CpuStream {
     worker: Option<(Sender<Task>, JoinHandle<()>)>,
     progress: SharedProgress,
     wave_size: u32,
-    stacks: Arc<Stacks>,
+    shared: Arc<Shared>,
     /// Gives each launch its seed, if threads are shuffled.
     seeds: Option<Mutex<Rng>>,
 }
@@ -39,13 +39,13 @@ pub(super) struct CpuStream {
 impl CpuStream {
     pub fn new(
         wave_size: u32,
-        stacks: Arc<Stacks>,
+        shared: Arc<Shared>,
         shuffle_seed: Option<u64>,
         first_panic: Arc<OnceLock<Error>>,
     ) -> Result<Self> {
         let (sender, tasks) = channel::unbounded::<Task>();
         let progress = Arc::new((Mutex::new(Progress::default()), Condvar::new()));
-        let shared = progress.clone();
+        let reported = progress.clone();
         let work = move || {
             let mut outcome = Ok(());
             for task in tasks {
@@ -53,10 +53,10 @@ impl CpuStream {
                     catch_panic("stream", task)
                         .inspect_err(|panic| drop(first_panic.set(panic.clone())))?
                 });
-                let mut progress = shared.0.lock();
+                let mut progress = reported.0.lock();
                 progress.error = outcome.clone().err();
                 progress.finished += 1;
-                shared.1.notify_all();
+                reported.1.notify_all();
             }
         };
         let thread = thread::Builder::new()
@@ -67,7 +67,7 @@ impl CpuStream {
             worker: Some((sender, thread)),
             progress,
             wave_size,
-            stacks,
+            shared,
             seeds: shuffle_seed.map(|seed| Rng::with_seed(seed).into()),
         })
     }
@@ -100,17 +100,15 @@ impl Drop for StopOnPanic<'_> {
 /// The arguments match the kernel, and running it is sound.
 unsafe fn run_grid(grid: &Grid<'_>) -> Result<()> {
     let blocks = grid.shape.block_count();
-    let resident = module::MULTIPROCESSORS * module::blocks_per_multiprocessor(&grid.shape);
+    let resident = module::resident_blocks(&grid.shape);
     let next = AtomicU64::new(0);
     let first = grid.shuffle_seed.map_or(0, |seed| seed % blocks);
-    let run_blocks = || loop {
+    let run_blocks = || {
         let _guard = StopOnPanic(grid);
-        let index = next.fetch_add(1, Ordering::Relaxed);
-        if index >= blocks {
-            return Ok(());
-        }
+        let indices = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+        let indices = indices.take_while(|&index| index < blocks);
         // SAFETY: the caller matches the arguments to the kernel.
-        unsafe { grid.run_block((first + index) % blocks) }?;
+        unsafe { grid.run_blocks(indices.map(|index| (first + index) % blocks)) }
     };
     thread::scope(|scope| {
         let others = (1..blocks.min(resident.into()))
@@ -148,17 +146,24 @@ impl Stream for CpuStream {
             .expect("a CPU kernel")
             .clone();
         let arguments: Vec<_> = arguments.iter().map(|bytes| bytes.to_vec()).collect();
-        let (shape, wave_size, stacks) = (*shape, self.wave_size, self.stacks.clone());
+        let (shape, shared) = (*shape, self.shared.clone());
+        // Source that is written for CUDA's warps would give wrong answers on wider waves.
+        let wave_size = match kernel.facts.has_cuda_warps {
+            0 => self.wave_size,
+            _ => 32,
+        };
         let shuffle_seed = self.seeds.as_ref().map(|seeds| seeds.lock().u64(..));
         self.queue(move || {
             // Moving the whole kernel in keeps its module loaded.
             let kernel = kernel;
             let grid = Grid {
                 entry: kernel.entry,
+                name: &kernel.name,
+                module: kernel.facts,
                 arguments: &arguments,
                 shape,
                 wave_size,
-                stacks: &stacks,
+                shared: &shared,
                 shuffle_seed,
                 has_failed: false.into(),
             };
@@ -271,10 +276,12 @@ mod tests {
     fn one_blocks_error_ends_the_grid() {
         let grid = Grid {
             entry: wait_for_a_deadlock,
+            name: &"waiter".into(),
+            module: Default::default(),
             arguments: &[],
             shape: Shape::new(2, 2),
             wave_size: 32,
-            stacks: &Stacks::default(),
+            shared: &Shared::default(),
             shuffle_seed: None,
             has_failed: false.into(),
         };

@@ -7,7 +7,7 @@
 
 namespace rocshmem::abi {
 
-inline constexpr uint64_t HASH = 0x06d21ba3e81b059bULL;
+inline constexpr uint64_t HASH = 0x7ee2bc3e143932cbULL;
 inline constexpr uint32_t HEAP_GRANULE = 128;
 inline constexpr uint32_t TICKS_PER_BEAT_LOG2 = 16;
 inline constexpr uint32_t SERVICE_SLOTS = 32;
@@ -19,6 +19,7 @@ inline constexpr uint32_t SIGNATURE_OPERATION_BITS = 4;
 inline constexpr uint32_t LAYOUT_WORDS = 5;
 inline constexpr uint32_t STAGING_BYTES = 65536;
 inline constexpr uint32_t PACKET_PAYLOAD = 8;
+inline constexpr uint32_t CPU_EXTERN_SHARED_BYTES = 262144;
 
 enum class Cmp : uint32_t {
   Eq,
@@ -140,6 +141,14 @@ enum class Pause : uint32_t {
   Spin,
   Wave,
   Block,
+  Yield,
+  Exchange,
+};
+
+enum class Exchange : uint32_t {
+  Shuffle,
+  Match,
+  Active,
 };
 
 enum class ElementType : uint32_t {
@@ -396,6 +405,38 @@ static_assert(offsetof(CpuThread, wave_size) == 48);
 static_assert(offsetof(CpuThread, shared_memory) == 56);
 static_assert(offsetof(CpuThread, pause) == 64);
 static_assert(offsetof(CpuThread, scheduler) == 72);
+
+struct alignas(8) CpuExchange {
+  uint64_t lanes;
+  uint64_t value;
+  uint32_t kind;
+  uint32_t source;
+  uint32_t line;
+  uint32_t reserved;
+};
+static_assert(sizeof(CpuExchange) == 32);
+static_assert(offsetof(CpuExchange, lanes) == 0);
+static_assert(offsetof(CpuExchange, value) == 8);
+static_assert(offsetof(CpuExchange, kind) == 16);
+static_assert(offsetof(CpuExchange, source) == 20);
+static_assert(offsetof(CpuExchange, line) == 24);
+static_assert(offsetof(CpuExchange, reserved) == 28);
+
+struct alignas(8) CpuModule {
+  uint64_t code_start;
+  uint64_t code_end;
+  uint32_t has_cuda_warps;
+  uint32_t may_spin;
+  uint32_t has_extern_shared;
+  uint32_t is_sanitized;
+};
+static_assert(sizeof(CpuModule) == 32);
+static_assert(offsetof(CpuModule, code_start) == 0);
+static_assert(offsetof(CpuModule, code_end) == 8);
+static_assert(offsetof(CpuModule, has_cuda_warps) == 16);
+static_assert(offsetof(CpuModule, may_spin) == 20);
+static_assert(offsetof(CpuModule, has_extern_shared) == 24);
+static_assert(offsetof(CpuModule, is_sanitized) == 28);
 
 struct alignas(8) CpuKernel {
   uint64_t entry;

@@ -6,6 +6,8 @@
 // The build helper defines ROCSHMEM_MODULE: one source file is one module.
 #if defined(ROCSHMEM_MODULE)
 
+#include "vendor/language.hpp"
+
 #ifndef ROCSHMEM_WAVE_SIZE
 #define ROCSHMEM_WAVE_SIZE 0
 #endif

@@ -4,12 +4,15 @@ use std::sync::Arc;
 
 use crate::api::ext::Extension;
 use crate::job::{Demand, room_for};
+use crate::monitor::Launched;
 use crate::sym::Resource;
 use crate::{Argument, Error, Kernel, Result, Shape, Stream};
 
 /// The limits that all back ends share.
 const MOST_BLOCKS: [u32; 3] = [i32::MAX as u32, 65535, 65535];
 const DEEPEST_BLOCK: u32 = 64;
+/// The resident blocks of a grid that is known to fit.
+const ALL_RESIDENT: u32 = u32::MAX;
 
 impl Stream {
     /// Queues a kernel. If its blocks wait for each other or for peers, use
@@ -17,7 +20,7 @@ impl Stream {
     ///
     /// # Errors
     /// [`Error::Launch`] if the shape is impossible or, where the back end can tell, the arguments
-    /// differ from the parameters in number or size.
+    /// differ from the parameters in number, size or [kind](crate::ArgumentKind).
     ///
     /// # Safety
     /// The arguments have the parameters' types, and the kernel touches only memory that it may.
@@ -28,10 +31,10 @@ impl Stream {
         shape: Shape,
         arguments: &[&dyn Argument],
     ) -> Result<()> {
-        kernel.check_shape(shape)?;
+        let resident_blocks = kernel.check_shape(shape)?;
         let resources = self.check_arguments(kernel, arguments)?;
         // SAFETY: the caller vouches for the kernel and its arguments.
-        unsafe { self.launch_checked(kernel, shape, arguments, resources) }
+        unsafe { self.launch_checked(kernel, shape, resident_blocks, arguments, resources) }
     }
 
     /// Queues a kernel on every PE or on none. Collective; the PEs' shapes and kernels may differ.
@@ -51,7 +54,8 @@ impl Stream {
     ) -> Result<()> {
         let resources = kernel.agree_on_launch(shape, self.check_arguments(kernel, arguments))?;
         // SAFETY: the caller vouches for the kernel and its arguments.
-        let launched = unsafe { self.launch_checked(kernel, shape, arguments, resources) };
+        let launched =
+            unsafe { self.launch_checked(kernel, shape, ALL_RESIDENT, arguments, resources) };
         // The other PEs' kernels are on their way.
         launched.map_err(|error| self.runtime.monitor.fail(&error.to_string()))
     }
@@ -65,6 +69,7 @@ impl Stream {
         if !Arc::ptr_eq(&kernel.runtime, &self.runtime) {
             return Err(kernel.refusal("another world has loaded it".into()));
         }
+        kernel.check_kinds(arguments)?;
         let sizes = arguments.iter().map(|argument| argument.bytes().len());
         if let Some(expected) = kernel.loaded.parameter_sizes()
             && !sizes.clone().eq(expected.iter().copied())
@@ -87,6 +92,7 @@ impl Stream {
         &self,
         kernel: &Kernel,
         shape: Shape,
+        resident_blocks: u32,
         arguments: &[&dyn Argument],
         resources: Vec<Resource>,
     ) -> Result<()> {
@@ -95,7 +101,15 @@ impl Stream {
         // SAFETY: the caller vouches for the kernel and its arguments.
         self.queue(resources, |stream| unsafe {
             stream.launch(&*kernel.loaded, &shape, &bytes)
-        })
+        })?;
+        let launched = Launched {
+            name: kernel.name.clone(),
+            blocks: shape.block_count(),
+            resident_blocks,
+        };
+        let launches = self.runtime.monitor.launches();
+        launches.note(self.id(), self.tracked.calls(), launched);
+        Ok(())
     }
 }
 
@@ -134,14 +148,42 @@ impl CollectiveLaunch {
             .check_arguments(&self.kernel, arguments)
             .and_then(|resources| {
                 // SAFETY: the caller vouches for the kernel and its arguments.
-                unsafe { stream.launch_checked(&self.kernel, self.shape, arguments, resources) }
+                unsafe {
+                    stream.launch_checked(
+                        &self.kernel,
+                        self.shape,
+                        ALL_RESIDENT,
+                        arguments,
+                        resources,
+                    )
+                }
             });
         launched.map_err(|error| self.kernel.runtime.monitor.fail(&error.to_string()))
     }
 }
 
 impl Kernel {
-    fn check_shape(&self, shape: Shape) -> Result<()> {
+    /// Arguments that differ from the parameters in number are left to the check of their sizes.
+    fn check_kinds(&self, arguments: &[&dyn Argument]) -> Result<()> {
+        let parameters = self
+            .parameters
+            .as_deref()
+            .filter(|all| all.len() == arguments.len());
+        let pairs = arguments.iter().zip(parameters.unwrap_or_default());
+        for (position, (argument, &parameter)) in (1..).zip(pairs) {
+            let kind = argument.kind();
+            if !kind.suits(parameter) {
+                return Err(self.refusal(format!(
+                    "argument {position} of {} is {kind}, but its parameter is {parameter}",
+                    arguments.len()
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives the number of such blocks that are resident.
+    fn check_shape(&self, shape: Shape) -> Result<u32> {
         let refuse = |problem| Err(self.refusal(problem));
         let (blocks, threads) = (shape.blocks, shape.threads);
         if [blocks.x, blocks.y, blocks.z]
@@ -154,16 +196,17 @@ impl Kernel {
                 blocks.x, blocks.y, blocks.z
             ));
         }
-        if shape.block_threads() == 0
-            || threads.z > DEEPEST_BLOCK
-            || self.resident_blocks(shape)? == 0
-        {
+        let resident = match shape.block_threads() == 0 || threads.z > DEEPEST_BLOCK {
+            true => 0,
+            false => self.resident_blocks(shape)?,
+        };
+        if resident == 0 {
             return refuse(format!(
                 "a block of {} x {} x {} threads with {} bytes of shared memory is empty or does not fit a multiprocessor",
                 threads.x, threads.y, threads.z, shape.shared_bytes
             ));
         }
-        Ok(())
+        Ok(resident)
     }
 
     /// This PE's `outcome`, if every PE's is a success and every PE's grid is co-resident.
@@ -195,7 +238,7 @@ impl Kernel {
 
     fn refusal(&self, problem: String) -> Error {
         Error::Launch {
-            kernel: self.name.clone(),
+            kernel: self.name.to_string(),
             problem,
         }
     }

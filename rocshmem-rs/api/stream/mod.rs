@@ -60,6 +60,7 @@ impl Stream {
         let calls = self.tracked.calls();
         self.complete()
             .inspect_err(|_| monitor.say_awaited(|| "a stream".into()))?;
+        monitor.launches().forget(self.id(), calls);
         self.runtime.usage.take_refusal(&self.tracked, calls)
     }
 

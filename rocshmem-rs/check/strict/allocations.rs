@@ -11,6 +11,7 @@ use bytemuck::{bytes_of, cast_slice};
 use rocshmem_abi::{Allocation, STRICT_ALLOCATIONS, StrictState};
 use rocshmem_device::{Device, Region};
 
+use super::gaps::Gaps;
 use crate::Result;
 use crate::op::Paths;
 
@@ -18,18 +19,25 @@ pub(super) struct Allocations {
     /// The offsets of each one's start and end.
     ends: BTreeMap<usize, usize>,
     version: u64,
+    gaps: Option<Gaps>,
     /// The kernels' [`StrictState`], and their copy of the table.
     state: Box<dyn Region>,
     paths: Arc<Paths>,
 }
 
 impl Allocations {
-    pub fn new(device: &dyn Device, paths: Arc<Paths>, contents: StrictState) -> Result<Self> {
+    pub fn new(
+        device: &dyn Device,
+        paths: Arc<Paths>,
+        contents: StrictState,
+        gaps: Option<Gaps>,
+    ) -> Result<Self> {
         let table = STRICT_ALLOCATIONS as usize * size_of::<Allocation>();
         let state = device.allocate(size_of::<StrictState>() + table)?;
         let allocations = Self {
             ends: BTreeMap::new(),
             version: 0,
+            gaps,
             state,
             paths,
         };
@@ -54,6 +62,9 @@ impl Allocations {
             0 => self.ends.remove(&offset),
             _ => self.ends.insert(offset, offset + bytes),
         };
+        if let Some(gaps) = &mut self.gaps {
+            gaps.update(&self.ends);
+        }
         let entry = |(&start, &end): (&usize, &usize)| Allocation {
             start: start as u64,
             end: end as u64,

@@ -6,6 +6,7 @@
 //! quiet, or the strict thread when an operation has waited long enough.
 
 mod allocations;
+mod gaps;
 mod held;
 mod host;
 mod requests;
@@ -24,6 +25,7 @@ use rocshmem_bootstrap::{Bootstrap, output};
 use rocshmem_device::Device;
 
 use self::allocations::Allocations;
+use self::gaps::Gaps;
 use self::held::Item;
 use self::ring::Ring;
 use self::scheduler::Scheduler;
@@ -91,7 +93,12 @@ impl Strict {
         };
         Ok(Self {
             scheduler: Mutex::new(Scheduler::new(chance, memory.clone(), paths.clone())),
-            allocations: RwLock::new(Allocations::new(device, paths.clone(), state)?),
+            allocations: RwLock::new(Allocations::new(
+                device,
+                paths.clone(),
+                state,
+                Gaps::new(memory),
+            )?),
             ring,
             holdable,
             thread: Mutex::default(),

@@ -3,6 +3,7 @@
 //! skips it by its name.
 
 mod buffers;
+mod crashes;
 mod departures;
 mod forks;
 mod stopping;

@@ -20,6 +20,7 @@ mod flushes;
 mod growth;
 mod heap;
 mod init;
+mod language;
 mod launches;
 mod locks;
 mod messages;

@@ -1,0 +1,157 @@
+//! Compiles a module into a shared object for the CPU back end.
+
+mod source;
+
+use std::collections::BTreeSet;
+use std::env;
+use std::ffi::OsStr;
+use std::fs::{self, File, Permissions};
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::Command;
+use std::sync::LazyLock;
+
+use self::source::{KERNEL_MARKER, SHARED_MARKER, Source};
+use crate::Error;
+use crate::tool::{self, Code, Compilation};
+
+pub(crate) fn compile(unit: Compilation<'_>) -> Result<Code, Error> {
+    if tool::variable("ROCSHMEM_CXX").is_some_and(|name| name.eq_ignore_ascii_case("none")) {
+        return Ok(Code::Missing("it was built with ROCSHMEM_CXX=none".into()));
+    }
+    let source = read_source(&unit)?;
+    let mut entries = String::from("#include <rocshmem/vendor/cpu_entry.hpp>\n");
+    for kernel in source.kernels() {
+        entries += &format!("ROCSHMEM_CPU_ENTRY({kernel})\n");
+    }
+    let input = unit.scratch(".entries.cpp");
+    tool::write(&input, &entries)?;
+
+    let (arrays, is_sanitized) = (source.extern_shared_arrays(), is_sanitized()?);
+    let has_debug_information = is_sanitized || env::var("DEBUG").is_ok_and(|it| it != "false");
+    let mut command = compiler()?;
+    // Without optimization a spin is too slow even for a debug build.
+    let is_debug = env::var("OPT_LEVEL").is_ok_and(|level| level == "0");
+    command.arg(if is_debug { "-O1" } else { "-O2" });
+    // Sources for GPUs are full of `#pragma unroll`, and of casts that their compilers tolerate.
+    command.args(["-Wno-unknown-pragmas", "-fno-strict-aliasing"]);
+    command.args(["-x", "c++", "-S", "-fPIC", "-fvisibility=hidden"]);
+    let options: [(bool, &[&str]); 4] = [
+        (
+            has_debug_information,
+            &["-DROCSHMEM_DEBUG_INFORMATION", "-g"],
+        ),
+        (source.may_spin, &["-DROCSHMEM_MAY_SPIN"]),
+        (!arrays.is_empty(), &["-DROCSHMEM_EXTERN_SHARED"]),
+        (
+            is_sanitized,
+            &["-DROCSHMEM_SANITIZED", "-fsanitize=address"],
+        ),
+    ];
+    command.args(
+        options
+            .iter()
+            .filter(|option| option.0)
+            .flat_map(|option| option.1),
+    );
+    command.arg("-include").arg(unit.source);
+    let (assembly, output) = (unit.scratch(".s"), unit.output.clone());
+    let unit = Compilation {
+        output: assembly.clone(),
+        ..unit
+    };
+    unit.finish(command, &input)?;
+    define_extern_shared(&assembly, &arrays)?;
+    link(&assembly, &output, is_sanitized)?;
+    if has_debug_information {
+        append_own_path(&output)?;
+    }
+    Ok(Code::File(output))
+}
+
+fn read_source(unit: &Compilation<'_>) -> Result<Source, Error> {
+    let mut command = compiler()?;
+    command.args(["-x", "c++", "-E"]).args(unit.flags);
+    command.arg(format!("-D__global__={KERNEL_MARKER}"));
+    command.arg(format!("-D__shared__={SHARED_MARKER}"));
+    let text = tool::run(command.arg(unit.source))?.stdout;
+    let libraries = [&*crate::include_dir(), &*crate::builtin_dir()];
+    Ok(Source::new(&String::from_utf8_lossy(&text), &libraries))
+}
+
+fn is_sanitized() -> Result<bool, Error> {
+    match tool::variable("ROCSHMEM_SANITIZE") {
+        None => Ok(false),
+        Some(kind) if kind.eq_ignore_ascii_case("none") => Ok(false),
+        Some(kind) if kind.eq_ignore_ascii_case("address") => Ok(true),
+        Some(kind) => Err(Error(format!(
+            "ROCSHMEM_SANITIZE={kind}: it must be address or none"
+        ))),
+    }
+}
+
+/// All `extern __shared__` arrays start at one address, which C++ has no way to say.
+fn define_extern_shared(assembly: &Path, arrays: &BTreeSet<&str>) -> Result<(), Error> {
+    if arrays.is_empty() {
+        return Ok(());
+    }
+    let text = fs::read_to_string(assembly).map_err(tool::io_error(assembly))?;
+    let aliases = source::undefined_symbols(&text, arrays).into_iter().map(|symbol| {
+        // In a template, GCC calls the array's initializer without testing that it has one.
+        let plain = || format!("{}{symbol}", symbol.len());
+        let mangled = symbol.strip_prefix("_Z").map_or_else(plain, String::from);
+        format!(
+            ".set {symbol}, rocshmem_extern_shared\n.set _ZTH{mangled}, rocshmem_no_initializer\n"
+        )
+    });
+    tool::write(assembly, &format!("{text}{}", String::from_iter(aliases)))
+}
+
+fn link(assembly: &Path, output: &Path, is_sanitized: bool) -> Result<(), Error> {
+    let mut command = compiler()?;
+    command.args(["-shared", "-Wno-unused-command-line-argument"]);
+    command.arg("-Wl,--wrap=printf,--wrap=__printf_chk,--wrap=puts,--wrap=putchar");
+    if !is_sanitized {
+        command.arg("-Wl,--no-undefined");
+    } else if !env::var("CARGO_CFG_SANITIZE").is_ok_and(|kinds| kinds.contains("address")) {
+        // The sanitizer's runtime must be the program's from its start. Rust's own is, if it has one.
+        println!("cargo::rustc-link-lib=dylib=asan");
+    }
+    // A program that is running may have the old file mapped, so that must not be overwritten.
+    let _ = fs::remove_file(output);
+    tool::run(command.arg(assembly).arg("-o").arg(output))?;
+    fs::remove_file(assembly).map_err(tool::io_error(assembly))
+}
+
+/// A profiler finds symbols only in a file on disk. So the loader uses this file, if it is still
+/// there and unchanged, and if nobody else can write it.
+fn append_own_path(module: &Path) -> Result<(), Error> {
+    let append = || {
+        let mut file = File::options().append(true).open(module)?;
+        file.write_all(&[b"\0", module.as_os_str().as_bytes()].concat())?;
+        file.set_permissions(Permissions::from_mode(0o755))
+    };
+    append().map_err(tool::io_error(module))
+}
+
+fn compiler() -> Result<Command, Error> {
+    // Each search prints dozens of lines, which Cargo shows above a compiler's errors.
+    static FOUND: LazyLock<Result<cc::Tool, cc::Error>> = LazyLock::new(|| {
+        let mut search = cc::Build::new();
+        search.cpp(true).debug(false).warnings(false);
+        search.try_get_compiler()
+    });
+    let found = FOUND.as_ref();
+    let usual = (found.map_err(|error| Error(format!("no C++ compiler: {error}")))?).to_command();
+    let mut command = Command::new(usual.get_program());
+    // Users get the compiler's default warnings. `cc` passes Rust's AddressSanitizer on, but the
+    // module would then load a second runtime for it, which ends the process. With link-time
+    // optimization there would be no assembly to read.
+    let is_wanted = |&flag: &&OsStr| {
+        flag != "-w" && flag != "-fsanitize=address" && !flag.as_bytes().starts_with(b"-flto")
+    };
+    command.args(usual.get_args().filter(is_wanted));
+    Ok(command)
+}
