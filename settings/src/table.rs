@@ -107,6 +107,8 @@ settings! {
     CHECK => check: bool as Flag = false;
     /// The seed of strict mode's choices. Unset, each job draws one and prints it.
     CHECK_SEED => check_seed: Option<u64> as Optional<Seed> = None;
+    /// How long strict mode first holds an operation back.
+    CHECK_DELAY => check_delay: Duration as Seconds = Duration::from_millis(16);
     /// The threads in a wave on the CPU back end: 32 or 64.
     CPU_WAVE_SIZE => cpu_wave_size: u32 as WaveSize = 64;
     /// For testing: the host reaches the CPU back end's heap as it does a GPU's, through streams.

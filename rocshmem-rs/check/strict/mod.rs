@@ -49,8 +49,18 @@ pub(crate) struct Strict {
     my_pe: usize,
 }
 
+/// What decides the order and the times of deliveries.
+#[derive(Clone, Copy)]
+pub(crate) struct Seed {
+    number: u64,
+    first_pause: Duration,
+}
+
 /// The job's seed, which is PE 0's, if strict mode is on.
-pub(crate) fn agree_on_seed(bootstrap: &dyn Bootstrap, settings: &Settings) -> Result<Option<u64>> {
+pub(crate) fn agree_on_seed(
+    bootstrap: &dyn Bootstrap,
+    settings: &Settings,
+) -> Result<Option<Seed>> {
     if !settings.check {
         return Ok(None);
     }
@@ -63,19 +73,22 @@ pub(crate) fn agree_on_seed(bootstrap: &dyn Bootstrap, settings: &Settings) -> R
             "strict mode is on; ROCSHMEM_CHECK_SEED={seed} repeats its choices"
         ));
     }
-    Ok(Some(seed))
+    Ok(Some(Seed {
+        number: seed,
+        first_pause: settings.check_delay,
+    }))
 }
 
 impl Strict {
     pub fn new(
-        seed: u64,
+        seed: Seed,
         device: &dyn Device,
         memory: &Arc<Memory>,
         monitor: &Arc<Monitor>,
         paths: &Arc<Paths>,
         agent: Agent,
     ) -> Result<Self> {
-        let mut seeds = Rng::with_seed(seed);
+        let mut seeds = Rng::with_seed(seed.number);
         let chance = std::iter::repeat_with(|| seeds.fork()).nth(memory.my_pe());
         let mut chance = chance.expect("it never ends");
         device.shuffle_threads(chance.u64(..));
@@ -92,7 +105,12 @@ impl Strict {
             ..StrictState::default()
         };
         Ok(Self {
-            scheduler: Mutex::new(Scheduler::new(chance, memory.clone(), paths.clone())),
+            scheduler: Mutex::new(Scheduler::new(
+                chance,
+                seed.first_pause,
+                memory.clone(),
+                paths.clone(),
+            )),
             allocations: RwLock::new(Allocations::new(
                 device,
                 paths.clone(),

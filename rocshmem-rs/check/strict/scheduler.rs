@@ -14,14 +14,14 @@ use crate::sym::Span;
 
 /// Batches that have one operation each. Later ones double.
 const SINGLE_BATCHES: u32 = 4;
-const FIRST_PAUSE: Duration = Duration::from_millis(16);
 /// The least time for which a put that nobody asks for is held.
 const LEAST_HOLD: Duration = Duration::from_micros(200);
-/// No progress depends on a get, so it waits long for its quiet.
-const GET_HOLD: Duration = Duration::from_millis(250);
+/// No progress depends on a get, so it waits for its quiet for this many first pauses.
+const GET_HOLD: u32 = 16;
 
 pub(super) struct Scheduler {
     pub held: Held,
+    first_pause: Duration,
     pauses: u32,
     chance: Rng,
     memory: Arc<Memory>,
@@ -35,9 +35,15 @@ pub(super) struct Scheduler {
 }
 
 impl Scheduler {
-    pub fn new(mut chance: Rng, memory: Arc<Memory>, paths: Arc<Paths>) -> Self {
+    pub fn new(
+        mut chance: Rng,
+        first_pause: Duration,
+        memory: Arc<Memory>,
+        paths: Arc<Paths>,
+    ) -> Self {
         Self {
             held: Held::new(chance.fork()),
+            first_pause,
             pauses: 0,
             chance,
             memory,
@@ -107,7 +113,8 @@ impl Scheduler {
     /// whether another is to come.
     pub fn keep_time(&mut self) -> Result<bool> {
         let now = Instant::now();
-        let is_due = |item: &Item| !item.is_get() || now - item.since > GET_HOLD;
+        let get_hold = self.first_pause.saturating_mul(GET_HOLD);
+        let is_due = |item: &Item| !item.is_get() || now - item.since > get_hold;
         let batches = match self.timer.take() {
             Some((time, batches)) if now < time => {
                 self.timer = Some((time, batches));
@@ -131,7 +138,7 @@ impl Scheduler {
         const HALVED_AFTER: u32 = 8;
         const RARE_AFTER: u32 = 128;
         const RARITY: u32 = 16;
-        let pause = FIRST_PAUSE * HALVED_AFTER / (HALVED_AFTER + self.pauses);
+        let pause = self.first_pause.saturating_mul(HALVED_AFTER) / (HALVED_AFTER + self.pauses);
         if self.pauses < RARE_AFTER {
             self.pauses += 1;
         } else if self.chance.u32(..RARITY) != 0 {

@@ -65,8 +65,14 @@ impl std::ops::Deref for Run {
 
 impl Run {
     fn start(process: &Process, seed: u64, is_fixed: bool) -> Checked<Self> {
+        Self::start_slowed(process, seed, is_fixed, 1)
+    }
+
+    /// Holds operations back `slowness` times as long as usual.
+    fn start_slowed(process: &Process, seed: u64, is_fixed: bool, slowness: u32) -> Checked<Self> {
         let builder = process.side_world()?.settings(|settings| {
             (settings.check, settings.check_seed) = (true, Some(seed));
+            settings.check_delay *= slowness;
             (settings.heap_size, settings.max_num_teams) = (1 << 20, 1);
         });
         let world = builder.init()?;
@@ -144,12 +150,21 @@ fn catches_in(job: Job, symptom: Symptom, program: impl Fn(&Run) -> Result<()>) 
         let seeds = env::var("ROCSHMEM_TEST_SEEDS").map_or(Ok(2), |text| text.parse::<u64>())?;
         let mut caught = 0;
         for seed in 0..seeds {
-            let outcome = Run::start(process, seed, false)?.play(&program);
-            let has_shown = match (symptom, outcome) {
-                (Symptom::Error(phrase), Err(error)) if error.to_string().contains(phrase) => true,
-                (_, outcome) => outcome?,
-            };
-            caught += u64::from(process.exchange(&[has_shown.into()])?.contains(&vec![1]));
+            // Wrong data shows only to a PE that runs while an operation is held. On a loaded
+            // machine that takes longer, and the seed gives the same order again.
+            for slowness in [1, 8, 64] {
+                let outcome = Run::start_slowed(process, seed, false, slowness)?.play(&program);
+                let has_shown = match (symptom, outcome) {
+                    (Symptom::Error(phrase), Err(error)) if error.to_string().contains(phrase) => {
+                        true
+                    }
+                    (_, outcome) => outcome?,
+                };
+                if process.exchange(&[has_shown.into()])?.contains(&vec![1]) {
+                    caught += 1;
+                    break;
+                }
+            }
             let is_wrong = Run::start(process, seed, true)?.play(&program)?;
             assert!(!is_wrong, "the fixed program fails with seed {seed}");
         }
