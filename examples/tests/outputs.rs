@@ -8,6 +8,7 @@ use std::process::Command;
 use rstest::rstest;
 
 #[rstest]
+#[case("bfs", &["--vertices", "8"])]
 #[case("cg", &["--size", "4"])]
 #[case("jacobi", &["--size", "8", "--iterations", "1"])]
 #[case("moe", &["--rounds", "1"])]
