@@ -25,7 +25,7 @@ while (($#)); do
   esac
   shift
 done
-for program in suite rocshmem jacobi cg moe; do
+for program in suite rocshmem bfs jacobi cg moe; do
   [[ -x $bin_dir/$program ]] || die "there is no $bin_dir/$program: run scripts/pack.sh"
 done
 
@@ -88,6 +88,7 @@ step 'suite over TCP' "$some_passed" "${over_tcp[@]}" ROCSHMEM_DISABLE_IPC=1 \
   ROCSHMEM_TEST_PES="${ROCSHMEM_TEST_PES:-3}" "${suite[@]}"
 step 'suite on two nodes' "$some_passed" "${over_tcp[@]}" ROCSHMEM_TEST_NODES=2 \
   ROCSHMEM_TEST_PES="${ROCSHMEM_TEST_PES:-4}" "${suite[@]}"
+step bfs '^check: passed' env ROCSHMEM_TIMEOUT=20 "$bin_dir/bfs"
 for example in jacobi cg moe; do
   step "$example" '^check: passed' env ROCSHMEM_TIMEOUT=20 "$bin_dir/$example"
   step "$example, strict" '^check: passed' env ROCSHMEM_TIMEOUT=20 ROCSHMEM_CHECK=1 "$bin_dir/$example"
