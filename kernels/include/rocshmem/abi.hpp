@@ -6,7 +6,7 @@
 
 namespace rocshmem::abi {
 
-inline constexpr uint64_t HASH = 0x6af418c68fddf3edULL;
+inline constexpr uint64_t HASH = 0x47a0b1039bc5b41bULL;
 inline constexpr uint32_t HEAP_GRANULE = 128;
 inline constexpr uint32_t TICKS_PER_BEAT_LOG2 = 16;
 inline constexpr uint32_t SERVICE_SLOTS = 32;
@@ -18,6 +18,7 @@ inline constexpr uint32_t SIGNATURE_OPERATION_BITS = 4;
 inline constexpr uint32_t LAYOUT_WORDS = 5;
 inline constexpr uint32_t STAGING_BYTES = 65536;
 inline constexpr uint32_t PACKET_PAYLOAD = 8;
+inline constexpr uint32_t CPU_EXTERN_SHARED_BYTES = 262144;
 
 enum class Cmp : uint32_t {
   Eq,
@@ -139,6 +140,14 @@ enum class Pause : uint32_t {
   Spin,
   Wave,
   Block,
+  Yield,
+  Exchange,
+};
+
+enum class Exchange : uint32_t {
+  Shuffle,
+  Match,
+  Active,
 };
 
 enum class ElementType : uint32_t {
@@ -395,6 +404,38 @@ static_assert(ROCSHMEM_OFFSET_OF(CpuThread, wave_size) == 48);
 static_assert(ROCSHMEM_OFFSET_OF(CpuThread, shared_memory) == 56);
 static_assert(ROCSHMEM_OFFSET_OF(CpuThread, pause) == 64);
 static_assert(ROCSHMEM_OFFSET_OF(CpuThread, scheduler) == 72);
+
+struct alignas(8) CpuExchange {
+  uint64_t lanes;
+  uint64_t value;
+  uint32_t kind;
+  uint32_t source;
+  uint32_t line;
+  uint32_t reserved;
+};
+static_assert(sizeof(CpuExchange) == 32);
+static_assert(ROCSHMEM_OFFSET_OF(CpuExchange, lanes) == 0);
+static_assert(ROCSHMEM_OFFSET_OF(CpuExchange, value) == 8);
+static_assert(ROCSHMEM_OFFSET_OF(CpuExchange, kind) == 16);
+static_assert(ROCSHMEM_OFFSET_OF(CpuExchange, source) == 20);
+static_assert(ROCSHMEM_OFFSET_OF(CpuExchange, line) == 24);
+static_assert(ROCSHMEM_OFFSET_OF(CpuExchange, reserved) == 28);
+
+struct alignas(8) CpuModule {
+  uint64_t code_start;
+  uint64_t code_end;
+  uint32_t has_cuda_warps;
+  uint32_t may_spin;
+  uint32_t has_extern_shared;
+  uint32_t is_sanitized;
+};
+static_assert(sizeof(CpuModule) == 32);
+static_assert(ROCSHMEM_OFFSET_OF(CpuModule, code_start) == 0);
+static_assert(ROCSHMEM_OFFSET_OF(CpuModule, code_end) == 8);
+static_assert(ROCSHMEM_OFFSET_OF(CpuModule, has_cuda_warps) == 16);
+static_assert(ROCSHMEM_OFFSET_OF(CpuModule, may_spin) == 20);
+static_assert(ROCSHMEM_OFFSET_OF(CpuModule, has_extern_shared) == 24);
+static_assert(ROCSHMEM_OFFSET_OF(CpuModule, is_sanitized) == 28);
 
 struct alignas(8) CpuKernel {
   uint64_t entry;

@@ -9,13 +9,13 @@ extern "C" __global__ void stencil(Context<> ctx, float* out, const float* in, i
   if (i < row) p(ctx, out + i + row, value, pe);
 }
 
-extern "C" __global__ void one_sided(Context<> ctx, float* dest, float* source, size_t count,
+extern "C" __global__ void one_sided(Context<> ctx, float* remote, float* local, size_t count,
                                      uint64_t* words, int pe) {
-  put<Block>(ctx, dest, source, count, pe);
-  get<Block>(ctx, source, dest, count, pe);
-  p(ctx, dest, g(ctx, source, pe), pe);
+  put<Block>(ctx, remote, local, count, pe);
+  get<Block>(ctx, local, remote, count, pe);
+  p(ctx, remote, g(ctx, local, pe), pe);
   const uint64_t step = atomic_fetch_add(ctx, words + 1, 1, pe);
   quiet<Block>(ctx);
-  put_signal<Block>(ctx, dest, source, count, words, step, SignalOp::Set, pe);
+  put_signal<Block>(ctx, remote, local, count, words, step, SignalOp::Set, pe);
   wait_until<Block>(ctx, words, Cmp::Ge, step);
 }

@@ -5,17 +5,17 @@
 
 using namespace rocshmem;
 
-extern "C" __global__ void every_family(Context<> ctx, float* dest, float* source, uint64_t* words,
+extern "C" __global__ void every_family(Context<> ctx, float* remote, float* local, uint64_t* words,
                                         Packet* mailbox, size_t count, int pe) {
-  put<Block>(ctx, dest, source, count, pe);
-  iget<Wave>(ctx, source, dest, 2, 3, count, pe);
-  p(ctx, dest, g(ctx, source, pe) + atomic_fetch_add(ctx, source, 1.0F, pe), pe);
-  put_signal(ctx, dest, source, 1, words, 1, SignalOp::Add, pe);
+  put<Block>(ctx, remote, local, count, pe);
+  iget<Wave>(ctx, local, remote, 2, 3, count, pe);
+  p(ctx, remote, g(ctx, local, pe) + atomic_fetch_add(ctx, local, 1.0F, pe), pe);
+  put_signal(ctx, remote, local, 1, words, 1, SignalOp::Add, pe);
   size_t found[2];
   wait_until_some(ctx, words, 2, found, nullptr, Cmp::Ge, 1);
   set_lock(ctx, words + 2);
-  send(ctx, mailbox, source, 1, 1, pe);
+  send(ctx, mailbox, local, 1, 1, pe);
   clear_lock(ctx, words + 2);
   quiet<Block>(ctx);
-  reduce<Block>(team_world(ctx), dest, source, count, Max{});
+  reduce<Block>(team_world(ctx), remote, local, count, Max{});
 }
