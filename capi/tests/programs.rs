@@ -476,8 +476,13 @@ fn strict_mode_catches(#[case] bug: &str, #[case] symptom: &str) {
                 .env("ROCSHMEM_CHECK_SEED", seed.to_string())
         };
         run(job("fixed"), 0);
-        let (outcome, output) = job("buggy").output().unwrap();
-        outcome.status != 0 && output.stderr.contains(symptom)
+        // Wrong data shows only to a PE that runs while an operation is held, which takes longer on
+        // a loaded machine.
+        ["0.016", "0.128", "1"].into_iter().any(|delay| {
+            let job = job("buggy").env("ROCSHMEM_CHECK_DELAY", delay);
+            let (outcome, output) = job.output().unwrap();
+            outcome.status != 0 && output.stderr.contains(symptom)
+        })
     };
     let caught = (0..seeds).filter(is_caught).count();
     println!("{bug}: caught with {caught} of {seeds} seeds");

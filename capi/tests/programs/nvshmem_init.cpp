@@ -2,12 +2,15 @@
 // is the number of PEs on a host.
 #include <rocshmem/nvshmem.hpp>
 #include <rocshmem/rocshmem.hpp>
+#include <string>
 
 #include "check.h"
 
 using namespace rocshmem;
 
-static void share_a_word() {
+namespace {
+
+void share_a_word() {
   auto* word = static_cast<int*>(rocshmem_calloc(1, sizeof(int)));
   nvshmem_int_atomic_inc(word, 0);
   nvshmem_barrier_all();
@@ -15,9 +18,11 @@ static void share_a_word() {
   nvshmem_free(word);
 }
 
+}  // namespace
+
 int main(int argc, char** argv) {
   CHECK(argc == 2);
-  const int on_host = atoi(argv[1]);
+  const int on_host = std::stoi(argv[1]);
   const auto knows_its_host = [&] {
     return nvshmem_team_n_pes(NVSHMEMX_TEAM_NODE) == on_host &&
            nvshmem_team_my_pe(NVSHMEMX_TEAM_NODE) == nvshmem_my_pe() % on_host;

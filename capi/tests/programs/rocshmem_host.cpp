@@ -6,7 +6,9 @@
 
 using namespace rocshmem;
 
-static void use_active_sets(int me, int n_pes) {
+namespace {
+
+void use_active_sets(int me, int n_pes) {
   auto* sync = static_cast<long*>(rocshmem_calloc(ROCSHMEM_REDUCE_SYNC_SIZE, sizeof(long)));
   auto* wide = static_cast<long double*>(rocshmem_malloc(2 * sizeof(long double)));
   const int evens = (n_pes + 1) / 2;
@@ -25,7 +27,7 @@ static void use_active_sets(int me, int n_pes) {
   CHECK(sync[0] == ROCSHMEM_SYNC_VALUE && sync[1] == ROCSHMEM_SYNC_VALUE);
 }
 
-static void wait_for_reals_and_bytes(int next) {
+void wait_for_reals_and_bytes(int next) {
   auto* reals = static_cast<double*>(rocshmem_calloc(2, sizeof(double)));
   auto* byte = static_cast<signed char*>(rocshmem_calloc(1, 1));
   CHECK(rocshmem_double_test(reals, ROCSHMEM_CMP_EQ, -0.0) == 1);
@@ -39,6 +41,8 @@ static void wait_for_reals_and_bytes(int next) {
   CHECK(rocshmem_double_wait_until_any(reals, 2, nullptr, ROCSHMEM_CMP_LT, -1) == 1);
   rocshmem_schar_wait_until(byte, ROCSHMEM_CMP_LT, 0);
 }
+
+}  // namespace
 
 int main() {
   CHECK(rocshmem_my_pe() == -1 && rocshmem_n_pes() == -1);
