@@ -18,7 +18,7 @@ use crate::memory::HeapStart;
 use crate::policy::Policies;
 use crate::{
     Backend, DefaultIpc, DefaultNetwork, Error, IpcPolicy, Meeting, NetworkPolicy, Result,
-    Settings, World,
+    Settings, World, probe,
 };
 
 /// Joins the job that the environment describes: one started by `rocshmem run`, `mpirun`, `srun`
@@ -225,9 +225,10 @@ impl<I: IpcPolicy, N: NetworkPolicy> Joined<I, N> {
         self.bootstrap.pe()
     }
 
-    /// Whether this thread had a current GPU when the PE joined.
+    /// Whether this thread had a current GPU when the PE joined, or has only one to choose from.
     pub fn has_gpu(&self) -> bool {
-        !self.request.current.is_empty()
+        let is_only = |found: probe::Selection| found.backend != Backend::Cpu && found.devices == 1;
+        !self.request.current.is_empty() || probe::select(&self.request.settings).is_ok_and(is_only)
     }
 
     /// Every PE's `part`. Collective.

@@ -132,7 +132,7 @@ impl<T> fmt::Debug for SymSlice<'_, T> {
 }
 
 /// Bytes of the heap that have been checked.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Span {
     pub(crate) allocation: Resource,
     pub(crate) offset: usize,

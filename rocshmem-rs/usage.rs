@@ -5,7 +5,7 @@
 //! while a stream has a note of it.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
@@ -19,6 +19,7 @@ pub(crate) struct Usage {
     /// Every stream that is alive or has work left. Dropping one waits for that work.
     streams: Mutex<Vec<Arc<Tracked>>>,
     next_id: AtomicU64,
+    has_foreign_kernels: AtomicBool,
     /// Reused and not freed, because a GPU's driver would wait for all running kernels.
     spares: Mutex<Vec<Spare>>,
     monitor: Arc<Monitor>,
@@ -139,6 +140,7 @@ impl Usage {
         Self {
             streams: Mutex::default(),
             next_id: AtomicU64::new(1),
+            has_foreign_kernels: AtomicBool::new(false),
             spares: Mutex::default(),
             monitor,
             device,
@@ -176,6 +178,18 @@ impl Usage {
 
     pub fn is_idle(&self, resource: Resource) -> bool {
         self.users(resource).is_ok_and(|users| users.0.is_empty())
+    }
+
+    pub fn expect_foreign_kernels(&self) {
+        self.has_foreign_kernels.store(true, Ordering::Relaxed);
+    }
+
+    /// Whether kernels may be running that have left no notes. Only a wait for the whole device could
+    /// find them all, and that might hang, or spoil a capture.
+    pub fn has_foreign_work(&self) -> bool {
+        let is_busy = |stream: &Arc<Tracked>| !stream.stream.is_idle();
+        self.has_foreign_kernels.load(Ordering::Relaxed)
+            && (self.device.is_default_stream_busy() || self.streams.lock().iter().any(is_busy))
     }
 
     /// Waits for everything that runs on the device, even after an error.

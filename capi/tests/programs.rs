@@ -66,7 +66,8 @@ fn build(name: &str, sources: &[&str], flags: &[&str]) -> PathBuf {
         .args(flags)
         .arg("-I")
         .arg(FOLDER.join("include"))
-        .args(["-Xlinker", "-rpath", "-Xlinker"])
+        // Cargo's library path has an earlier `cargo build`'s copy, which must not win.
+        .args(["-Wl,--disable-new-dtags", "-Xlinker", "-rpath", "-Xlinker"])
         .arg(library("so").with_file_name(""))
         .arg("-o")
         .arg(&program)

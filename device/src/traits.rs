@@ -149,6 +149,12 @@ pub trait Device: Send + Sync {
         false
     }
 
+    /// Whether the program's default stream has work, or would have to wait for a capture.
+    /// Only a device whose heaps can shrink need know.
+    fn is_default_stream_busy(&self) -> bool {
+        false
+    }
+
     /// Whether the first launch of one of the program's kernels may wait for those that are running.
     fn loads_kernels_lazily(&self) -> bool {
         false

@@ -5,17 +5,15 @@
 //! a free GPU. With it each PE tells of the allocations that it has dropped and its streams are done
 //! with. One that all PEs have told of is free.
 
-mod foreign;
 mod free_list;
 mod pieces;
 
 use std::collections::HashMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rocshmem_device::HEAP_ALIGNMENT;
 
-use self::foreign::ForeignWork;
 pub use self::free_list::FreeList;
 pub(crate) use self::pieces::Pieces;
 use self::pieces::SHARED_BYTES;
@@ -23,7 +21,6 @@ use crate::check::Checks;
 use crate::consensus::Consensus;
 use crate::fork::DropMutex;
 use crate::memory::{GRANULE, Memory, Side};
-use crate::monitor::Monitor;
 use crate::op::{Kind, Op, Paths};
 use crate::sym::{Allocation, Resource, Span};
 use crate::usage::Usage;
@@ -33,8 +30,6 @@ pub(crate) struct Heap {
     ledger: Mutex<Ledger>,
     dropped: Arc<DropMutex<Vec<usize>>>,
     pieces: Pieces,
-    /// Set once the program may launch kernels by itself.
-    foreign: OnceLock<ForeignWork>,
     memory: Arc<Memory>,
     consensus: Arc<Consensus>,
     paths: Arc<Paths>,
@@ -46,6 +41,9 @@ struct Ledger {
     list: FreeList,
     /// By offset, how many PEs have dropped an allocation that others still hold.
     drops: HashMap<usize, usize>,
+    /// Whether some PE had kernels running, as this call began, that may use freed memory. Programs
+    /// free right after a launch, as `cudaFree` allows, so no piece is then unmapped needlessly.
+    is_busy: bool,
 }
 
 impl Heap {
@@ -64,11 +62,11 @@ impl Heap {
         let ledger = Mutex::new(Ledger {
             list,
             drops: HashMap::new(),
+            is_busy: false,
         });
         Self {
             ledger,
             pieces,
-            foreign: OnceLock::new(),
             dropped: Arc::default(),
             memory,
             consensus,
@@ -76,10 +74,6 @@ impl Heap {
             checks,
             usage,
         }
-    }
-
-    pub fn expect_foreign_kernels(&self, monitor: &Arc<Monitor>) {
-        (self.foreign).get_or_init(|| ForeignWork::new(monitor.clone(), self.usage.clone()));
     }
 
     pub fn allocate(&self, bytes: u128, alignment: usize, zeroed: bool) -> Result<Allocation> {
@@ -161,16 +155,7 @@ impl Heap {
         }
         old.bytes = 0;
         self.release(ledger, std::mem::replace(old, new).offset)?;
-        if self.pieces.surplus(&ledger.list, 0).is_empty() {
-            return Ok(());
-        }
-        // If a PE's kernels still run, the next allocation or free gives the pieces back.
-        let has_ended = self.foreign.get().map_or(Ok(true), ForeignWork::has_ended);
-        match self
-            .consensus
-            .gather("shrinking the heap", has_ended)?
-            .contains(&false)
-        {
+        match ledger.is_busy {
             true => Ok(()),
             false => self.pieces.shrink(&mut ledger.list, 0),
         }
@@ -197,11 +182,14 @@ impl Heap {
             unused.extend(self.dropped.lock().extract_if(.., is_idle));
             // A put that is still on its way must not land in the memory's next owner.
             self.checks.deliver_everything()?;
-            self.paths.quiet_network().map(|()| unused.clone())
+            self.paths.quiet_network()?;
+            let has_grown = self.memory.pieces().len() > 1;
+            Ok((unused.clone(), has_grown && self.usage.has_foreign_work()))
         });
         let lists = self.consensus.gather(call, part);
         let lists = lists.inspect_err(|_| self.dropped.lock().append(&mut unused))?;
-        for offset in lists.concat() {
+        ledger.is_busy = lists.iter().any(|&(_, is_busy)| is_busy);
+        for offset in lists.into_iter().flat_map(|(unused, _)| unused) {
             let drops = ledger.drops.entry(offset).or_default();
             *drops += 1;
             if *drops == self.memory.n_pes() {
@@ -213,7 +201,9 @@ impl Heap {
     }
 
     fn place(&self, ledger: &mut Ledger, bytes: u128, alignment: usize) -> Result<Allocation> {
-        let offset = self.pieces.allocate(&mut ledger.list, bytes, alignment)?;
+        let offset = self
+            .pieces
+            .allocate(&mut ledger.list, bytes, alignment, ledger.is_busy)?;
         self.note_size(offset, bytes as usize)?;
         Ok(self.handle(offset, bytes as usize, alignment))
     }

@@ -54,21 +54,29 @@ impl Pieces {
         }
     }
 
-    /// The offset of a new allocation, for which the heap grows if it must. Collective.
+    /// The offset of a new allocation, for which the heap grows if it must. Collective. While it
+    /// `is_busy`, free pieces go only if the new one needs their memory.
     pub(super) fn allocate(
         &self,
         list: &mut FreeList,
         requested: u128,
         alignment: usize,
+        is_busy: bool,
     ) -> Result<usize> {
         let bytes = requested.min(1 << 60) as usize;
-        self.shrink(list, bytes)?;
+        if !is_busy {
+            self.shrink(list, bytes)?;
+        }
         // Bindings count on the first allocation's being at offset 0.
         let is_forced = self.is_forced && list.free_bytes() < list.size();
         if !is_forced && let Some(offset) = list.allocate(bytes, alignment) {
             return Ok(offset);
         }
-        let limit = match self.grow(list, bytes, alignment) {
+        let mut grown = self.grow(list, bytes, alignment, !is_busy);
+        if is_busy && matches!(grown, Err(Error::Invalid(_))) {
+            grown = self.grow(list, bytes, alignment, true);
+        }
+        let limit = match grown {
             Ok(offset) => return Ok(offset),
             Err(error @ (Error::Job(_) | Error::Mismatch { .. })) => return Err(error),
             Err(error) => error.to_string(),
@@ -83,26 +91,27 @@ impl Pieces {
         list.allocate(bytes, alignment).ok_or_else(|| full(list))
     }
 
-    /// The free pieces, but for a few small ones and one that suits an allocation of `wanted` bytes.
-    pub(super) fn surplus(&self, list: &FreeList, wanted: usize) -> Vec<Range<usize>> {
+    /// Gives free pieces back, but for a few small ones and one that suits an allocation of `wanted`
+    /// bytes. Every PE has completed its operations on them.
+    pub(super) fn shrink(&self, list: &mut FreeList, wanted: usize) -> Result<()> {
         let mut allowance = if self.is_forced { 0 } else { SHARED_BYTES };
         let mut wanted = Some(wanted).filter(|_| !self.is_forced);
-        let is_surplus = |room: &Range<usize>| {
+        for room in self.free_pieces(list) {
             // What it left of a larger piece would go to others, which would then hold all of it.
             let suits = |bytes: &mut usize| bytes.next_multiple_of(GRANULE) == room.len();
-            list.is_free(room)
-                && wanted.take_if(suits).is_none()
-                && allowance
-                    .checked_sub(room.len())
-                    .map(|rest| allowance = rest)
-                    .is_none()
-        };
-        Vec::from_iter(self.memory.pieces().into_iter().skip(1).filter(is_surplus))
+            if wanted.take_if(suits).is_none() {
+                match allowance.checked_sub(room.len()) {
+                    Some(rest) => allowance = rest,
+                    None => self.release(list, room)?,
+                }
+            }
+        }
+        Ok(())
     }
 
-    /// Gives those back. Every PE has completed its operations on them.
-    pub(super) fn shrink(&self, list: &mut FreeList, wanted: usize) -> Result<()> {
-        (self.surplus(list, wanted).into_iter()).try_for_each(|room| self.release(list, room))
+    fn free_pieces(&self, list: &FreeList) -> Vec<Range<usize>> {
+        let later = self.memory.pieces().into_iter().skip(1);
+        later.filter(|room| list.is_free(room)).collect()
     }
 
     /// The size of the large piece that the allocation at `offset` has to itself, if it has one.
@@ -113,7 +122,13 @@ impl Pieces {
     }
 
     /// Adds a piece, and allocates at its start.
-    fn grow(&self, list: &mut FreeList, bytes: usize, alignment: usize) -> Result<usize> {
+    fn grow(
+        &self,
+        list: &mut FreeList,
+        bytes: usize,
+        alignment: usize,
+        may_release: bool,
+    ) -> Result<usize> {
         let refuse = |reason: &str| Err(Error::Invalid(reason.into()));
         match self.memory.growth() {
             Growth::SizeIsSet => {
@@ -130,10 +145,8 @@ impl Pieces {
             Growth::UpTo(_) => {}
         }
         // No free piece has room, and their memory may be what the new one needs.
-        for room in self.memory.pieces().into_iter().skip(1) {
-            if list.is_free(&room) {
-                self.release(list, room)?;
-            }
+        if may_release {
+            (self.free_pieces(list).into_iter()).try_for_each(|room| self.release(list, room))?;
         }
         let own = bytes.next_multiple_of(GRANULE);
         let shared = SHARED_BYTES.max(list.size() / SHARED_SHARE);

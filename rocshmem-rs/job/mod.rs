@@ -64,7 +64,7 @@ impl Runtime {
     /// Takes note that the program launches kernels that the library has not loaded.
     pub fn expect_foreign_kernels(&self) {
         self.monitor.expect_foreign_kernels();
-        self.heap.expect_foreign_kernels(&self.monitor);
+        self.usage.expect_foreign_kernels();
     }
 
     /// Host contexts are numbered after the pool's. Two may share a number, and so their queues.

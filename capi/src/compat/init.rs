@@ -1,6 +1,6 @@
 //! Init and finalize, which nest, in either interface.
 //!
-//! NVSHMEM's init has two stages if a PE has no current GPU. The PEs only meet, and learn who shares
+//! NVSHMEM's init has two stages if no PE has a GPU yet. The PEs only meet, and learn who shares
 //! a machine, by which programs choose their GPUs. The first call that needs more finishes it.
 
 use std::env;
@@ -122,7 +122,8 @@ fn number(name: &str) -> Result<Option<usize>> {
     Ok(Some(parse_size(&text).ok_or_else(malformed)? as usize))
 }
 
-/// The first stage. Says whether every PE has a current GPU.
+/// The first stage. Says whether the PEs have chosen their GPUs. One PE's word will do, since HIP
+/// cannot tell a choice of GPU 0 from none.
 fn join(meeting: Meeting) -> Result<(Unfinished, bool)> {
     /// More than the table of teams takes.
     const OWN_BYTES: usize = 1 << 20;
@@ -147,7 +148,7 @@ fn join(meeting: Meeting) -> Result<(Unfinished, bool)> {
             machines,
             calls: 1,
         },
-        !have_gpus.contains(&false),
+        have_gpus.contains(&true),
     ))
 }
 
@@ -207,7 +208,10 @@ unsafe extern "C" fn rocshmem_rs_init(dialect: Dialect, raw: &RawMeeting<'_>) ->
         } => unsafe { over_mpi(raw.communicator) },
         _ => Ok(Meeting::Environment),
     };
-    routine!("*_init*", status(init(dialect, meeting)))
+    routine!(
+        "rocshmem_init or nvshmem_init",
+        status(init(dialect, meeting))
+    )
 }
 
 /// `Stage` in `compat/library.hpp`.

@@ -15,8 +15,8 @@ extern "C" fn rocshmem_rs_align(alignment: usize, bytes: usize) -> Address {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn rocshmem_rs_calloc(count: usize, size: usize) -> Address {
-    routine!("*_calloc", { job().calloc(count, size) })
+extern "C" fn rocshmem_rs_calloc(alignment: usize, count: usize, size: usize) -> Address {
+    routine!("*_calloc", { job().calloc_aligned(count, size, alignment) })
 }
 
 #[unsafe(no_mangle)]

@@ -69,6 +69,13 @@ unsafe fn run(
     let job = job();
     let (extension, team) = (&job.extension, job.team(ctx));
     let pe = job.ok(extension.world_pe(&team, pe as usize));
+    // A hand-written allgather puts a PE's own portion onto itself.
+    let is_in_place = pe == job.world.my_pe() && job.try_span("call", local, bytes) == Some(remote);
+    let (kind, remote, bytes) = match kind {
+        Kind::Put(None) | Kind::Get if is_in_place => return,
+        Kind::Put(Some((word, update))) if is_in_place => (Kind::Atomic(update), word, 0),
+        _ => (kind, remote, bytes),
+    };
     let can_queue = || job.try_slice(local, bytes).is_some() || kernels_reach(job, local);
     // SAFETY: the caller vouches for the local side, and for the stream.
     unsafe {

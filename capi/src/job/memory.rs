@@ -12,7 +12,15 @@ impl Instance {
     }
 
     pub fn calloc(&self, count: usize, size: usize) -> Address {
-        self.keep(self.world.alloc_zeroed(count.saturating_mul(size)))
+        self.calloc_aligned(count, size, 1)
+    }
+
+    pub fn calloc_aligned(&self, count: usize, size: usize, alignment: usize) -> Address {
+        self.ok(self.world.quiet());
+        self.keep(
+            self.extension
+                .alloc_zeroed(count.saturating_mul(size), alignment),
+        )
     }
 
     /// Null if no allocation can have that alignment.

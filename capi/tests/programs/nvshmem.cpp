@@ -29,13 +29,15 @@ static void step(Call call, Check is_right) {
   nvshmemx_team_sync_on_stream(NVSHMEM_TEAM_WORLD, STREAM);
 }
 
-#define EACH_FORM(stem, arguments, expected)                                                     \
-  {                                                                                              \
-    const auto is_right = [&]([[maybe_unused]] auto from, size_t i) -> int { return expected; }; \
-    step([&] { nvshmem_##stem(ROCSHMEM_UNPACK arguments); }, is_right);                          \
-    step([&] { nvshmemx_##stem##_warp(ROCSHMEM_UNPACK arguments); }, is_right);                  \
-    step([&] { nvshmemx_##stem##_block(ROCSHMEM_UNPACK arguments); }, is_right);                 \
-    step([&] { nvshmemx_##stem##_on_stream(ROCSHMEM_UNPACK arguments, STREAM); }, is_right);     \
+#define EACH_FORM(stem, arguments, expected)                                                  \
+  {                                                                                           \
+    const auto is_right = [&]([[maybe_unused]] auto from, [[maybe_unused]] size_t i) -> int { \
+      return expected;                                                                        \
+    };                                                                                        \
+    step([&] { nvshmem_##stem(ROCSHMEM_UNPACK arguments); }, is_right);                       \
+    step([&] { nvshmemx_##stem##_warp(ROCSHMEM_UNPACK arguments); }, is_right);               \
+    step([&] { nvshmemx_##stem##_block(ROCSHMEM_UNPACK arguments); }, is_right);              \
+    step([&] { nvshmemx_##stem##_on_stream(ROCSHMEM_UNPACK arguments, STREAM); }, is_right);  \
   }
 
 static void transfers() {
@@ -50,6 +52,9 @@ static void transfers() {
   EACH_FORM(put32_signal, (received, sent, 7, signals, 2, NVSHMEM_SIGNAL_ADD, next),
             i < 7 ? from(previous, i) : -1)
   CHECK(nvshmem_signal_fetch(signals) == 8);
+  EACH_FORM(int_put, (received, received, COUNT, me), -1)
+  EACH_FORM(int_put_signal, (received, received, 3, signals, 1, NVSHMEM_SIGNAL_ADD, me), -1)
+  CHECK(nvshmem_signal_fetch(signals) == 12);
 }
 
 static void collectives() {
@@ -90,13 +95,14 @@ static void plain_memory() {
 
 static void words() {
   auto* numbers = static_cast<short*>(nvshmem_calloc(3, sizeof(short)));
+  CHECK(reinterpret_cast<uintptr_t>(numbers) % 256 == 0);
   const short wanted[3] = {-2, 1, 7};
   size_t indices[3];
   nvshmemx_short_p_on_stream(numbers, -2, next, STREAM);
   nvshmemx_short_wait_until_on_stream(numbers, NVSHMEM_CMP_LT, 0, STREAM);
   CHECK(nvshmemx_short_g_on_stream(numbers, me, STREAM) == -2);
   nvshmemx_signal_op_on_stream(signals + 1, 4, NVSHMEM_SIGNAL_SET, next, STREAM);
-  nvshmemx_signal_wait_until_on_stream(signals + 1, NVSHMEM_CMP_EQ, 4, STREAM);
+  nvshmemx_signal_wait_until_on_stream(signals + 1, NVSHMEM_CMP_GE, 4, STREAM);
   nvshmemx_quiet_on_stream(STREAM);
   play_a_block();
   nvshmem_short_p(numbers + 2, 7, next);

@@ -4,6 +4,12 @@
 
 #include "check.h"
 
+// No other name of the namespace is in scope here.
+inline void fence_by_declaration() {
+  using rocshmem::rocshmem_fence;  // NOLINT(misc-unused-using-decls): a macro takes the call.
+  rocshmem_fence();
+}
+
 using namespace rocshmem;
 
 namespace {

@@ -189,6 +189,20 @@ impl Device for CudaDevice {
         }
     }
 
+    fn is_default_stream_busy(&self) -> bool {
+        let is_idle = || -> Result<()> {
+            let (_current, legacy) = (self.context.enter()?, std::ptr::null_mut());
+            // SAFETY: the first call writes only to its last argument. It fails, and spoils nothing,
+            // during a capture that the query would spoil.
+            unsafe {
+                let mut status = sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+                call!(cuStreamIsCapturing(legacy, &mut status))?;
+                call!(cuStreamQuery(legacy))
+            }
+        };
+        is_idle().is_err()
+    }
+
     fn is_time_sliced(&self) -> bool {
         attribute(self.handle, Attribute::CU_DEVICE_ATTRIBUTE_MPS_ENABLED) == Ok(0)
     }

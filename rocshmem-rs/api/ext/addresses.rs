@@ -4,13 +4,21 @@ use rocshmem_abi::ContextData;
 
 use super::{Extension, Local, Op, Span};
 use crate::memory::Side;
-use crate::{Context, Operation, Pod, Result, Stream, SymSlice};
+use crate::{Context, Operation, Pod, Result, Stream, Sym, SymSlice};
 
 /// Addresses.
 impl Extension {
     /// Where this PE's kernels find heap offset 0.
     pub fn heap_address(&self) -> u64 {
         self.0.memory.local(Side::Kernel, 0)
+    }
+
+    /// [`World::alloc_zeroed`](crate::World::alloc_zeroed) with an alignment.
+    pub fn alloc_zeroed(&self, bytes: usize, alignment: usize) -> Result<Sym<u8>> {
+        self.0
+            .heap
+            .allocate(bytes as u128, alignment, true)
+            .map(Sym::new)
     }
 
     /// Those bytes, if they are all in the heap. An empty range may be anywhere.

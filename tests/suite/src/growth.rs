@@ -1,7 +1,7 @@
 //! The heap that grows. Every job here has no size set.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 use std::{fs, thread};
 
 use rocshmem::settings::names;
@@ -219,11 +219,11 @@ fn freed_memory_stays_mapped_while_a_foreign_kernel_runs() {
             pe.stream.wait_until(&gate, Cmp::Eq, 1)?;
         }
         pe.free(large)?;
+        drop(pe.alloc::<u8>(1)?);
         assert!(shared_mib()? > resident + 100, "it is unmapped");
         pe.p(&gate, 1, pe.me)?;
         pe.quiet()?;
         pe.stream.synchronize()?;
-        thread::sleep(Duration::from_millis(200));
         pe.free(small)?;
         assert!(shared_mib()? < resident + 20, "it is still mapped");
         Ok(())

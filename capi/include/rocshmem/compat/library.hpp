@@ -42,7 +42,7 @@ abi::ContextData rocshmem_rs_module_context(uint64_t hash, bool has_network);
 uint32_t rocshmem_rs_resident_blocks(uint32_t per_multiprocessor, uint64_t wanted);
 
 void* rocshmem_rs_align(size_t alignment, size_t bytes);
-void* rocshmem_rs_calloc(size_t count, size_t size);
+void* rocshmem_rs_calloc(size_t alignment, size_t count, size_t size);
 void rocshmem_rs_free(void* address);
 void* rocshmem_rs_ptr(const void* address, int pe);
 int rocshmem_rs_register_buffer(void* address, size_t bytes);

@@ -3,7 +3,7 @@
 
 #include "handles.hpp"
 
-// If some PE has no current GPU, init only lets the PEs meet. They can then ask for their numbers
+// If no PE has chosen its GPU, init only lets the PEs meet. They can then ask for their numbers
 // and choose their GPUs, and the next other call ends it.
 inline void nvshmem_init() { rocshmem_compat::init_or_exit(rocshmem_compat::Dialect::Nvshmem, {}); }
 
@@ -74,7 +74,7 @@ inline void* nvshmem_align(size_t alignment, size_t size) {
 // Programs count on the alignment of `cudaMalloc`.
 inline void* nvshmem_malloc(size_t size) { return nvshmem_align(256, size); }
 inline void* nvshmem_calloc(size_t count, size_t size) {
-  return rocshmem_compat::rocshmem_rs_calloc(count, size);
+  return rocshmem_compat::rocshmem_rs_calloc(256, count, size);
 }
 inline void nvshmem_free(void* ptr) { rocshmem_compat::rocshmem_rs_free(ptr); }
 

@@ -126,4 +126,7 @@ ROCSHMEM_INLINE uint64_t rocshmem_signal_wait_until(uint64_t* sig_addr, int cmp,
 #endif
 
 }  // namespace rocshmem
+
+// For a program that says `using rocshmem::rocshmem_fence`.
+using rocshmem::rocshmem_fence_call;  // NOLINT(misc-unused-using-decls)
 // NOLINTEND(bugprone-macro-parentheses)

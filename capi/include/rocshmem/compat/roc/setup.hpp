@@ -79,7 +79,7 @@ inline void* rocshmem_align(size_t alignment, size_t size) {
 }
 inline void* rocshmem_malloc(size_t size) { return rocshmem_align(1, size); }
 inline void* rocshmem_calloc(size_t count, size_t size) {
-  return rocshmem_compat::rocshmem_rs_calloc(count, size);
+  return rocshmem_compat::rocshmem_rs_calloc(1, count, size);
 }
 inline void rocshmem_free(void* ptr) { rocshmem_compat::rocshmem_rs_free(ptr); }
 
