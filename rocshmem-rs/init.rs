@@ -37,6 +37,8 @@ pub struct Builder<I = DefaultIpc, N = DefaultNetwork> {
     policies: PhantomData<(I, N)>,
 }
 
+type Met = Result<Box<dyn Bootstrap>>;
+
 struct Options {
     meeting: Meeting,
     settings: Settings,
@@ -163,12 +165,7 @@ impl<I: IpcPolicy, N: NetworkPolicy> Builder<I, N> {
     }
 
     /// Does what must be done on the calling thread. The function does the rest of the meeting.
-    fn prepare(
-        self,
-    ) -> Result<(
-        impl FnOnce() -> Result<Box<dyn Bootstrap>> + Send + 'static,
-        Request,
-    )> {
+    fn prepare(self) -> Result<(impl FnOnce() -> Met + Send + 'static, Request)> {
         let Options {
             meeting,
             settings,

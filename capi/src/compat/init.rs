@@ -203,9 +203,7 @@ unsafe extern "C" fn rocshmem_rs_init(dialect: Dialect, raw: &RawMeeting<'_>) ->
             n_pes: n_pes as usize,
         }),
         // SAFETY: the routine's caller gave a communicator, or null.
-        RawMeeting {
-            is_over_mpi: true, ..
-        } => unsafe { over_mpi(raw.communicator) },
+        _ if raw.is_over_mpi => unsafe { over_mpi(raw.communicator) },
         _ => Ok(Meeting::Environment),
     };
     routine!(
