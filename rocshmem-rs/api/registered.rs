@@ -17,7 +17,7 @@ pub struct RegisteredBuffer {
 impl<I: IpcPolicy, N: NetworkPolicy> World<I, N> {
     /// Registers `len` elements of host or device memory. Puts and gets of the host and of kernels
     /// then move them over the network without a copy through the library's buffers. Not collective.
-    /// Without a network, and for memory of the heap, there is nothing to do.
+    /// Without a network, for memory of the heap, and for a GPU's over TCP, there is nothing to do.
     ///
     /// # Errors
     /// They overlap a registered buffer, there are 256 of those already, or the NIC refuses them.
@@ -37,9 +37,11 @@ impl<I: IpcPolicy, N: NetworkPolicy> World<I, N> {
         })?;
         let offset = address.wrapping_sub(runtime.memory.local(Side::Kernel, 0));
         let needs_none = bytes == 0 || runtime.memory.holds(offset as usize, bytes);
-        let network = runtime.network.as_ref().filter(|_| !needs_none);
+        let on_host = (!runtime.device.is_device_memory(address)).then_some(address);
+        // The proxy's copy of a program's device memory can wait for the kernel that waits for it.
+        let network = (runtime.network.as_ref())
+            .filter(|network| !needs_none && (on_host.is_some() || network.nic_atomics()));
         if let Some(network) = network {
-            let on_host = (!runtime.device.is_device_memory(address)).then_some(address);
             // SAFETY: the caller keeps the memory until the result's drop unregisters it.
             unsafe { network.register_buffer(on_host, address, bytes) }?;
         }

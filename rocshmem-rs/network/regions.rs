@@ -1,6 +1,7 @@
 //! The heap's pieces and the program's registered buffers.
 
 use std::ops::Range;
+use std::sync::atomic::Ordering;
 
 use rocshmem_bootstrap::Bootstrap;
 use rocshmem_net::{StagingRing, Way};
@@ -33,7 +34,8 @@ impl Network {
         (self.proxy).change_regions(|registry| registry.remove_piece(piece));
     }
 
-    /// Lets memory be the local side of transfers. Without a host address it is the GPU's.
+    /// Lets memory be the local side of transfers. Without a host address it is the GPU's, which
+    /// takes a NIC.
     ///
     /// # Safety
     /// It stays mapped at those addresses until it is unregistered or the network has stopped, and
@@ -46,7 +48,7 @@ impl Network {
     ) -> Result<()> {
         let registered = self.proxy.change_regions(|registry| {
             if host_address.is_none() {
-                self.this_pe.expect_device_buffers(self.nic_atomics)?;
+                (self.this_pe.uses_device_memory).store(true, Ordering::Relaxed);
             }
             // SAFETY: the caller keeps the memory mapped, and starts no transfer with it meanwhile.
             unsafe { registry.register_buffer(host_address, kernel_address, bytes) }

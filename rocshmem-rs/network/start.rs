@@ -112,7 +112,6 @@ impl Prerequisites<'_> {
             monitor: self.monitor.clone(),
             device: self.device.clone(),
             origin: self.memory.origin(),
-            buffer_copier: Default::default(),
             uses_device_memory: (!self.memory.is_host_heap()).into(),
         };
         Ok((

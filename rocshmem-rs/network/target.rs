@@ -1,7 +1,7 @@
 //! This PE, as an engine sees it.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use rocshmem_device::Device;
@@ -17,24 +17,11 @@ pub(super) struct ThisPe {
     pub monitor: Arc<Monitor>,
     /// The offset in the heap's region of heap offset 0.
     pub origin: usize,
-    /// For buffers on the GPU, if the heap is on the host and so the executor has none.
-    pub buffer_copier: OnceLock<Mutex<Copier>>,
     /// Whether the heap, or any buffer so far, is on the GPU.
     pub uses_device_memory: AtomicBool,
 }
 
 impl ThisPe {
-    /// Prepares what the proxy needs to reach buffers on the GPU. Calls do not overlap.
-    pub fn expect_device_buffers(&self, has_nic: bool) -> Result<()> {
-        if !has_nic && self.copier().is_none() {
-            let _ = self
-                .buffer_copier
-                .set(Mutex::new(Copier::new(&*self.device)?));
-        }
-        self.uses_device_memory.store(true, Ordering::Relaxed);
-        Ok(())
-    }
-
     /// Shows running kernels what a NIC has written to the GPU's memory.
     pub fn flush_nic_writes(&self) -> Result<()> {
         let uses_device_memory = self.uses_device_memory.load(Ordering::Relaxed);
@@ -55,7 +42,7 @@ impl TargetPe for ThisPe {
     }
 
     fn copier(&self) -> Option<&Mutex<Copier>> {
-        self.executor.copier().or(self.buffer_copier.get())
+        self.executor.copier()
     }
 
     fn has_failed(&self) -> bool {

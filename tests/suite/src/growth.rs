@@ -225,7 +225,13 @@ fn freed_memory_stays_mapped_while_a_foreign_kernel_runs() {
         pe.quiet()?;
         pe.stream.synchronize()?;
         pe.free(small)?;
-        assert!(shared_mib()? < resident + 20, "it is still mapped");
+        // A GPU's driver would wait for all kernels to unpin it, and nothing shows that none runs.
+        let is_pinned = pe.device().backend != rocshmem::Backend::Cpu;
+        let found = shared_mib()?;
+        match is_pinned {
+            true => assert!(found > resident + 100, "it is unmapped"),
+            false => assert!(found < resident + 20, "it is still mapped"),
+        }
         Ok(())
     });
 }

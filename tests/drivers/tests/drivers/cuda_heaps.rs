@@ -113,29 +113,27 @@ fn the_bypass_uploads_any_length_and_changes_nothing_else() {
     });
 }
 
-/// This is how a small get over TCP lands in a registered buffer.
 #[test]
-fn the_copier_stores_to_the_heap_and_to_the_programs_own_memory() {
+fn the_copier_stores_words_of_every_width() {
     on_machine("", || {
         let device = open(Cuda, 0);
-        let (heaps, buffer) = (lone_heap(&*device), device.allocate(4096).unwrap());
+        let heaps = lone_heap(&*device);
         let (mut copier, stream) = (
             Copier::new(&*device).unwrap(),
             device.create_stream().unwrap(),
         );
-        for start in [heaps.address(0), buffer.address()] {
-            assert!(device.is_device_memory(start));
-            let stores = [(0, 8), (8, 4), (12, 2), (14, 1)].map(|(at, width)| Store {
-                address: start + at,
-                width,
-                bits: 0x0807_0605_0403_0201,
-            });
-            // SAFETY: these are aligned words of device memory, which outlives the copier.
-            unsafe { copier.store(&stores) }.unwrap();
-            copier.settle().unwrap();
-            let expected = [1, 2, 3, 4, 5, 6, 7, 8, 1, 2, 3, 4, 1, 2, 1, 0];
-            assert_eq!(read(&*stream, start, 16), expected);
-        }
+        let start = heaps.address(0);
+        assert!(device.is_device_memory(start));
+        let stores = [(0, 8), (8, 4), (12, 2), (14, 1)].map(|(at, width)| Store {
+            address: start + at,
+            width,
+            bits: 0x0807_0605_0403_0201,
+        });
+        // SAFETY: these are aligned words of device memory, which outlives the copier.
+        unsafe { copier.store(&stores) }.unwrap();
+        copier.settle().unwrap();
+        let expected = [1, 2, 3, 4, 5, 6, 7, 8, 1, 2, 3, 4, 1, 2, 1, 0];
+        assert_eq!(read(&*stream, start, 16), expected);
     });
 }
 
