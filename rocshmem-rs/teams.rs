@@ -1,19 +1,19 @@
 //! A team's life on one PE: taking a slot, filling it, and giving it back.
 
 use std::collections::BTreeSet;
+use std::mem::offset_of;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use bytemuck::{bytes_of, cast_slice};
 use parking_lot::{Mutex, MutexGuard};
-use rocshmem_abi::{NodeLayout, SyncWords};
-use rocshmem_device::StreamOrder;
+use rocshmem_abi::{NodeLayout, SMALL_TEAM, SyncWords};
+use rocshmem_device::{Stream, StreamOrder};
 use rocshmem_teams::{Members, Nodes, SlotPool};
 
 use crate::fork::DropMutex;
 use crate::memory::{
-    CLEARED_BYTES, Channel, FIRST_GENERATION, FIRST_USER_SLOT, Memory, Place, Side,
-    WIDE_ROUND_BYTES, WORLD_SLOT,
+    CLEARED_BYTES, Channel, FIRST_GENERATION, FIRST_USER_SLOT, Memory, Place, Side, WORLD_SLOT,
 };
 use crate::monitor::{Monitor, Turns};
 use crate::sym::Resource;
@@ -122,18 +122,23 @@ impl Teams {
     pub fn install(&self, turns: Arc<Turns>) -> Result<Arc<TeamState>> {
         let (team, slots) = (self.state(turns), self.memory.slots());
         let (members, slot) = (team.members(), team.turns.slot);
+        let order = self.stream_orders[slot].lock();
         let nodes = Some(self.memory.nodes_of(members)).filter(|nodes| nodes.count() > 1);
-        self.reset_channels(slot, |channel| SyncWords {
+        self.reset_channels(slot, &order, |channel| SyncWords {
             generation: team.turns.generation,
             nodes: (nodes.as_ref()).map_or_else(NodeLayout::default, |nodes| {
                 self.node_layout(&team, nodes, channel)
             }),
             ..SyncWords::default()
         })?;
+        // A new host heap is zeroed, and its pages take no memory until they are touched.
+        let is_zeroed = slot < FIRST_USER_SLOT && self.memory.is_host_heap();
         if let Some(nodes) = nodes {
             self.write(slots.node_tables(slot), cast_slice(&nodes.tables()))?;
+        } else if !is_zeroed && team.view.n_pes() <= SMALL_TEAM as usize {
+            let inboxes = slots.inboxes(slot);
+            self.write(inboxes.start, &vec![0; inboxes.bytes()])?;
         }
-        self.write(slots.wide_rounds(slot), &vec![0; WIDE_ROUND_BYTES])?;
         for side in Side::ALL {
             self.write(
                 slots.heap_table(slot, side),
@@ -185,10 +190,21 @@ impl Teams {
         }
     }
 
-    /// Counts start afresh, so nothing of the slot's last team can be taken for this one's.
-    fn reset_channels(&self, slot: usize, words: impl Fn(Channel) -> SyncWords) -> Result<()> {
+    /// Counts start afresh, so nothing of the slot's last team can be taken for this one's. The
+    /// ticket stays, since a captured graph may wait for it.
+    fn reset_channels(
+        &self,
+        slot: usize,
+        order: &Option<StreamOrder>,
+        words: impl Fn(Channel) -> SyncWords,
+    ) -> Result<()> {
+        let ticket = order.as_ref().map_or(0, StreamOrder::last_ticket);
         Channel::ALL.into_iter().try_for_each(|channel| {
-            let mut cleared = bytes_of(&words(channel)).to_vec();
+            let mut cleared = bytes_of(&SyncWords {
+                ticket,
+                ..words(channel)
+            })
+            .to_vec();
             cleared.resize(CLEARED_BYTES, 0);
             self.write(self.memory.slots().channel(slot, channel), &cleared)
         })
@@ -223,13 +239,26 @@ impl Teams {
         team.check().map(|()| order)
     }
 
+    pub fn new_stream_order(
+        &self,
+        team: &TeamState,
+        stream: &dyn Stream,
+    ) -> rocshmem_device::Result<StreamOrder> {
+        let words = self
+            .memory
+            .slots()
+            .channel(team.turns.slot, Channel::Stream);
+        // SAFETY: the word is in the heap, which outlives the streams' work.
+        unsafe { StreamOrder::new(stream, words.plus(offset_of!(SyncWords, ticket)).kernel) }
+    }
+
     /// `meet` is told whether this PE's streams are done with the team, and waits for its members.
     pub fn destroy(
         &self,
         team: &TeamState,
         meet: impl FnOnce(Result<()>) -> Result<()>,
     ) -> Result<()> {
-        let _calls = (team.begin_host_call()?, self.lock_stream_order(team)?);
+        let (_call, order) = (team.begin_host_call()?, self.lock_stream_order(team)?);
         if team.turns.slot < FIRST_USER_SLOT {
             return Err(Error::Invalid(
                 "the world and the shared team cannot be destroyed".into(),
@@ -237,7 +266,7 @@ impl Teams {
         }
         meet(self.usage.users(team.view.resource())?.wait())?;
         team.is_gone.store(true, Ordering::Relaxed);
-        self.reset_channels(team.turns.slot, |_| SyncWords::default())?;
+        self.reset_channels(team.turns.slot, &order, |_| SyncWords::default())?;
         self.free.lock().release(team.turns.slot);
         Ok(())
     }

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use bytemuck::{bytes_of, cast_slice};
 use rocshmem_abi::{Agent, ContextData, Operation, State, TICKS_PER_BEAT_LOG2, Tally};
-use rocshmem_device::access::{BlockingCalls, LateWord, copy_shared};
+use rocshmem_device::access::{BlockingCalls, LateWord, SCRATCH_BYTES, copy_shared};
 use rocshmem_device::{Device, HostMemory, Region, cpu};
 use rocshmem_teams::Members;
 
@@ -64,6 +64,10 @@ impl TeamView {
 
     pub fn n_pes(&self) -> usize {
         self.contexts[0].n_pes as usize
+    }
+
+    pub fn slot(&self) -> usize {
+        self.slot
     }
 
     /// Its slot.
@@ -166,7 +170,10 @@ impl Views {
         // SAFETY: the caller vouches for the destination.
         unsafe {
             match side {
-                Side::Kernel => self.calls.upload(address, bytes)?,
+                // A longer upload may need a free multiprocessor.
+                Side::Kernel => (bytes.chunks(SCRATCH_BYTES))
+                    .zip((address..).step_by(SCRATCH_BYTES))
+                    .try_for_each(|(part, to)| self.calls.upload(to, part))?,
                 Side::Host => copy_shared(address, bytes.as_ptr() as u64, bytes.len()),
             }
         }

@@ -20,9 +20,14 @@ shared_constants! {
     NODE_ROUNDS = 5;
     /// The packets that a small collective may receive. A channel has room for two such rounds.
     ROUND_PACKETS = 1024;
-    /// The packets that a short sum on a stream may receive. Two such rounds precede the streams'
-    /// [`SyncWords`].
-    WIDE_ROUND_PACKETS = 8192;
+    /// The inboxes that a team has for [`WideRounds`].
+    INBOXES = 3;
+    /// What precedes an inbox's rows: a word for each member of a small team.
+    INBOX_HEADER_BYTES = 128;
+    /// The threads of a block that move a wide round's data.
+    WIDE_ROUND_WORKERS = 256;
+    /// Those, and room for one more wave of any width.
+    WIDE_ROUND_THREADS = 320;
     /// The most blocks of a collective's kernel.
     MOST_COLLECTIVE_BLOCKS = 512;
     /// A collective's signature has, from the lowest bit up: this many bits of its size in bytes,
@@ -94,6 +99,20 @@ shared_structs! {
         needs_flush: u32,
     }
 
+    /// How a sum passes through its team's inboxes. `builtin/wide_round.hpp` explains the terms.
+    struct WideRounds {
+        /// The first of this PE's.
+        inboxes: u64,
+        /// The distance between them.
+        inbox_bytes: u32,
+        /// What a member sends to each other in a round. A multiple of 16.
+        row_bytes: u32,
+        /// The distance between the members' slices, or 0 if there is one round.
+        stride: u32,
+        /// Non-zero if the grid is so large that it must not wait long.
+        may_dismiss: u32,
+    }
+
     /// Where a member is among its team's nodes, each of which is the members that map each other.
     /// All zero in a team that is one node. `collectives/nodes.hpp` explains the terms.
     struct NodeLayout {
@@ -139,8 +158,15 @@ shared_structs! {
         entered: u64,
         /// The same of the last barrier that its node's first member has let it leave.
         released: u64,
+        /// Twice the number of the last wide round that block 0 has judged, plus 1 if it dismissed
+        /// the others.
+        verdict: u64,
+        /// That of the last call that had one and has ended. See `builtin/ticket.hpp`.
+        ticket: u64,
+        /// The blocks of the current such call that have ended.
+        ended: u64,
         /// Padding, so that stores to the next cache line do not hold up the counters' load.
-        reserved: [u64; 7],
+        reserved: [u64; 4],
         /// The signature of the collective that this PE entered last, for a peer that waits long.
         call: u64,
         /// 0 if members may differ in all of that call's buffers. Otherwise 1, the destination's

@@ -271,11 +271,10 @@ pub trait Stream: Any + Send + Sync {
     }
 
     /// Queues stores of 4 or 8 bytes, which land in order, sooner than copies would, and without
-    /// room for a kernel. Returns false, with none queued, if the device has no such thing
-    /// for those words.
+    /// room for a kernel. Returns false, with none queued, if the device has no such thing.
     ///
     /// # Safety
-    /// The words stay valid until the stream has been synchronized.
+    /// The words are in a heap, and stay valid until the stream has been synchronized.
     unsafe fn store(&self, _stores: &[Store]) -> Result<bool> {
         Ok(false)
     }
@@ -292,6 +291,20 @@ pub trait Stream: Any + Send + Sync {
     /// The kernel is this device's, the arguments match it, and running it is sound.
     unsafe fn launch(&self, kernel: &dyn Kernel, shape: &Shape, arguments: &[&[u8]]) -> Result<()>;
 
+    /// The same, but the kernel may start while the stream's last is still ending.
+    ///
+    /// # Safety
+    /// As for [`launch`](Self::launch). The kernel begins with `vendor::await_earlier_kernels`.
+    unsafe fn launch_early(
+        &self,
+        kernel: &dyn Kernel,
+        shape: &Shape,
+        arguments: &[&[u8]],
+    ) -> Result<()> {
+        // SAFETY: the caller vouches for the launch.
+        unsafe { self.launch(kernel, shape, arguments) }
+    }
+
     /// An event for this stream and the device's others.
     fn create_event(&self) -> Result<Box<dyn Event>>;
 
@@ -303,6 +316,24 @@ pub trait Stream: Any + Send + Sync {
 
     /// The vendor's handle; 0 on the CPU.
     fn raw(&self) -> usize;
+
+    /// A number that no other stream has had, if the driver has one. It is not being captured.
+    fn identity(&self) -> Option<u64> {
+        None
+    }
+
+    /// Holds the stream until a word of 8 bytes is `least` or more. It takes no multiprocessor.
+    ///
+    /// # Errors
+    /// The device's streams have no [`identity`](Self::identity).
+    ///
+    /// # Safety
+    /// The word is aligned, and stays valid until the stream has been synchronized.
+    unsafe fn await_word(&self, _address: u64, _least: u64) -> Result<()> {
+        Err(crate::Error(
+            "this device's streams cannot wait for a word".into(),
+        ))
+    }
 }
 
 impl dyn Stream {
@@ -346,7 +377,8 @@ pub trait Event: Send + Sync {
     }
 
     /// Makes every launch of that graph record this event, after what `stream` has captured so
-    /// far. One `node` does that for the whole capture, and is made on the first call.
+    /// far. One `node` does that for the whole capture, and is made on the first call. Each call's
+    /// work follows that of the one before.
     fn record_in_launches(&self, _stream: &dyn Stream, _node: &mut Option<usize>) -> Result<()> {
         Ok(())
     }

@@ -1,4 +1,5 @@
-// The kernels behind the host's collectives. Sizes are in bytes.
+// The kernels behind the host's collectives. Sizes are in bytes. The host may start each
+// before its stream's last has ended, so each begins with `await_earlier_kernels`.
 #pragma once
 
 #include <rocshmem/device.hpp>
@@ -7,6 +8,7 @@
 #include "float_sum.hpp"
 #include "spread.hpp"
 #include "staged.hpp"
+#include "ticket.hpp"
 #include "wide_round.hpp"
 #if !defined(__HIP__) && !defined(__CUDACC__)
 #include "cpu_reduce.hpp"
@@ -65,11 +67,13 @@ using namespace rocshmem;
 
 extern "C" {
 
-__global__ void rocshmem_barrier(Team<> team) {
+__global__ void rocshmem_barrier(Team<> team, uint64_t ticket) {
+  vendor::await_earlier_kernels();
   // The stream's earlier kernels may have posted to any queue.
   if (Block::rank() == 0 && detail::uses_network(team))
     net::complete_everything(detail::state_of(team.data));
   barrier<Block>(team);
+  detail::show_ticket(team, ticket);
 }
 
 #define COLLECTIVE(name, ...)            \
@@ -77,14 +81,17 @@ __global__ void rocshmem_barrier(Team<> team) {
       rocshmem_##name(Team<> team, abi::Phase phase, char* dest, const char* source, __VA_ARGS__)
 
 COLLECTIVE(broadcast, size_t bytes, int root) {
+  vendor::await_earlier_kernels();
   detail::run_phase(phase, detail::Broadcast<Team<>, char>{{}, team, dest, source, bytes, root});
 }
 
 COLLECTIVE(fcollect, size_t bytes) {
+  vendor::await_earlier_kernels();
   detail::run_phase(phase, detail::Gather{{{}, team, dest, source, bytes}});
 }
 
 COLLECTIVE(collect, size_t bytes, size_t capacity, uint64_t* total) {
+  vendor::await_earlier_kernels();
   uint64_t sum = 0;
   detail::run_phase(phase,
                     detail::Collect<Team<>, char>{{}, team, dest, capacity, source, bytes, &sum});
@@ -97,16 +104,19 @@ COLLECTIVE(collect, size_t bytes, size_t capacity, uint64_t* total) {
 }
 
 COLLECTIVE(alltoall, size_t bytes) {
+  vendor::await_earlier_kernels();
   detail::run_phase(phase, detail::Exchange<Team<>, char, true>{{}, team, dest, source, bytes});
 }
 
 COLLECTIVE(alltoalls, ptrdiff_t dest_stride, ptrdiff_t source_stride, size_t block, size_t count) {
+  vendor::await_earlier_kernels();
   detail::run_phase(phase, detail::StridedAlltoall<Team<>, char>{
                                {}, team, dest, source, dest_stride, source_stride, block, count});
 }
 
 COLLECTIVE(alltoallv, const Portion* portions, size_t scale, size_t dest_count,
            size_t source_count) {
+  vendor::await_earlier_kernels();
   const detail::Alltoallv<Team<>, char> plan{{},       team,  dest,       source,
                                              portions, scale, dest_count, source_count};
   // The plan checks each portion as it uses it. Checking all first names the cause before a peer
@@ -123,6 +133,7 @@ COLLECTIVE(alltoallv, const Portion* portions, size_t scale, size_t dest_count,
 // Mapped teams have this kernel and others the next, since one for both needs over 1 KiB of stack.
 // Each kernel's early return lets the compiler drop the other's code.
 COLLECTIVE(reduce, size_t bytes, abi::ElementType type, abi::ReduceOp op, abi::Reduction kind) {
+  vendor::await_earlier_kernels();
   if (!detail::is_mapped(team)) return;
   detail::run_phase(phase, detail::Reduce<Team<>, char, detail::AnyArithmetic>{
                                {}, team, dest, source, bytes, {type, op, team.n_pes()}, kind});
@@ -133,6 +144,7 @@ COLLECTIVE(reduce, size_t bytes, abi::ElementType type, abi::ReduceOp op, abi::R
 __global__ void __launch_bounds__(512)
     rocshmem_reduce_across_nodes(Team<> team, char* dest, const char* source, size_t bytes,
                                  abi::ElementType type, abi::ReduceOp op, abi::Reduction kind) {
+  vendor::await_earlier_kernels();
   if (detail::is_mapped(team)) return;
   detail::run<Block>(detail::Reduce<Team<>, char, detail::AnyArithmetic>{
       {}, team, dest, source, bytes, {type, op, team.n_pes()}, kind});
@@ -152,15 +164,25 @@ __global__ void __launch_bounds__(512)
 __global__ void __launch_bounds__(512, 2)
     rocshmem_float_sum(Team<> team, char* dest, const char* source, size_t bytes,
                        abi::ElementType type, abi::ReduceOp op, abi::Reduction kind) {
+  vendor::await_earlier_kernels();
   FLOAT_SUM(kind);
   detail::run_spread(plan);
 }
 
-__global__ void __launch_bounds__(256)
-    rocshmem_short_float_sum(Team<> team, char* dest, const char* source, size_t bytes,
-                             abi::ElementType type, abi::ReduceOp op) {
+// So does this.
+__global__ void __launch_bounds__(abi::WIDE_ROUND_THREADS, 2)
+    rocshmem_short_float_sum(Team<> team, uint64_t ticket, abi::WideRounds rounds, char* dest,
+                             const char* source, size_t bytes, abi::ElementType type,
+                             abi::ReduceOp op) {
+  vendor::await_earlier_kernels();
   FLOAT_SUM(abi::Reduction::All);
-  detail::run_wide_round(plan);
+  if ((detail::address_of(dest) | detail::address_of(source) | bytes) % sizeof(vendor::Chunk) ==
+      0) {
+    detail::run_wide_rounds<detail::ByChunks>(plan, rounds);
+  } else {
+    detail::run_wide_rounds<detail::ByUnits>(plan, rounds);
+  }
+  detail::show_ticket(team, ticket);
 }
 
 #undef FLOAT_SUM
@@ -170,6 +192,7 @@ __global__ void __launch_bounds__(512, 2)
     rocshmem_staged(Team<> team, char* areas, uint32_t most_stripes, abi::Operation operation,
                     char* dest, const char* source, size_t bytes, int root, abi::ElementType type,
                     abi::ReduceOp op, abi::Reduction kind) {
+  vendor::await_earlier_kernels();
   const size_t all = bytes * team.n_pes();
   auto* from = const_cast<char*>(source);
   detail::StagedCall call{

@@ -80,21 +80,31 @@ struct FloatSum : Reduce<Ctx, char, FloatArithmetic> {
     const int first_out = this->scatters() ? team.my_pe() : 0;
     const int end_out = this->scatters() ? team.my_pe() + 1 : team.n_pes();
     const auto sum_units = [&](auto unit, size_t begin, size_t end) {
+      // With one place at a time, the additions would leave too few loads in flight.
+      constexpr int PLACES = 2;
+      const size_t step = size_t{Group::size()} * unit.size();
       ROCSHMEM_NO_UNROLL
-      for (size_t at = begin + size_t{Group::rank()} * unit.size(); at < end;
-           at += size_t{Group::size()} * unit.size()) {
-        auto sums = arithmetic.identity();
+      for (size_t at = begin + size_t{Group::rank()} * unit.size(); at < end; at += PLACES * step) {
+        // Past the end, the second repeats the first.
+        const size_t places[PLACES] = {at, at + step < end ? at + step : at};
+        typename Arithmetic<T>::Sums sums[PLACES] = {arithmetic.identity(), arithmetic.identity()};
         ROCSHMEM_NO_UNROLL
         for (int first = 0; first < team.n_pes(); first += MEMBER_BATCH) {
-          Chunk chunks[MEMBER_BATCH];
-          for (int i = 0; i < MEMBER_BATCH; ++i) chunks[i] = unit.load(in(first + i) + at);
+          Chunk chunks[MEMBER_BATCH][PLACES];
+          for (int i = 0; i < MEMBER_BATCH; ++i) {
+            for (int j = 0; j < PLACES; ++j) chunks[i][j] = unit.load(in(first + i) + places[j]);
+          }
           for_batch(team, first, [&](int i, int /*pe*/) {
-            arithmetic.merge(sums, arithmetic.widen(chunks[i]));
+            for (int j = 0; j < PLACES; ++j)
+              arithmetic.merge(sums[j], arithmetic.widen(chunks[i][j]));
           });
         }
-        const Chunk result = Arithmetic<T>{this->arithmetic.op, team.n_pes()}.narrow(sums, false);
-        ROCSHMEM_NO_UNROLL
-        for (int pe = first_out; pe < end_out; ++pe) unit.store(out(pe) + at, result);
+        for (int j = 0; j < PLACES && (j == 0 || places[j] != at); ++j) {
+          const Chunk result =
+              Arithmetic<T>{this->arithmetic.op, team.n_pes()}.narrow(sums[j], false);
+          ROCSHMEM_NO_UNROLL
+          for (int pe = first_out; pe < end_out; ++pe) unit.store(out(pe) + places[j], result);
+        }
       }
     };
     const size_t in_chunks = slice.is_aligned() ? slice.length / sizeof(Chunk) * sizeof(Chunk) : 0;

@@ -23,27 +23,27 @@ ROCSHMEM_INLINE bool meets_directly(const Ctx& team) {
   return is_small(team) && is_mapped(team);
 }
 
-// Waits until the barrier `mark` has been passed, for up to `milliseconds`.
-template <class Ctx>
-ROCSHMEM_INLINE bool watch_barrier(const Ctx& team, uint64_t mark, uint32_t milliseconds) {
-  const abi::SyncWords* words = sync_words(team);
+// How long the blocks of a short call wait for a late member.
+inline constexpr uint32_t PATIENCE_MILLISECONDS = 10;
+
+// Waits until `is_done(i)` for each i below `count`, for up to `milliseconds`.
+template <class Group, class Ctx, class IsDone>
+ROCSHMEM_INLINE bool watch(const Ctx& team, unsigned count, IsDone is_done, uint32_t milliseconds) {
   abi::State* state = state_of(team.data);
-  const uint64_t* flags = meets_directly(team) ? words->arrivals : &words->parent;
-  const unsigned count = meets_directly(team) ? team.n_pes() : 1;
-  const uint64_t started = vendor::clock_ticks();
+  uint64_t started = 0;
   bool gives_up = false;
   ROCSHMEM_NO_UNROLL
-  for (unsigned i = Block::rank(); i < count && !gives_up; i += Block::size()) {
-    for (uint32_t polls = 1; !gives_up && !Session<Block, Ctx>::is_raised(flags + i, mark);
-         ++polls) {
+  for (unsigned i = Group::rank(); i < count && !gives_up; i += Group::size()) {
+    for (uint32_t polls = 1; !gives_up && !is_done(i); ++polls) {
       vendor::relax(polls);
-      gives_up = polls % POLLS_PER_CHECK == 0 &&
-                 (vendor::load(&state->failed) != 0 ||
-                  vendor::clock_ticks() - started >
-                      uint64_t{milliseconds} * vendor::load(&state->clock_khz));
+      if (polls % POLLS_PER_CHECK != 0) continue;
+      const uint64_t now = vendor::clock_ticks();
+      if (started == 0) started = now;
+      gives_up = vendor::load(&state->failed) != 0 ||
+                 now - started > uint64_t{milliseconds} * vendor::load(&state->clock_khz);
     }
   }
-  return !Block::any(gives_up);
+  return !Group::any(gives_up);
 }
 
 // Step 1, for a call of `bytes`. False if this block has given up, or the job has failed.
@@ -53,8 +53,13 @@ ROCSHMEM_INLINE bool pass_first_barrier(Session<Block, Ctx>& session, size_t byt
   session.hash_layout();
   const uint64_t mark = session.next_barrier();
   if (blockIdx.x != 0) {
-    // Long enough that a lone block's time for all parts adds little to it.
-    const bool has_passed = watch_barrier(team, mark, static_cast<uint32_t>(10 + (bytes >> 20)));
+    const abi::SyncWords* words = sync_words(team);
+    const uint64_t* flags = meets_directly(team) ? words->arrivals : &words->parent;
+    // The time is long enough that a lone block's for all parts adds little to it.
+    const bool has_passed = watch<Block>(
+        team, meets_directly(team) ? team.n_pes() : 1,
+        [&](unsigned i) { return Session<Block, Ctx>::is_raised(flags + i, mark); },
+        PATIENCE_MILLISECONDS + static_cast<uint32_t>(bytes >> 20));
     session.count_barrier();
     return has_passed;
   }
@@ -73,7 +78,7 @@ ROCSHMEM_INLINE uint32_t finish_part(abi::SyncWords* words, bool has_moved) {
     if (!has_moved)
       vendor::update<AtomicOp::Or>(words->abandoned + blockIdx.x / 32, 1U << blockIdx.x % 32);
     // Release, for the block's part and its mark. The last block's next fence acquires them, and
-    // releases them to the system: a device takes its blocks' system-scope fences one at a time.
+    // releases them to the system.
     vendor::fence_among_blocks();
     finished += vendor::update<AtomicOp::Add>(&words->finished, finished);
   }

@@ -1,7 +1,5 @@
 //! The way of every host and stream operation: through the checks, and then along its path.
 
-use rocshmem_device::StreamOrder;
-
 use crate::op::{Kind, Local, Op};
 use crate::teams::TeamState;
 use crate::trace::{Details, HostCall, Series, Trace, name_op};
@@ -81,7 +79,9 @@ impl<I, N> Context<I, N> {
 impl Stream {
     pub(super) fn run(&self, op: Op<'_>) -> Result<()> {
         let op = op.within_host(self.is_within_host);
-        self.queue_for_peers(&op, |stream| self.enqueue(stream, &op, None))
+        self.queue_for_peers(&op, |stream| {
+            self.enqueue(stream, &op, None, None).map(drop)
+        })
     }
 
     /// A collective follows the team's last on any stream.
@@ -90,9 +90,11 @@ impl Stream {
         self.queue_for_peers(&op, |stream| {
             let order = match order {
                 Some(order) => order,
-                None => order.insert(StreamOrder::new(stream)?),
+                None => order.insert(self.runtime.teams.new_stream_order(team, stream)?),
             };
-            order.append(stream, || self.enqueue(stream, &op, Some(team)))
+            order.append(stream, |ticket| {
+                self.enqueue(stream, &op, Some(team), ticket)
+            })
         })
     }
 
@@ -115,7 +117,8 @@ impl Stream {
         stream: &dyn rocshmem_device::Stream,
         op: &Op<'_>,
         team: Option<&TeamState>,
-    ) -> rocshmem_device::Result<()> {
+        ticket: Option<u64>,
+    ) -> rocshmem_device::Result<bool> {
         if let Some(verb) = self.runtime.checks.on_stream(op) {
             self.runtime.paths.catch_up(stream, verb)?;
         }
@@ -126,6 +129,6 @@ impl Stream {
             details.add_op(op);
             (name_op(op).into(), details)
         };
-        self.timed(describe, || self.runtime.paths.enqueue(stream, op))
+        self.timed(describe, || self.runtime.paths.enqueue(stream, op, ticket))
     }
 }

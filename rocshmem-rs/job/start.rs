@@ -23,7 +23,7 @@ use crate::memory::{FIRST_GENERATION, HeapStart, Memory, SHARED_SLOT};
 use crate::modules::Modules;
 use crate::monitor::Monitor;
 use crate::network::Prerequisites;
-use crate::op::Paths;
+use crate::op::{GpuShare, Paths};
 use crate::policy::Policies;
 use crate::service::{Executor, Service};
 use crate::tables::Tables;
@@ -63,6 +63,7 @@ fn assemble(shared: &Arc<dyn Bootstrap>, request: &Request, site: Site) -> Resul
     let Site {
         device,
         share,
+        least_blocks,
         reach,
         agent,
         is_one_host,
@@ -152,7 +153,10 @@ fn assemble(shared: &Arc<dyn Bootstrap>, request: &Request, site: Site) -> Resul
             settings,
         );
         let views = Arc::new(views?);
-        let gpu_share = (device.info().backend != Backend::Cpu).then_some(share.multiprocessors);
+        let gpu_share = (device.info().backend != Backend::Cpu).then_some(GpuShare {
+            own: share.multiprocessors,
+            least: least_blocks,
+        });
         let paths = Paths::new(
             memory.clone(),
             monitor.clone(),

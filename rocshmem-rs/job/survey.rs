@@ -48,6 +48,8 @@ struct Opened {
 pub(super) struct Site {
     pub device: Arc<dyn Device>,
     pub share: Share,
+    /// The blocks that every PE of the job is sure to have resident, however large they are.
+    pub least_blocks: u32,
     pub reach: Reach,
     /// Who does atomics, unless a NIC turns out to.
     pub agent: Agent,
@@ -105,23 +107,28 @@ pub(super) fn survey(bootstrap: &dyn Bootstrap, request: &Request) -> Result<Sit
     let own = (digest(&device.info().id), device.is_time_sliced());
     let devices = gather(bootstrap, "naming devices", Ok(own))?;
 
+    let gpus = first_alike(machines.iter().zip(devices.iter().map(|device| device.0)));
+    let sharers = Vec::from_iter((0..gpus.len()).filter(|&pe| gpus[pe] == gpus[my_pe]));
+    let share = Share::new(device.info(), &sharers);
+
     let (members, on_host) = (reach.mapped_by(my_pe), is_host_heap(&*device, settings));
     let ids = Vec::from_iter(members.iter().map(|&pe| &*opened[local_rank_of(pe)].id));
     let peers = match on_host {
         true => Ok(Peers::of_host_heaps(&*device, members.len())),
         false => Peers::examine(bootstrap, &*device, &members, &ids, &views[local_rank].ids),
     };
-    let peers = gather(bootstrap, "examining peers", peers)?;
+    let own = peers.map(|peers| (peers, share.resident_blocks(1)));
+    let all = gather(bootstrap, "examining peers", own)?;
+    let (peers, blocks): (Vec<_>, Vec<_>) = all.into_iter().unzip();
     let reach = reach.with_peers(&peers, request.policies)?;
 
-    let gpus = first_alike(machines.iter().zip(devices.iter().map(|device| device.0)));
-    let sharers = Vec::from_iter((0..gpus.len()).filter(|&pe| gpus[pe] == gpus[my_pe]));
     // `rocshmem run` starts MPS for more PEs than GPUs, or says why it cannot.
     let launcher_has_said =
         std::env::var_os(names::LAUNCHER_ADDR).is_some() && hellos.len() > selection.devices;
     let earlier = opened.into_iter().take(local_rank);
     Ok(Site {
-        share: Share::new(device.info(), &sharers),
+        share,
+        least_blocks: blocks.into_iter().min().expect("this PE's"),
         agent: reach.agent(settings.atomics, on_host),
         is_one_host: hellos
             .iter()

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use rocshmem_abi::{
-    Packet, ROUND_PACKETS, STAGING_AREA_BYTES, STAGING_AREAS, STAGING_BYTES, SyncWords,
-    WIDE_ROUND_PACKETS,
+    INBOX_HEADER_BYTES, INBOXES, Packet, ROUND_PACKETS, STAGING_AREA_BYTES, STAGING_AREAS,
+    STAGING_BYTES, SyncWords,
 };
 use rocshmem_teams::Nodes;
 
@@ -34,14 +34,35 @@ impl Channel {
 pub(crate) const CLEARED_BYTES: usize =
     size_of::<SyncWords>() + 2 * ROUND_PACKETS as usize * size_of::<Packet>();
 
-/// The streams' wide rounds, which precede their channel. A new team must find them zeroed too.
-pub(crate) const WIDE_ROUND_BYTES: usize = 2 * WIDE_ROUND_PACKETS as usize * size_of::<Packet>();
+/// The room for rows in each of a team's inboxes.
+const INBOX_ROOM: usize = 64 << 10;
+/// The same in the first slots. Beyond it, barriers cost less than the inboxes' traffic.
+const LARGE_INBOX_ROOM: usize = 1 << 20;
+const LARGE_INBOX_SLOTS: usize = FIRST_USER_SLOT + 2;
 
 /// What streams have for staging where reductions go by nodes. A step then moves enough to hide most
 /// of its barrier.
 const WIDE_STAGING_BYTES: usize = 1 << 20;
 /// The first slots, which splits take first, have that. All would not fit the heap's first piece.
 const WIDE_SLOTS: usize = 16;
+
+/// Where a team of mapped members receives the streams' wide rounds. A new one must find them zeroed.
+#[derive(Clone, Copy)]
+pub(crate) struct Inboxes {
+    pub start: Place,
+    /// For rows, in each.
+    pub room: usize,
+}
+
+impl Inboxes {
+    pub fn bytes_of_each(self) -> usize {
+        INBOX_HEADER_BYTES as usize + self.room
+    }
+
+    pub fn bytes(self) -> usize {
+        INBOXES as usize * self.bytes_of_each()
+    }
+}
 
 /// A slot has an area for each channel, each side's table of members' heaps, their numbers, and the
 /// tables of their nodes.
@@ -90,25 +111,43 @@ impl Slots {
         self.first_spare..self.count
     }
 
+    /// Wide staging lies over the inboxes, for which a team of several nodes has no use.
     pub fn staging_bytes(&self, slot: usize, channel: Channel) -> usize {
-        let least = match channel {
-            Channel::Stream if slot < self.wide => WIDE_STAGING_BYTES,
-            _ => STAGING_BYTES as usize,
-        };
-        least.max(16 * self.n_pes).next_multiple_of(GRANULE)
+        let least = (16 * self.n_pes).max(STAGING_BYTES as usize);
+        match channel {
+            Channel::Stream if slot < self.wide => least.max(WIDE_STAGING_BYTES),
+            _ => least,
+        }
+        .next_multiple_of(GRANULE)
+    }
+
+    /// They follow the staging bytes that a small team's streams use.
+    fn inboxes_after(slot: usize, channel: Place) -> Inboxes {
+        Inboxes {
+            start: channel.plus(CLEARED_BYTES + STAGING_BYTES as usize),
+            room: match slot < LARGE_INBOX_SLOTS {
+                true => LARGE_INBOX_ROOM,
+                false => INBOX_ROOM,
+            },
+        }
     }
 
     /// Where a channel starts in its slot.
     fn channel_offset(&self, slot: usize, channel: Channel) -> usize {
         match channel {
             Channel::Kernel => 0,
-            Channel::Stream => self.channel_end(slot, Channel::Kernel) + WIDE_ROUND_BYTES,
+            Channel::Stream => self.channel_end(slot, Channel::Kernel),
             Channel::Host => self.channel_end(slot, Channel::Stream),
         }
     }
 
     fn channel_end(&self, slot: usize, channel: Channel) -> usize {
-        self.channel_offset(slot, channel) + CLEARED_BYTES + self.staging_bytes(slot, channel)
+        let mut rest = self.staging_bytes(slot, channel);
+        if channel == Channel::Stream {
+            let inboxes = Self::inboxes_after(slot, Place::default());
+            rest = rest.max(STAGING_BYTES as usize + inboxes.bytes());
+        }
+        self.channel_offset(slot, channel) + CLEARED_BYTES + rest
     }
 
     fn slot_bytes(&self, slot: usize) -> usize {
@@ -118,8 +157,10 @@ impl Slots {
     }
 
     fn slot_offset(&self, slot: usize) -> usize {
-        let wide = slot.min(self.wide);
-        wide * self.slot_bytes(0) + (slot - wide) * self.slot_bytes(self.wide)
+        // The slots between two of these have the same size.
+        let bounds = [0, LARGE_INBOX_SLOTS, self.wide.max(LARGE_INBOX_SLOTS), slot];
+        let runs = bounds.windows(2).map(|run| run[0]..run[1].min(slot));
+        runs.map(|run| run.len() * self.slot_bytes(run.start)).sum()
     }
 
     fn place(&self, slot: usize, offset: usize) -> Place {
@@ -130,8 +171,8 @@ impl Slots {
         self.place(slot, self.channel_offset(slot, channel))
     }
 
-    pub fn wide_rounds(&self, slot: usize) -> Place {
-        self.place(slot, self.channel_end(slot, Channel::Kernel))
+    pub fn inboxes(&self, slot: usize) -> Inboxes {
+        Self::inboxes_after(slot, self.channel(slot, Channel::Stream))
     }
 
     /// The slot and the channel that start at an address.
@@ -172,6 +213,8 @@ mod tests {
             let end = slots.node_tables(slot).kernel + (3 * 256 + 1) * 4;
             assert!(end <= slots.place(slot + 1, 0).kernel);
             let address = slots.channel(slot, Channel::Host).kernel;
+            let inboxes = slots.inboxes(slot);
+            assert!(inboxes.start.plus(inboxes.bytes()).kernel <= address);
             assert_eq!(
                 slots.channel_at(Side::Kernel, address),
                 Some((slot, Channel::Host))

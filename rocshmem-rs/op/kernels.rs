@@ -2,26 +2,28 @@
 //! stream or, on a host heap, runs its CPU build on the calling thread.
 
 use std::any::Any;
+use std::cell::Cell;
 
 use rocshmem_abi::ElementType::{BF16, F16, F32};
 use rocshmem_abi::{
-    ContextData, KernelCall, MOST_COLLECTIVE_BLOCKS, Phase, Reduction, SMALL_TEAM, StrictVerb,
-    TraceMark, WIDE_ROUND_PACKETS, kernels,
+    Builtin, ContextData, KernelCall, MOST_COLLECTIVE_BLOCKS, Phase, Reduction, SMALL_TEAM,
+    StrictVerb, TraceMark, WideRounds, kernels,
 };
 use rocshmem_bootstrap::interrupt;
 use rocshmem_device::cpu::CpuKernel;
 use rocshmem_device::{Result, Shape, Stream};
 
 use super::collective::Pattern;
-use super::{Collective, Kind, Local, Op, Start, Way};
+use super::{Collective, Kind, Local, Op, Start, Way, wide_rounds};
 use crate::ReduceOp::{Average, Sum};
 use crate::loader::Builtins;
 use crate::memory::{Channel, Memory, Side};
 use crate::views::Views;
-use crate::{SignalOp, Strides, packets_for};
+use crate::{SignalOp, Strides};
 
 const ONE_THREAD: Shape = Shape::new(1, 1);
 const THREADS: u32 = 256;
+const CPU_BLOCKS: u32 = 2;
 /// What a block moves with one round of loads.
 const BYTES_PER_BLOCK: usize = 32 << 10;
 /// From here on a copy takes several times as long as an engine needs to start.
@@ -35,8 +37,14 @@ const ONE_BLOCK_BYTES: usize = 32 << 10;
 const LEAST_STRIPE_BYTES: usize = 16 << 10;
 /// More would leave each too little of a staging area to hide its flags' latency.
 const MOST_STRIPES: usize = 32;
-/// The threads in a block of `rocshmem_short_float_sum`, each of which takes one packet.
-const WIDE_ROUND_THREADS: u32 = 256;
+
+/// The multiprocessors that PEs can count on.
+#[derive(Clone, Copy)]
+pub(crate) struct GpuShare {
+    pub own: u32,
+    /// The least of any PE in the job.
+    pub least: u32,
+}
 
 pub(super) struct Kernels<'a> {
     pub memory: &'a Memory,
@@ -46,8 +54,10 @@ pub(super) struct Kernels<'a> {
     pub stream: Option<&'a dyn Stream>,
     /// Whose sync words a collective uses.
     pub channel: Channel,
-    /// This PE's share of a GPU; `None` on the CPU back end.
-    pub multiprocessors: Option<u32>,
+    /// One for the operation's kernel, which takes it if it can show it.
+    pub ticket: Cell<Option<u64>>,
+    /// `None` on the CPU back end.
+    pub share: Option<GpuShare>,
 }
 
 fn grid(items: usize, items_per_block: usize) -> Shape {
@@ -55,6 +65,26 @@ fn grid(items: usize, items_per_block: usize) -> Shape {
     Shape::new(
         items.div_ceil(items_per_block).clamp(1, MOST_BLOCKS) as u32,
         THREADS,
+    )
+}
+
+/// Whether it begins with `await_earlier_kernels`.
+fn awaits_earlier_kernels(kernel: Builtin) -> bool {
+    use Builtin::*;
+    matches!(
+        kernel,
+        Barrier
+            | Broadcast
+            | Fcollect
+            | Collect
+            | Alltoall
+            | Alltoalls
+            | Alltoallv
+            | Reduce
+            | ReduceAcrossNodes
+            | FloatSum
+            | ShortFloatSum
+            | Staged
     )
 }
 
@@ -66,10 +96,16 @@ impl Kernels<'_> {
     fn run<C: KernelCall>(&self, shape: Shape, call: C) -> Result<()> {
         let kernel = self.builtins.kernel(C::KERNEL);
         // On the CPU, fibers would only take turns, but blocks are threads.
-        let shape = (self.multiprocessors).map_or(Shape::new(shape.blocks.x.min(2), 1), |_| shape);
+        let shape = (self.share).map_or(Shape::new(shape.blocks.x.min(CPU_BLOCKS), 1), |_| shape);
         // SAFETY: an `Op` names checked memory, which stays until its kernels have ended.
         unsafe {
             match self.stream {
+                // An early start completes the last kernel's stores only as far as this GPU's memory.
+                Some(stream)
+                    if awaits_earlier_kernels(C::KERNEL) && !self.memory.is_host_heap() =>
+                {
+                    return call.with_arguments(|it| stream.launch_early(kernel, &shape, it));
+                }
                 Some(stream) => return stream.call(kernel, shape, call),
                 None => {
                     let kernel: &CpuKernel =
@@ -87,6 +123,10 @@ impl Kernels<'_> {
             ONE_THREAD,
             kernels::CatchUp(self.views.world(self.side()), verb),
         )
+    }
+
+    fn take_ticket(&self) -> u64 {
+        self.ticket.take().unwrap_or(0)
     }
 
     /// Leaves a record of the time in the trace.
@@ -228,11 +268,18 @@ impl Kernels<'_> {
         let [to, from] = [dest, source].map(|buffer| self.address_of(buffer));
         if let Pattern::Reduce(element @ (F16 | BF16 | F32), op @ (Sum | Average), Reduction::All) =
             call.pattern
-            && self.fits_wide_round(&team, dest.bytes)
+            && let Some((shape, rounds)) = self.wide_rounds(&team, call)
         {
-            let blocks = packets_for::<u8>(dest.bytes).div_ceil(WIDE_ROUND_THREADS as usize);
-            let shape = Shape::new(blocks as u32, WIDE_ROUND_THREADS);
-            let sum = kernels::ShortFloatSum(team, to, from, dest.bytes, element, op);
+            let sum = kernels::ShortFloatSum(
+                team,
+                self.take_ticket(),
+                rounds,
+                to,
+                from,
+                dest.bytes,
+                element,
+                op,
+            );
             return self.run(shape, sum).map(|()| false);
         }
         if call.is_staged() {
@@ -252,7 +299,10 @@ impl Kernels<'_> {
             };
         }
         match call.pattern {
-            Pattern::Barrier => self.run(Shape::new(1, SMALL_TEAM), kernels::Barrier(team)),
+            Pattern::Barrier => self.run(
+                Shape::new(1, SMALL_TEAM),
+                kernels::Barrier(team, self.take_ticket()),
+            ),
             Pattern::Broadcast(root) => run!(Broadcast, source.bytes, root as i32),
             Pattern::Fcollect => run!(Fcollect, source.bytes),
             Pattern::Collect => run!(Collect, source.bytes, dest.bytes, extra),
@@ -326,16 +376,15 @@ impl Kernels<'_> {
     /// One block on each multiprocessor of its share keeps the memory busy, and leaves room for the
     /// other PEs on its GPU to arrive.
     fn most_blocks(&self) -> u32 {
-        (self.multiprocessors.unwrap_or(2)).min(MOST_COLLECTIVE_BLOCKS)
+        (self.share.map_or(CPU_BLOCKS, |share| share.own)).min(MOST_COLLECTIVE_BLOCKS)
     }
 
-    /// It is the same on all members.
-    fn fits_wide_round(&self, team: &ContextData, bytes: usize) -> bool {
-        let received = packets_for::<u8>(bytes).saturating_mul(team.n_pes as usize);
-        self.channel == Channel::Stream
-            && team.all_mapped != 0
-            && team.n_pes as u32 <= SMALL_TEAM
-            && (1..=WIDE_ROUND_PACKETS as usize).contains(&received)
+    /// They are the same on all members.
+    fn wide_rounds(&self, team: &ContextData, call: Collective<'_>) -> Option<(Shape, WideRounds)> {
+        let suits = self.channel == Channel::Stream && team.all_mapped != 0;
+        let inboxes = suits.then(|| self.memory.slots().inboxes(call.team.slot()))?;
+        let share = self.share.map_or(CPU_BLOCKS, |share| share.least);
+        wide_rounds::plan(inboxes, team.n_pes as usize, call.dest.bytes, share)
     }
 
     fn blocks_for(&self, team: &ContextData, pattern: Pattern, bytes: usize) -> u32 {

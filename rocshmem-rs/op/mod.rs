@@ -10,6 +10,7 @@ mod copies;
 mod kernels;
 mod paths;
 mod proxied;
+mod wide_rounds;
 
 use std::marker::PhantomData;
 
@@ -20,6 +21,7 @@ pub use self::arguments::LOCK_HOME;
 pub(crate) use self::arguments::Target;
 pub(crate) use self::collective::Buffers;
 pub use self::collective::Collective;
+pub(crate) use self::kernels::GpuShare;
 pub(crate) use self::paths::Paths;
 use crate::atomic::RawAtomic;
 use crate::sym::{Resource, Span};

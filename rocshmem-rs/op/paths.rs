@@ -16,7 +16,7 @@ use rocshmem_abi::{StrictVerb, TraceMark};
 use rocshmem_device::access::{BlockingCalls, SCRATCH_BYTES, Work, copy_shared};
 use rocshmem_device::{Device, Stream};
 
-use super::kernels::Kernels;
+use super::kernels::{GpuShare, Kernels};
 use super::proxied::Proxied;
 use super::{Kind, Op, Start, Target, Way};
 use crate::loader::Builtins;
@@ -38,8 +38,8 @@ pub(crate) struct Paths {
     in_bypass: OnceLock<rocshmem_device::Result<Builtins>>,
     /// Present on a host heap.
     on_host: Option<Builtins>,
-    /// This PE's share of a GPU; `None` on the CPU back end.
-    multiprocessors: Option<u32>,
+    /// `None` on the CPU back end.
+    share: Option<GpuShare>,
 }
 
 impl Paths {
@@ -50,7 +50,7 @@ impl Paths {
         network: Option<Arc<Network>>,
         calls: Arc<BlockingCalls>,
         on_device: Builtins,
-        multiprocessors: Option<u32>,
+        share: Option<GpuShare>,
     ) -> Result<Self> {
         let load = || {
             let cpu = Backend::Cpu
@@ -67,7 +67,7 @@ impl Paths {
             network,
             calls,
             on_device,
-            multiprocessors,
+            share,
         })
     }
 
@@ -118,15 +118,22 @@ impl Paths {
         }
     }
 
-    /// Queues an operation whose caller's side, if it has one, is within its kernels' reach.
-    pub fn enqueue(&self, stream: &dyn Stream, op: &Op<'_>) -> rocshmem_device::Result<()> {
+    /// Queues an operation whose caller's side, if it has one, is within its kernels' reach. Says
+    /// whether it has taken a `ticket` of its team's [`StreamOrder`](rocshmem_device::StreamOrder).
+    pub fn enqueue(
+        &self,
+        stream: &dyn Stream,
+        op: &Op<'_>,
+        ticket: Option<u64>,
+    ) -> rocshmem_device::Result<bool> {
         let kernels = self.kernels(&self.on_device, Some(stream), Channel::Stream);
+        kernels.ticket.set(ticket);
         let local = kernels.address_of(op.local);
         let mut index = 0;
         while kernels.step(op, local, index)? {
             index += 1;
         }
-        Ok(())
+        Ok(kernels.ticket.get() != ticket)
     }
 
     /// Holds `stream` until the strict thread has done that for its earlier kernels.
@@ -288,14 +295,15 @@ impl Paths {
         stream: Option<&'a dyn Stream>,
         channel: Channel,
     ) -> Kernels<'a> {
-        let (memory, views, multiprocessors) = (&*self.memory, &*self.views, self.multiprocessors);
+        let (memory, views, share) = (&*self.memory, &*self.views, self.share);
         Kernels {
             memory,
             views,
             builtins,
             stream,
             channel,
-            multiprocessors,
+            ticket: None.into(),
+            share,
         }
     }
 }

@@ -134,20 +134,21 @@ impl Trace {
 
     /// Queues `work` between two stamps.
     #[cold]
-    pub fn time(
+    pub fn time<T>(
         self: &Arc<Self>,
         paths: &Paths,
         stream: &dyn Stream,
         label: Label,
-        work: impl FnOnce() -> rocshmem_device::Result<()>,
-    ) -> rocshmem_device::Result<()> {
+        work: impl FnOnce() -> rocshmem_device::Result<T>,
+    ) -> rocshmem_device::Result<T> {
         self.describe_call(|_| ());
         let Some(label) = self.while_open(|shared| shared.labels.number_of(label)) else {
             return work();
         };
         let stamp = |mark| paths.stamp(stream, mark, label, self.now().max(0) as u64);
         stamp(TraceMark::Begin)?;
-        work().and(stamp(TraceMark::End))
+        let result = work();
+        stamp(TraceMark::End).and(result)
     }
 
     /// Corrects the kernels' clock. That works best just after a stream has finished.

@@ -20,7 +20,7 @@ type GetCaptureInfo = unsafe extern "C" fn(
     *mut *const CUgraphNode,
     *mut usize,
 ) -> CUresult;
-type AddDependencies =
+type ChangeEdges =
     unsafe extern "C" fn(CUgraph, *const CUgraphNode, *const CUgraphNode, usize) -> CUresult;
 
 static GET_CAPTURE_INFO: LazyLock<Result<GetCaptureInfo>> =
@@ -60,6 +60,31 @@ impl CudaEvent {
                 flags as u32
             ))
         }
+    }
+}
+
+/// # Safety
+/// `node` is that graph's.
+unsafe fn remove_dependencies(graph: CUgraph, node: CUgraphNode) -> Result<()> {
+    type List = unsafe extern "C" fn(CUgraphNode, *mut CUgraphNode, *mut usize) -> CUresult;
+    // SAFETY: those are the functions' types, and each array has `count` nodes.
+    unsafe {
+        let list: List = older_form("cuGraphNodeGetDependencies")?;
+        let remove: ChangeEdges = older_form("cuGraphRemoveDependencies")?;
+        let mut count = 0;
+        check(
+            "cuGraphNodeGetDependencies",
+            list(node, null_mut(), &mut count),
+        )?;
+        let (mut starts, ends) = (vec![null_mut(); count], vec![node; count]);
+        check(
+            "cuGraphNodeGetDependencies",
+            list(node, starts.as_mut_ptr(), &mut count),
+        )?;
+        check(
+            "cuGraphRemoveDependencies",
+            remove(graph, starts.as_ptr(), ends.as_ptr(), count),
+        )
     }
 }
 
@@ -108,7 +133,7 @@ impl Event for CudaEvent {
     }
 
     /// A record that the stream captured would hold up the stream's next kernel by a microsecond.
-    /// Nothing depends on this node.
+    /// Nothing depends on this node. It depends on the last work alone, since each edge takes time.
     fn record_in_launches(&self, stream: &dyn Stream, node: &mut Option<usize>) -> Result<()> {
         let _current = self.context.enter()?;
         let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
@@ -117,7 +142,7 @@ impl Event for CudaEvent {
         // lends `count` nodes at `last` until the stream is used again, and `node` is that graph's.
         unsafe {
             let get_info = GET_CAPTURE_INFO.clone()?;
-            let add_edges: AddDependencies = older_form("cuGraphAddDependencies")?;
+            let add_edges: ChangeEdges = older_form("cuGraphAddDependencies")?;
             let found = get_info(
                 stream.raw() as CUstream,
                 &mut status,
@@ -129,6 +154,7 @@ impl Event for CudaEvent {
             check("cuStreamGetCaptureInfo", found)?;
             match *node {
                 Some(node) => {
+                    remove_dependencies(graph, node as CUgraphNode)?;
                     let ends = vec![node as CUgraphNode; count];
                     check(
                         "cuGraphAddDependencies",

@@ -47,21 +47,29 @@ impl Module for CudaModule {
                 name.as_ptr()
             ))?;
             const FIRST_WITH_PARAMETER_INFO: i32 = 12040;
-            let parameter_sizes = (query!(cuDriverGetVersion())? >= FIRST_WITH_PARAMETER_INFO)
-                .then(|| {
-                    let size_of_parameter = |index| {
-                        let (mut offset, mut size) = (0, 0);
-                        call!(cuFuncGetParamInfo(function, index, &mut offset, &mut size))
-                            .ok()
-                            .map(|()| size)
-                    };
-                    (0..).map_while(size_of_parameter).collect()
-                });
+            let driver = query!(cuDriverGetVersion())?;
+            let parameter_sizes = (driver >= FIRST_WITH_PARAMETER_INFO).then(|| {
+                let size_of_parameter = |index| {
+                    let (mut offset, mut size) = (0, 0);
+                    call!(cuFuncGetParamInfo(function, index, &mut offset, &mut size))
+                        .ok()
+                        .map(|()| size)
+                };
+                (0..).map_while(size_of_parameter).collect()
+            });
             let most_threads = query!(cuFuncGetAttribute(
                 Attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK,
                 function
             ))? as u64;
+            const FIRST_TO_CAPTURE_EARLY_STARTS: i32 = 12030;
+            const FIRST_PTX_TO_AWAIT_KERNELS: i32 = 90;
+            let ptx = query!(cuFuncGetAttribute(
+                Attribute::CU_FUNC_ATTRIBUTE_PTX_VERSION,
+                function
+            ))?;
             Ok(Box::new(CudaKernel {
+                can_start_early: driver >= FIRST_TO_CAPTURE_EARLY_STARTS
+                    && ptx >= FIRST_PTX_TO_AWAIT_KERNELS,
                 module: self.0.clone(),
                 raw: function as usize,
                 most_threads,
@@ -89,6 +97,7 @@ pub(super) struct CudaKernel {
     module: Arc<Loaded>,
     raw: usize,
     most_threads: u64,
+    pub can_start_early: bool,
     parameter_sizes: Option<Vec<usize>>,
 }
 

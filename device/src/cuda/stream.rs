@@ -79,6 +79,45 @@ impl CudaStream {
     fn handle(&self) -> sys::CUstream {
         self.raw as sys::CUstream
     }
+
+    /// # Safety
+    /// As for [`Stream::launch`], or if it `is_early` for [`Stream::launch_early`].
+    unsafe fn start(
+        &self,
+        kernel: &dyn Kernel,
+        shape: &Shape,
+        arguments: &[&[u8]],
+        is_early: bool,
+    ) -> Result<()> {
+        let kernel = (kernel as &dyn Any)
+            .downcast_ref::<CudaKernel>()
+            .expect("a CUDA kernel");
+        let mut addresses = argument_addresses(arguments);
+        let _current = self.context.enter()?;
+        let function = kernel.prepared_for(shape)?;
+        let mut early = sys::CUlaunchAttribute {
+            id: sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+            pad: [0; 4],
+            value: sys::CUlaunchAttributeValue {
+                programmaticStreamSerializationAllowed: 1,
+            },
+        };
+        let config = sys::CUlaunchConfig {
+            gridDimX: shape.blocks.x,
+            gridDimY: shape.blocks.y,
+            gridDimZ: shape.blocks.z,
+            blockDimX: shape.threads.x,
+            blockDimY: shape.threads.y,
+            blockDimZ: shape.threads.z,
+            sharedMemBytes: shape.shared_bytes,
+            hStream: self.handle(),
+            attrs: &mut early,
+            numAttrs: (is_early && kernel.can_start_early).into(),
+        };
+        let (addresses, extra) = (addresses.as_mut_ptr(), std::ptr::null_mut());
+        // SAFETY: the caller matches the arguments to the kernel. The driver only reads them.
+        unsafe { call!(cuLaunchKernelEx(&config, function, addresses, extra)) }
+    }
 }
 
 /// With the default flags, a system-wide fence precedes the write.
@@ -115,14 +154,6 @@ impl Stream for CudaStream {
     }
 
     unsafe fn store(&self, stores: &[Store]) -> Result<bool> {
-        // The second context has the pieces in its address space, but not the program's allocations.
-        if let Some(pieces) = self.pieces.as_deref().map(RwLock::read)
-            && stores
-                .iter()
-                .any(|store| pieces.containing(store.address).is_none())
-        {
-            return Ok(false);
-        }
         let _current = self.context.enter()?;
         for batch in stores.chunks(LARGEST_BATCH) {
             let mut writes = Vec::from_iter(batch.iter().map(write_value));
@@ -140,33 +171,18 @@ impl Stream for CudaStream {
     }
 
     unsafe fn launch(&self, kernel: &dyn Kernel, shape: &Shape, arguments: &[&[u8]]) -> Result<()> {
-        let kernel = (kernel as &dyn Any)
-            .downcast_ref::<CudaKernel>()
-            .expect("a CUDA kernel");
-        let mut addresses = argument_addresses(arguments);
-        let _current = self.context.enter()?;
-        let function = kernel.prepared_for(shape)?;
-        let Shape {
-            blocks,
-            threads,
-            shared_bytes,
-        } = *shape;
-        // SAFETY: the caller matches the arguments to the kernel. The driver only reads the arguments.
-        unsafe {
-            call!(cuLaunchKernel(
-                function,
-                blocks.x,
-                blocks.y,
-                blocks.z,
-                threads.x,
-                threads.y,
-                threads.z,
-                shared_bytes,
-                self.handle(),
-                addresses.as_mut_ptr(),
-                std::ptr::null_mut()
-            ))
-        }
+        // SAFETY: the caller vouches for the launch.
+        unsafe { self.start(kernel, shape, arguments, false) }
+    }
+
+    unsafe fn launch_early(
+        &self,
+        kernel: &dyn Kernel,
+        shape: &Shape,
+        arguments: &[&[u8]],
+    ) -> Result<()> {
+        // SAFETY: the caller vouches for the launch, and that the kernel waits.
+        unsafe { self.start(kernel, shape, arguments, true) }
     }
 
     fn create_event(&self) -> Result<Box<dyn Event>> {
@@ -192,6 +208,20 @@ impl Stream for CudaStream {
 
     fn raw(&self) -> usize {
         self.raw
+    }
+
+    fn identity(&self) -> Option<u64> {
+        let (_current, mut identity) = (self.context.enter().ok()?, 0);
+        // SAFETY: the stream is alive.
+        unsafe { call!(cuStreamGetId(self.handle(), &mut identity)) }.ok()?;
+        Some(identity)
+    }
+
+    unsafe fn await_word(&self, address: u64, least: u64) -> Result<()> {
+        let _current = self.context.enter()?;
+        let flags = sys::CUstreamWaitValue_flags::CU_STREAM_WAIT_VALUE_GEQ as u32;
+        // SAFETY: the caller keeps the word valid.
+        unsafe { call!(cuStreamWaitValue64_v2(self.handle(), address, least, flags)) }
     }
 }
 

@@ -6,7 +6,7 @@
 
 namespace rocshmem::abi {
 
-inline constexpr uint64_t HASH = 0x43145276466cc1f0ULL;
+inline constexpr uint64_t HASH = 0x3eca4214ce00ba97ULL;
 inline constexpr uint32_t HEAP_GRANULE = 128;
 inline constexpr uint32_t TICKS_PER_BEAT_LOG2 = 16;
 inline constexpr uint32_t SERVICE_SLOTS = 32;
@@ -14,7 +14,10 @@ inline constexpr uint32_t GATES = 1021;
 inline constexpr uint32_t SMALL_TEAM = 16;
 inline constexpr uint32_t NODE_ROUNDS = 5;
 inline constexpr uint32_t ROUND_PACKETS = 1024;
-inline constexpr uint32_t WIDE_ROUND_PACKETS = 8192;
+inline constexpr uint32_t INBOXES = 3;
+inline constexpr uint32_t INBOX_HEADER_BYTES = 128;
+inline constexpr uint32_t WIDE_ROUND_WORKERS = 256;
+inline constexpr uint32_t WIDE_ROUND_THREADS = 320;
 inline constexpr uint32_t MOST_COLLECTIVE_BLOCKS = 512;
 inline constexpr uint32_t SIGNATURE_SIZE_BITS = 40;
 inline constexpr uint32_t SIGNATURE_DETAIL_BITS = 16;
@@ -254,6 +257,20 @@ static_assert(ROCSHMEM_OFFSET_OF(ContextData, id) == 92);
 static_assert(ROCSHMEM_OFFSET_OF(ContextData, uses_network) == 96);
 static_assert(ROCSHMEM_OFFSET_OF(ContextData, needs_flush) == 100);
 
+struct alignas(8) WideRounds {
+  uint64_t inboxes;
+  uint32_t inbox_bytes;
+  uint32_t row_bytes;
+  uint32_t stride;
+  uint32_t may_dismiss;
+};
+static_assert(sizeof(WideRounds) == 24);
+static_assert(ROCSHMEM_OFFSET_OF(WideRounds, inboxes) == 0);
+static_assert(ROCSHMEM_OFFSET_OF(WideRounds, inbox_bytes) == 8);
+static_assert(ROCSHMEM_OFFSET_OF(WideRounds, row_bytes) == 12);
+static_assert(ROCSHMEM_OFFSET_OF(WideRounds, stride) == 16);
+static_assert(ROCSHMEM_OFFSET_OF(WideRounds, may_dismiss) == 20);
+
 struct alignas(8) NodeLayout {
   uint32_t count;
   uint32_t own;
@@ -286,7 +303,10 @@ struct alignas(128) SyncWords {
   NodeLayout nodes;
   uint64_t entered;
   uint64_t released;
-  uint64_t reserved[7];
+  uint64_t verdict;
+  uint64_t ticket;
+  uint64_t ended;
+  uint64_t reserved[4];
   uint64_t call;
   uint64_t layout[5];
   uint32_t claim;
@@ -306,7 +326,10 @@ static_assert(ROCSHMEM_OFFSET_OF(SyncWords, published) == 16);
 static_assert(ROCSHMEM_OFFSET_OF(SyncWords, nodes) == 24);
 static_assert(ROCSHMEM_OFFSET_OF(SyncWords, entered) == 56);
 static_assert(ROCSHMEM_OFFSET_OF(SyncWords, released) == 64);
-static_assert(ROCSHMEM_OFFSET_OF(SyncWords, reserved) == 72);
+static_assert(ROCSHMEM_OFFSET_OF(SyncWords, verdict) == 72);
+static_assert(ROCSHMEM_OFFSET_OF(SyncWords, ticket) == 80);
+static_assert(ROCSHMEM_OFFSET_OF(SyncWords, ended) == 88);
+static_assert(ROCSHMEM_OFFSET_OF(SyncWords, reserved) == 96);
 static_assert(ROCSHMEM_OFFSET_OF(SyncWords, call) == 128);
 static_assert(ROCSHMEM_OFFSET_OF(SyncWords, layout) == 136);
 static_assert(ROCSHMEM_OFFSET_OF(SyncWords, claim) == 176);

@@ -24,12 +24,14 @@
 //   fence_among_blocks  acquire and release among one device's blocks
 //   fence_dependent     orders an atomic or a load before an access that overlaps it, or before an
 //                       atomic that depends on its value
+//   await_earlier_kernels   the first step of a kernel that may start before its stream's last ends
 //   store_mmio          8 bytes to a device's register, exactly once
 //   load_before_stores  a load that precedes the stores whose execution depends on its value
 //   load_constant_if    a word that no kernel changes, or else a given value
 //   load_remote, store_remote, finish_remote_stores         16 bytes that no cache keeps
 //   can_copy_in_bulk, copy_in_bulk                          a copy unit, where there is one
 //   half_to_float, float_to_half                            rounding to nearest even
+//   try_to_round_to_bfloat16s   the same for two, where one instruction does it
 //   swapped             a word with its bytes reversed
 //   leading_zeros, clock_ticks, jitter, relax, nap, dynamic_shared_memory, and the macro
 //   ROCSHMEM_NO_UNROLL

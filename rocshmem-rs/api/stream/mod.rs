@@ -131,11 +131,11 @@ impl Stream {
 
     /// Lets a trace, if there is one, time the `work` that is being queued.
     #[inline]
-    pub(super) fn timed(
+    pub(super) fn timed<T>(
         &self,
         describe: impl FnOnce(&Trace) -> (Cow<'static, str>, Details),
-        work: impl FnOnce() -> rocshmem_device::Result<()>,
-    ) -> rocshmem_device::Result<()> {
+        work: impl FnOnce() -> rocshmem_device::Result<T>,
+    ) -> rocshmem_device::Result<T> {
         let Some(trace) = self.runtime.trace.as_ref().filter(|_| self.is_timed) else {
             return work();
         };

@@ -51,6 +51,19 @@ ROCSHMEM_INLINE uint64_t low_word(const Chunk& chunk) {
   return uint64_t{chunk.words[1]} << 32 | chunk.words[0];
 }
 
+// It takes one instruction, where a conversion of the upper half takes two.
+ROCSHMEM_INLINE float bfloat16_in(const Chunk& chunk, int index) {
+  const uint32_t pair = chunk.words[index / 2];
+  return bit_cast<float>(index % 2 == 0 ? pair << 16 : pair & 0xffff0000U);
+}
+
+// Two of them, as BFloat16::from gives them. A NaN may become another.
+ROCSHMEM_INLINE uint32_t to_bfloat16s(float low, float high) {
+  uint32_t pair = 0;
+  if (vendor::try_to_round_to_bfloat16s(pair, low, high)) return pair;
+  return BFloat16::from(low).bits | uint32_t{BFloat16::from(high).bits} << 16;
+}
+
 template <class T>
 ROCSHMEM_INLINE T combine(ReduceOp op, T left, T right) {
   const bool is_nan = right != right;  // NOLINT(misc-redundant-expression)
@@ -138,8 +151,13 @@ struct Arithmetic {
   ROCSHMEM_INLINE Sums widen(const Chunk& chunk) const {
     const auto elements = bit_cast<Elements>(chunk);
     Sums sums;
-    for (int i = 0; i < PER_CHUNK; ++i)
-      sums.values[i] = static_cast<Accumulator>(elements.values[i]);
+    for (int i = 0; i < PER_CHUNK; ++i) {
+      if constexpr (std::is_same_v<T, BFloat16>) {
+        sums.values[i] = bfloat16_in(chunk, i);
+      } else {
+        sums.values[i] = static_cast<Accumulator>(elements.values[i]);
+      }
+    }
     return sums;
   }
 
@@ -154,15 +172,18 @@ struct Arithmetic {
     if (std::is_floating_point_v<Accumulator> && op == ReduceOp::Average) {
       for (Accumulator& value : sums.values) value /= static_cast<Accumulator>(members);
     }
-    Elements elements;
-    for (int i = 0; i < PER_CHUNK; ++i) {
-      if constexpr (is_narrow_float) {
-        elements.values[i] = T::from(sums.values[i]);
-      } else {
-        elements.values[i] = sums.values[i];
-      }
+    if constexpr (std::is_same_v<T, BFloat16>) {
+      Chunk pairs;
+      for (size_t i = 0; i < 4; ++i)
+        pairs.words[i] = to_bfloat16s(sums.values[2 * i], sums.values[2 * i + 1]);
+      return pairs;
+    } else if constexpr (is_narrow_float) {
+      Elements elements;
+      for (int i = 0; i < PER_CHUNK; ++i) elements.values[i] = T::from(sums.values[i]);
+      return bit_cast<Chunk>(elements);
+    } else {
+      return bit_cast<Chunk>(sums);
     }
-    return bit_cast<Chunk>(elements);
   }
 };
 

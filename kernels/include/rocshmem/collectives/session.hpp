@@ -50,17 +50,15 @@ ROCSHMEM_INLINE bool is_mapped(const Ctx& team) {
   return !Ctx::has_network || team.data.all_mapped != 0;
 }
 
-// Describes a wait for member `pe` to the host: the call's signature, and its turn, which tells it
-// from a later call with the same signature.
-template <class Ctx>
-ROCSHMEM_INLINE Awaited awaited_member(const Ctx& team, Operation operation, int pe) {
-  const abi::SyncWords* words = sync_words(team);
+// Describes a wait for the world's `pe` to the host: the call's signature, and its turn, which
+// tells it from a later call with the same signature.
+ROCSHMEM_INLINE Awaited awaited_member(const abi::SyncWords* words, Operation operation, int pe) {
   return {operation,
-          world_pe(team.data, pe),
+          pe,
           words,
           vendor::load(&words->call),
           vendor::load(&words->barriers) + vendor::load(&words->rounds),
-          team.data.sync,
+          address_of(words),
           abi::Cmp::Eq,
           words->layout};
 }
@@ -206,7 +204,7 @@ class Session {
     if (failed_) return false;
     // These lambdas do not capture `this`, which would make g++ keep the whole context in memory.
     const auto awaited = [&team = team, operation = operation, missing] {
-      return awaited_member(team, operation, missing());
+      return awaited_member(sync_words(team), operation, world_pe(team.data, missing()));
     };
     const auto compare = [&team = team, operation = operation, found = found_claim_, turn = turn_,
                           missing] {

@@ -85,18 +85,24 @@ ROCSHMEM_INLINE void announce(abi::SyncWords* words, const Signature& signature,
   store_pair(words->layout + 3, signature.layout.dest_stride, signature.layout.source_stride);
 }
 
-// Fails the job if member `pe` takes the same turn with another call. Members are at most a call
-// apart, so a few bits tell turns apart.
+// Fails the job if another member, which is the world's `pe()`, takes the same turn with another
+// call. Members are at most a call apart, so a few bits tell turns apart.
+template <class Pe>
+ROCSHMEM_INLINE void compare_calls(abi::State* state, const uint64_t* own_call,
+                                   const uint64_t* their_call, Pe pe) {
+  const uint64_t theirs = vendor::load(their_call);
+  const uint64_t ours = vendor::load(own_call);
+  // 0 is a member that has made no call yet. The last test says that the turns are equal.
+  if (theirs != 0 && theirs != ours && (theirs ^ ours) >> TURN_SHIFT == 0)
+    report(state, Problem::Mismatch, Operation::Wait, pe(), nullptr, ours, theirs);
+}
+
+// The same for member `pe`, if it is mapped.
 template <class Ctx>
 ROCSHMEM_INLINE void compare_calls(const Ctx& team, const abi::SyncWords* words, int pe) {
   if (!is_mapped(team, pe)) return;
-  const uint64_t theirs = vendor::load(on_peer(team, &words->call, pe));
-  const uint64_t ours = vendor::load(&words->call);
-  // 0 is a member that has made no call yet. The last test says that the turns are equal.
-  if (theirs != 0 && theirs != ours && (theirs ^ ours) >> TURN_SHIFT == 0) {
-    report(state_of(team.data), Problem::Mismatch, Operation::Wait, world_pe(team.data, pe),
-           nullptr, ours, theirs);
-  }
+  compare_calls(state_of(team.data), &words->call, on_peer(team, &words->call, pe),
+                [&] { return world_pe(team.data, pe); });
 }
 
 }  // namespace rocshmem::detail

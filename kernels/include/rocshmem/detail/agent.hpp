@@ -71,8 +71,13 @@ ROCSHMEM_INLINE W share_with_host(const Ctx& ctx, W* word, W operand, W compare,
   const uint64_t offset = offset_of(ctx.data, word);
   if constexpr (Ctx::has_network) {
     const uint64_t heap = is_gated(ctx) ? heap_of(ctx, pe) : 0;
-    return vendor::indirect(&apply_gated<op, W>)(state_of(ctx.data), heap, offset, operand, compare,
-                                                 world_pe(ctx.data, pe), releases);
+    auto* apply = &apply_gated<op, W>;
+    if constexpr (op == AtomicOp::Add) {
+      // A lone lane is spared one call.
+      if (vendor::count_of(vendor::lanes_sharing(0)) > 1) apply = &add_gated<W>;
+    }
+    return vendor::indirect(apply)(state_of(ctx.data), heap, offset, operand, compare,
+                                   world_pe(ctx.data, pe), releases);
   } else {
     return static_cast<W>(ROCSHMEM_CALL_RARE(ask_service)(
         state_of(ctx.data), op, sizeof(W), offset, operand, compare, world_pe(ctx.data, pe)));

@@ -101,13 +101,19 @@ ROCSHMEM_OUT_OF_LINE void finish_gated_call(GatedCall& call) {
 // Applies `op` to a word of `pe`'s mapped `heap`, and gives its earlier value. In a job without
 // gates, `heap` is 0.
 template <AtomicOp op, class W>
-ROCSHMEM_OUT_OF_LINE W apply_gated(abi::State* state, uint64_t heap, uint64_t offset, W operand,
+ROCSHMEM_INLINE W pass_gate_or_ask(abi::State* state, uint64_t heap, uint64_t offset, W operand,
                                    W compare, int pe, bool releases) {
   if (__builtin_expect(heap != 0 && pass_gate<op>(heap, offset, operand, compare, releases), 1))
     return operand;
   GatedCall call{{state, op, sizeof(W), offset, operand, compare, pe, first_service_slot()}, heap};
   finish_gated_call<op, W>(call);
   return static_cast<W>(call.service.value);
+}
+
+template <AtomicOp op, class W>
+ROCSHMEM_OUT_OF_LINE W apply_gated(abi::State* state, uint64_t heap, uint64_t offset, W operand,
+                                   W compare, int pe, bool releases) {
+  return pass_gate_or_ask<op>(state, heap, offset, operand, compare, pe, releases);
 }
 
 }  // namespace rocshmem::detail

@@ -113,6 +113,25 @@ entry_points! {
         }
     }
 
+    fn cuGraphNodeGetDependencies(state, node: usize, found: *mut usize, count: &mut usize) {
+        let edges = alive(state.cuda.graphs.values().find_map(|graph| graph.get(&node)))?;
+        if !found.is_null() {
+            require(*count >= edges.len(), "there is room for the dependencies")?;
+            // SAFETY: the caller has room for that many.
+            unsafe { found.copy_from(edges.as_ptr(), edges.len()) };
+        }
+        *count = edges.len();
+    }
+
+    fn cuGraphRemoveDependencies(state, graph: usize, from: *const usize, to: *const usize, count: usize) {
+        // SAFETY: the caller gives that many of both.
+        let (from, to) = unsafe { (nodes(from, count), nodes(to, count)) };
+        for (from, to) in from.into_iter().zip(to) {
+            let edges = alive(alive(state.cuda.graphs.get_mut(&graph))?.get_mut(&to))?;
+            edges.remove(alive(edges.iter().position(|&edge| edge == from))?);
+        }
+    }
+
     // Counts the graph's nodes, and those of them that depend on no other or that none depends on.
     fn double_graph_shape(state, graph: usize, shape: &mut [usize; 3]) {
         let graph = alive(state.cuda.graphs.get(&graph))?;

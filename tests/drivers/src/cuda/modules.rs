@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_char};
 
+use cudarc::driver::sys::CUlaunchConfig;
 use rustix::param::page_size;
 
 use crate::memory::Mapping;
@@ -60,13 +61,9 @@ entry_points! {
         *value = alive(state.cuda.modules.get(&function)).map(|_| 1024)?;
     }
 
-    fn cuLaunchKernel(
-        state, function: usize, _blocks_x: u32, _blocks_y: u32, _blocks_z: u32, _threads_x: u32,
-        _threads_y: u32, _threads_z: u32, _shared_bytes: u32, stream: usize, _arguments: usize,
-        _extra: usize,
-    ) {
+    fn cuLaunchKernelEx(state, config: &CUlaunchConfig, function: usize, _arguments: usize, _extra: usize) {
         let context = alive(state.cuda.modules.get(&function))?.context;
         require(context == state.cuda.current()?, "the kernel is of the current context")?;
-        state.cuda.enqueue(stream)?;
+        state.cuda.enqueue(config.hStream as usize)?;
     }
 }

@@ -64,6 +64,15 @@ entry_points! {
         alive(state.cuda.streams.remove(&stream))?;
     }
 
+    fn cuStreamGetId(state, stream: usize, identity: &mut u64) {
+        *identity = state.cuda.uncaptured(stream).map(|_| stream as u64)?;
+    }
+
+    fn cuStreamWaitValue64_v2(state, stream: usize, address: u64, _least: u64, _flags: u32) {
+        require(state.memory.at(address).is_some(), "the word is mapped")?;
+        state.cuda.enqueue(stream)?;
+    }
+
     fn cuStreamSynchronize(state, stream: usize) {
         let stream = state.cuda.uncaptured(stream)?;
         stream.finished = stream.queued;

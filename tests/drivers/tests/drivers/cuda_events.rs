@@ -62,11 +62,11 @@ fn a_captured_order_starts_with_one_wait_and_ends_with_one_record() {
         let device = open(Cuda, 0);
         let memory = device.allocate(8).unwrap();
         let [first, second] = [(); 2].map(|()| device.create_stream().unwrap());
-        let mut order = StreamOrder::new(&*first).unwrap();
+        // SAFETY: the memory has a word, and outlives the order.
+        let mut order = unsafe { StreamOrder::new(&*first, memory.address()) }.unwrap();
         let mut append = |stream| {
-            order
-                .append(stream, || queue_work(stream, &*memory))
-                .unwrap()
+            let queue = |_| queue_work(stream, &*memory).map(|()| false);
+            order.append(stream, queue).unwrap()
         };
         append(&*second);
         let fork = first.create_event().unwrap();
@@ -79,5 +79,33 @@ fn a_captured_order_starts_with_one_wait_and_ends_with_one_record() {
         });
         assert_eq!(shape, [1 + 3 + 1, 1, 1]);
         append(&*first);
+    });
+}
+
+#[test]
+fn work_gets_tickets_on_one_stream_and_others_wait_for_the_last() {
+    on_machine("", || {
+        let device = open(Cuda, 0);
+        let memory = device.allocate(8).unwrap();
+        let [first, second] = [(); 2].map(|()| device.create_stream().unwrap());
+        // SAFETY: the memory has a word, and outlives the order.
+        let mut order = unsafe { StreamOrder::new(&*first, memory.address()) }.unwrap();
+        let mut tickets = Vec::new();
+        // The work is empty, so only a wait for a ticket makes a stream busy.
+        let mut append = |stream| {
+            let queue = |ticket: Option<u64>| {
+                tickets.push(ticket);
+                Ok(ticket.is_some())
+            };
+            order.append(stream, queue).unwrap()
+        };
+        for stream in [&first, &first, &first, &second, &second] {
+            append(&**stream);
+        }
+        assert_eq!((first.is_idle(), second.is_idle()), (true, false));
+        // The waits for the event and the ticket, and the record.
+        assert_eq!(capture(&*first, || append(&*first)), [3, 1, 1]);
+        append(&*second);
+        assert_eq!(tickets, [None, Some(1), Some(2), None, Some(3), None, None]);
     });
 }

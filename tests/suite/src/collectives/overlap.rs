@@ -43,6 +43,29 @@ fn sums_on_two_streams_run_in_the_order_of_the_calls(#[case] count: usize) {
     });
 }
 
+/// Of one stream's short sums, all but the first leave a ticket and no event.
+#[test]
+fn a_sum_on_another_stream_follows_a_run_of_short_ones() {
+    Job::on([2, 3]).run(|pe| {
+        let (streams, gate) = ([pe.stream()?, pe.stream()?], pe.alloc_zeroed::<u64>(1)?);
+        for (round, count) in (1..).zip([4, 20_000, 200_000]) {
+            let sums = pe.alloc_from(&vec![1.0_f32; count])?;
+            let sum = |stream: usize| streams[stream].reduce(pe, &sums, &sums, ReduceOp::Sum);
+            sum(0)?;
+            if kernels_overlap() && pe.me == 0 {
+                streams[0].wait_until(&gate, Cmp::Ge, round)?;
+            }
+            streams[0].barrier(pe)?;
+            [0, 0, 1, 1, 0].into_iter().try_for_each(sum)?;
+            thread::sleep(Duration::from_millis(50));
+            pe.write(&gate, &[round])?;
+            streams[0].synchronize()?;
+            assert_same(&pe.read(&sums)?, &vec![pe.n.pow(6) as f32; count], "sums");
+        }
+        Ok(())
+    });
+}
+
 /// PE 1 stays away, so the first group is still in its call when the second begins.
 fn fails_as_an_overlap(start: impl Fn(&Pe) -> Checked) {
     Job::exactly(2).run_without_init(|process| {

@@ -5,21 +5,24 @@ use std::time::Duration;
 
 use rocshmem::ReduceOp::Sum;
 use rocshmem::{Context, bf16, f16};
-use rocshmem_abi::WIDE_ROUND_PACKETS;
 
+use super::STAGE_BYTES;
 use super::cases::{Kind, cases as cases_of, vary};
 use super::numbers::Number;
 use super::stage::Stage;
-use super::{ONE_BLOCK_BYTES, PACKET, STAGE_BYTES};
 use crate::harness::{Caller, Checked, Job, Pe, assert_same, sampled};
 
 /// Far longer than a block watches for a late member.
 const LATE: Duration = Duration::from_millis(60);
 
+const CHUNK: usize = 16;
+/// The longest sum that the world makes in wide rounds.
+const INBOX: usize = 1 << 20;
+
 fn float_sums<T: Number>(stage: &Stage, team: &Context) -> Checked {
     let n = team.n_pes();
-    let wide_round = WIDE_ROUND_PACKETS as usize / n * PACKET;
-    let edges = [PACKET, 256 * PACKET, wide_round, ONE_BLOCK_BYTES, 300_000];
+    let one_round = ((384 << 10) / (n - 1).max(1)).min(INBOX / n);
+    let edges = [CHUNK, 256 * CHUNK, one_round, 300_000, INBOX];
     let counts = edges.map(|bytes| bytes / size_of::<T>());
     let counts = Vec::from_iter(
         counts
@@ -49,9 +52,33 @@ fn repeated_sum(pe: &Pe, len: usize, calls: u32, before: impl Fn()) -> Checked {
     Ok(())
 }
 
+/// An inbox has no form for such a word.
+fn words_of_all_ones_are_nans(pe: &Pe) -> Checked {
+    for len in [64, 200_000] {
+        let value = |index: usize| match index / 2 % (pe.n + 1) == pe.me {
+            true => f32::from_bits(u32::MAX),
+            false => 1.0,
+        };
+        let sums = pe.alloc_from(&Vec::from_iter((0..len).map(value)))?;
+        pe.stream.reduce(pe, &sums, &sums, Sum)?;
+        pe.stream.synchronize()?;
+        pe.barrier_all()?;
+        let (own, mut first) = (pe.read(&sums)?, vec![0.0; len]);
+        pe.get(&mut first, &sums, 0)?;
+        for (index, (own, first)) in own.into_iter().zip(first).enumerate() {
+            assert_eq!(own.to_bits(), first.to_bits());
+            assert!(own.is_nan() != (index / 2 % (pe.n + 1) == pe.n && own == pe.n as f32));
+        }
+    }
+    Ok(())
+}
+
 pub fn parts_that_blocks_abandon_are_moved(pe: &Pe) -> Checked {
-    for late in [0, pe.n - 1] {
-        repeated_sum(pe, 100_000, 2, || {
+    for (late, len) in [0, pe.n - 1]
+        .into_iter()
+        .flat_map(|late| [(late, INBOX / 5), (late, INBOX / 3)])
+    {
+        repeated_sum(pe, len, 2, || {
             if pe.me == late {
                 sleep(LATE);
             }
@@ -67,8 +94,11 @@ fn sums_of_floats_at_every_size_and_with_late_members() {
         float_sums::<f16>(&stage, pe)?;
         float_sums::<bf16>(&stage, pe)?;
         float_sums::<f32>(&stage, pe)?;
-        // Each wide round takes the buffer of the last but one.
-        repeated_sum(pe, 1000, 6, || ())?;
+        // Calls of one round and of two come back to each inbox.
+        for len in [1000, 200_000, 1000, 200_000] {
+            repeated_sum(pe, len, 4, || ())?;
+        }
+        words_of_all_ones_are_nans(pe)?;
         parts_that_blocks_abandon_are_moved(pe)
     });
 }

@@ -84,13 +84,13 @@ fn every_caller_adds_within_the_host(pe: &Pe) -> Checked {
     Ok(pe.barrier_all()?)
 }
 
-/// On a GPU, a wave's equal adds to one word travel as one.
-fn each_lane_of_a_wave_fetches_a_value_of_its_own(pe: &Pe) -> Checked {
+/// On a GPU, a wave's equal adds to one word travel, or pass its gate, as one.
+fn each_lane_of_a_wave_fetches_a_value_of_its_own(pe: &Pe, owner: usize) -> Checked {
     const THREADS: u64 = 150;
     const START: u64 = (1 << 32) - 20;
     let (wide, narrow) = (pe.alloc_from(&[START, 0, 0])?, pe.alloc_from(&[1000_u32])?);
     let found = pe.alloc::<u64>(2 * THREADS as usize)?;
-    let (kernel, owner) = (pe.kernel(IMAGE, "add_as_a_wave")?, stranger(pe) as i32);
+    let (kernel, owner) = (pe.kernel(IMAGE, "add_as_a_wave")?, owner as i32);
     let shape = Shape::new(1, THREADS as u32);
     pe.run(&kernel, shape, &[&wide, &narrow, &found, &owner])?;
     pe.barrier_all()?;
@@ -108,7 +108,8 @@ fn each_lane_of_a_wave_fetches_a_value_of_its_own(pe: &Pe) -> Checked {
 fn batches_and_contexts_within_the_host() {
     two_hosts().run(|pe| {
         a_batch_keeps_each_words_order(pe)?;
-        each_lane_of_a_wave_fetches_a_value_of_its_own(pe)?;
+        each_lane_of_a_wave_fetches_a_value_of_its_own(pe, neighbour(pe))?;
+        each_lane_of_a_wave_fetches_a_value_of_its_own(pe, stranger(pe))?;
         every_caller_adds_within_the_host(pe)
     });
 }
