@@ -13,7 +13,7 @@ struct Cached {
   static ROCSHMEM_INLINE void store(Chunk* to, const Chunk& chunk) { *to = chunk; }
 };
 
-// For what a call reads or writes once. Caches evict it first, and so keep more of the slots.
+// For what a call reads or writes once. Caches evict it first, and so keep what is yet to be read.
 #if defined(__CUDACC__) && !defined(__HIP__)
 struct Streamed {
   static ROCSHMEM_INLINE Chunk load(const Chunk* from) {

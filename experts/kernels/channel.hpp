@@ -4,6 +4,8 @@
 //   send n      waits until all have released message n - 2, fills slots, and raises `arrived`
 //   receive n   waits for everyone's `arrived`, reads slots, and raises `released` on all
 //
+// A normal combine, whose messages are many and short, saves the releases: see `exchange_in_step`.
+//
 // A dispatch leaves its tokens in the sender's own slot and, for each other node, in that of one
 // relay. Receivers load them from there. A relay passes the sender's flag on to its node.
 //
@@ -24,6 +26,8 @@ ROCSHMEM_INLINE void for_each(u32 count, Visit visit) {
   ROCSHMEM_NO_UNROLL
   for (u32 i = Block::rank(); i < count; i += Block::size()) visit(i);
 }
+
+ROCSHMEM_INLINE u32 waves() { return (Block::size() + Wave::width() - 1) / Wave::width(); }
 
 // On a GPU the host launches no other shape. Knowing that saves registers, of which none is spare.
 ROCSHMEM_INLINE void assume_full_block() {
@@ -68,6 +72,35 @@ class Channel {
     return true;
   }
 
+  // The same for many short messages to all members, with one fence and one flag each. A message
+  // leaves once the one before it has arrived, and then that is received. So its flag also releases
+  // the one before that, and they take turns at three half slots. `prepare` precedes each wait.
+  template <class Prepare, class Send, class Receive>
+  ROCSHMEM_INLINE bool exchange_in_step(u32 count, Prepare prepare, Send send, Receive receive) {
+    if (!open(SEND | RECEIVE)) return false;
+    ROCSHMEM_NO_UNROLL
+    for (u32 message = 0; message <= count; ++message) {
+      prepare(message);
+      const u64* flags = message == 0 ? released(0) : arrived(sent_ - 1, 0);
+      if (!await_all(flags, sent_, message == 1)) return false;
+      if (message < count) {
+        send(message);
+        if (message == 0) send_terms([](u32 /*pe*/) { return true; });
+        ++sent_;
+        signal_all(arrived(sent_ - 1, me()));
+      }
+      if (message > 0) receive(message - 1);
+    }
+    received_ = sent_;
+    signal_all(released(me()));
+    close(SEND | RECEIVE);
+    return true;
+  }
+
+  // That of a message of such an exchange.
+  ROCSHMEM_INLINE char* half_slot(u32 message) const {
+    return slot(received_ + message % 3) + (message % 3 / 2) * (links_.slot_bytes / 2);
+  }
   ROCSHMEM_INLINE char* send_slot() const { return slot(sent_); }
   ROCSHMEM_INLINE char* receive_slot() const { return slot(received_); }
   // Where this PE finds the dispatched tokens of `source`.
@@ -135,31 +168,57 @@ class Channel {
     return true;
   }
 
+  // The last wave has the least of a short message's rows to move, and so takes the flags.
+  static ROCSHMEM_INLINE bool is_last_wave() { return Wave::index() == waves() - 1; }
+  template <class Visit>
+  ROCSHMEM_INLINE void for_members(Visit visit) const {
+    ROCSHMEM_NO_UNROLL
+    for (u32 pe = Wave::rank(); pe < size(); pe += Wave::size()) visit(pe);
+  }
+
+  // Only the last wave waits for the fence.
+  ROCSHMEM_INLINE void signal_all(u64* flag) const {
+    detail::sync_stores<Block>();
+    if (!is_last_wave()) return;
+    fence<Wave>(team);  // The block's loads and stores precede the flag.
+    for_members([&](u32 pe) { p(team, flag, sent_, static_cast<int>(pe)); });
+  }
+
   ROCSHMEM_INLINE bool await_release() const {
+    return sent_ < 2 || await_all(released(0), sent_ - 1, false);
+  }
+
+  // Waits until each member's flag has reached `value`.
+  ROCSHMEM_INLINE bool await_all(const u64* flags, u64 value, bool compares_terms) const {
     bool has_failed = false;
-    if (sent_ >= 2) {
-      for_each(size(), [&](u32 pe) {
-        has_failed = has_failed || !wait_until(team, released(pe), Cmp::Ge, sent_ - 1);
+    if (is_last_wave()) {
+      for_members([&](u32 pe) {
+        has_failed = has_failed || !wait_until(team, flags + pe, Cmp::Ge, value) ||
+                     (compares_terms && blockIdx.x == 0 && !agrees_with(pe));
       });
     }
     // The barrier passes the waiters' acquire on to the block.
     return !Block::any(has_failed);
   }
 
+  template <class IsReached>
+  ROCSHMEM_INLINE void send_terms(IsReached is_reached) const {
+    if (blockIdx.x != 0) return;
+    __shared__ Terms own;
+    if (Block::rank() == 0) own = terms();
+    Block::sync();
+    for_each(size() * TERMS, [&](u32 i) {
+      if (!is_reached(i / TERMS)) return;
+      p(team, terms_of(sent_, me()) + i % TERMS, reinterpret_cast<const u32*>(&own)[i % TERMS],
+        static_cast<int>(i / TERMS));
+    });
+  }
+
   ROCSHMEM_INLINE void announce(Reach reach) {
     const auto is_reached = [&](u32 pe) {
       return reach == Reach::All || is_near(pe) || member(pe).area_there != 0;
     };
-    if (blockIdx.x == 0) {
-      __shared__ Terms own;
-      if (Block::rank() == 0) own = terms();
-      Block::sync();
-      for_each(size() * TERMS, [&](u32 i) {
-        if (!is_reached(i / TERMS)) return;
-        p(team, terms_of(sent_, me()) + i % TERMS, reinterpret_cast<const u32*>(&own)[i % TERMS],
-          static_cast<int>(i / TERMS));
-      });
-    }
+    send_terms(is_reached);
     fence<Block>(team);  // The slots and the terms arrive before the flag.
     raise(arrived(sent_, me()), sent_ + 1, is_reached);
     ++sent_;

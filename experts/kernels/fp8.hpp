@@ -61,7 +61,7 @@ ROCSHMEM_INLINE void quantize_by(char* dest, const char* source, u32 groups, boo
     u32 bits = __float_as_uint(LEAST_MAXIMUM);
     for (const Chunk& chunk : chunks) {
       for (int j = 0; j < 8; ++j)
-        bits = max(bits, __float_as_uint(value_of(chunk, j)) & 0x7fffffffU);
+        bits = max(bits, __float_as_uint(detail::bfloat16_in(chunk, j)) & 0x7fffffffU);
     }
     for (u32 bit = 1; bit < LANES; bit *= 2) bits = max(bits, from_partner(bits, bit));
     if (at / LANES >= groups) continue;
@@ -76,7 +76,8 @@ ROCSHMEM_INLINE void quantize_by(char* dest, const char* source, u32 groups, boo
     for (size_t i = 0; i < DEPTH; ++i) {
       u64 codes = 0;
       for (int j = 0; j < 8; j += 2)
-        codes |= u64{to_fp8s(value_of(chunks[i], j) * factor, value_of(chunks[i], j + 1) * factor)}
+        codes |= u64{to_fp8s(detail::bfloat16_in(chunks[i], j) * factor,
+                             detail::bfloat16_in(chunks[i], j + 1) * factor)}
                  << 8 * j;
       reinterpret_cast<u64*>(dest)[first + i * LANES] = codes;
     }

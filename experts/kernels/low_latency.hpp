@@ -100,7 +100,7 @@ struct LowLatency {
 
   ROCSHMEM_INLINE void sum_answers(const char* x, bool keeps_own, char* out,
                                    const float* weights) const {
-    sum_rows<Cached>(
+    sum_rows(
         out + size_t{first_token()} * packing.row_bytes, packing.row_bytes, own_tokens(),
         terms.top_k, [&](u32 token, u32 k) {
           const u32 own = token * terms.top_k + k;

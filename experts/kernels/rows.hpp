@@ -15,11 +15,6 @@ ROCSHMEM_INLINE u32 below(u32 end, u32 first, u32 count) {
   return first < end ? least(end - first, count) : 0;
 }
 
-ROCSHMEM_INLINE float value_of(const Chunk& chunk, int index) {
-  const u32 pair = chunk.words[index / 2];
-  return __uint_as_float(index % 2 == 0 ? pair << 16 : pair & 0xffff0000U);
-}
-
 // The expert that a choice names, or NONE.
 ROCSHMEM_INLINE u32 expert_of(const Team<>& team, const int64_t* choices, size_t index,
                               const Terms& terms) {
@@ -108,18 +103,31 @@ struct Pieces {
   }
 };
 
-// Puts pieces of the row at `source`. The network gets the whole row with its first piece, as one
-// message. So do strict mode, statistics and traces, which see only puts. An image with neither
-// needs no code for the put, since `dest` is in a slot.
+// Strict mode, statistics and traces see only puts.
+inline constexpr bool IS_INSTRUMENTED = detail::strict::COMPILED;
+
+// A member's copy of a place in a slot, or null if that takes a put.
+ROCSHMEM_INLINE char* direct(const Team<>& team, char* place, u32 pe) {
+  return IS_INSTRUMENTED ? nullptr : ptr(team, place, static_cast<int>(pe));
+}
+
+// A wave's put, for which an image that always stores directly needs no code.
+ROCSHMEM_INLINE void put_row(const Team<>& team, char* dest, const char* source, u32 bytes,
+                             u32 pe) {
+  if constexpr (Team<>::has_network || IS_INSTRUMENTED) {
+    put<Wave>(team, reinterpret_cast<Chunk*>(dest), reinterpret_cast<const Chunk*>(source),
+              bytes / sizeof(Chunk), static_cast<int>(pe));
+  }
+}
+
+// Puts pieces of the row at `source`. A put takes the whole row with its first piece, as one
+// message.
 ROCSHMEM_INLINE void put_pieces(const Team<>& team, char* dest, const char* source, Pieces pieces,
                                 u32 pe) {
-  constexpr bool IS_INSTRUMENTED = detail::strict::COMPILED;
-  char* mapped = IS_INSTRUMENTED ? nullptr : ptr(team, dest, static_cast<int>(pe));
-  if (mapped != nullptr) {
+  if (char* mapped = direct(team, dest, pe)) {
     pieces.copy<Streamed, Remote>(mapped, source, [](u32 /*i*/) {});
-  } else if ((Team<>::has_network || IS_INSTRUMENTED) && pieces.first == 0) {
-    put<Wave>(team, reinterpret_cast<Chunk*>(dest), reinterpret_cast<const Chunk*>(source),
-              pieces.row_bytes / sizeof(Chunk), static_cast<int>(pe));
+  } else if (pieces.first == 0) {
+    put_row(team, dest, source, pieces.row_bytes, pe);
   }
 }
 
@@ -153,7 +161,6 @@ struct Jobs {
 template <class Find, class Work>
 ROCSHMEM_INLINE void for_each_row(u32 count, u32 parts, Find find, Work work) {
   Jobs& jobs = Jobs::of_block();
-  const u32 waves = (Block::size() + Wave::width() - 1) / Wave::width();
   ROCSHMEM_NO_UNROLL
   for (u32 first = 0; first < count; first += MOST_THREADS) {
     if (Block::rank() == 0) jobs.count = 0;
@@ -163,7 +170,7 @@ ROCSHMEM_INLINE void for_each_row(u32 count, u32 parts, Find find, Work work) {
       if (row != NONE) jobs.list[atomicAdd(&jobs.count, 1U)] = {first + i, row};
     });
     Block::sync();
-    const u32 share = (jobs.count * parts + waves - 1) / waves;
+    const u32 share = (jobs.count * parts + waves() - 1) / waves();
     const u32 start = Wave::index() * share;
     u32 part = start % parts;
     u32 left = below(jobs.count * parts, start, share);
@@ -213,12 +220,32 @@ struct Addend {
   float weight;
 };
 
-// Fills `tokens` rows of `out`, each with the sum of its `width` `addend(token, i)`s. They are
-// added as floats, in that order.
-template <class To, class Find>
-ROCSHMEM_INLINE void sum_rows(char* out, u32 row_bytes, u32 tokens, u32 width, Find addend) {
+// One column's sum. The addends are added as floats, in their order.
+ROCSHMEM_INLINE Chunk sum_of(const Addend* list, u32 length, u32 column) {
   // The loads that a thread has in flight.
-  constexpr u32 DEPTH = 4;
+  constexpr u32 DEPTH = 8;
+  float sums[8] = {};
+  ROCSHMEM_NO_UNROLL
+  for (u32 done = 0; done < length; done += DEPTH) {
+    Chunk loaded[DEPTH] = {};
+    for (u32 i = 0; i < DEPTH; ++i) {
+      if (done + i < length)
+        loaded[i] = Streamed::load(static_cast<const Chunk*>(list[done + i].row) + column);
+    }
+    for (u32 i = 0; i < DEPTH && done + i < length; ++i) {
+      const float weight = list[done + i].weight;
+      for (int j = 0; j < 8; ++j) sums[j] += weight * detail::bfloat16_in(loaded[i], j);
+    }
+  }
+  Chunk result;
+  for (size_t j = 0; j < 4; ++j)
+    result.words[j] = detail::to_bfloat16s(sums[2 * j], sums[2 * j + 1]);
+  return result;
+}
+
+// Fills `tokens` rows of `out`, each with the sum of its `width` `addend(token, i)`s.
+template <class Find>
+ROCSHMEM_INLINE void sum_rows(char* out, u32 row_bytes, u32 tokens, u32 width, Find addend) {
   __shared__ Addend addends[MOST_THREADS];
   __shared__ u32 lengths[MOST_THREADS];
   const u32 chunks = row_bytes / sizeof(Chunk);
@@ -239,25 +266,9 @@ ROCSHMEM_INLINE void sum_rows(char* out, u32 row_bytes, u32 tokens, u32 width, F
     });
     Block::sync();
     for_each(count * chunks, [&](u32 at) {
-      const Addend* list = addends + size_t{at / chunks} * width;
-      const u32 length = lengths[at / chunks];
-      float sums[8] = {};
-      ROCSHMEM_NO_UNROLL
-      for (u32 done = 0; done < length; done += DEPTH) {
-        Chunk loaded[DEPTH];
-        for (u32 i = 0; i < DEPTH; ++i)
-          loaded[i] = static_cast<const Chunk*>(list[least(done + i, length - 1)].row)[at % chunks];
-        for (u32 i = 0; i < DEPTH; ++i) {
-          if (done + i >= length) continue;
-          const float weight = list[done + i].weight;
-          for (int j = 0; j < 8; ++j) sums[j] += weight * value_of(loaded[i], j);
-        }
-      }
-      Chunk result;
-      for (size_t j = 0; j < 4; ++j)
-        result.words[j] =
-            BFloat16::from(sums[2 * j]).bits | u32{BFloat16::from(sums[2 * j + 1]).bits} << 16;
-      To::store(reinterpret_cast<Chunk*>(out) + size_t{first} * chunks + at, result);
+      Cached::store(
+          reinterpret_cast<Chunk*>(out) + size_t{first} * chunks + at,
+          sum_of(addends + size_t{at / chunks} * width, lengths[at / chunks], at % chunks));
     });
     Block::sync();
   }

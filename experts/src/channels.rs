@@ -10,8 +10,10 @@ use crate::operands::require;
 use crate::relays::Relays;
 use crate::shared::{Links, MOST_MEMBERS, MOST_THREADS, Packing, Terms};
 
-/// Slots and rows start at multiples of it.
+/// Rows start at multiples of it.
 pub(crate) const LINE: usize = 128;
+/// A slot's size is a multiple of it, so that both halves start at a line.
+pub(crate) const SLOT_GRAIN: usize = 2 * LINE;
 /// Offsets in a slot have 32 bits.
 const MOST_SLOT_BYTES: usize = 1 << 30;
 
@@ -77,7 +79,7 @@ impl Channels {
         let channel_words = (2 + 3 * largest).next_multiple_of(LINE / 8);
         let words: Sym<u64> =
             world.alloc_zeroed(count * channel_words + 2 * largest * size_of::<Terms>() / 8)?;
-        let slot_bytes = (bytes / (2 * count) / LINE * LINE).min(MOST_SLOT_BYTES);
+        let slot_bytes = (bytes / (2 * count) / SLOT_GRAIN * SLOT_GRAIN).min(MOST_SLOT_BYTES);
         let slots = world.alloc(2 * count * slot_bytes)?;
 
         let link = || {
@@ -116,6 +118,10 @@ impl Channels {
         self.team.n_pes()
     }
 
+    pub fn is_one_node(&self) -> bool {
+        self.links.nodes == 1
+    }
+
     pub fn has_room(&self, slot_bytes: usize) -> bool {
         slot_bytes as u64 <= self.links.slot_bytes
     }
@@ -129,7 +135,7 @@ impl Channels {
             self.has_room(slot_bytes),
             "the exchange was made with {} bytes, but this call needs {}: see its size hint",
             self.slots.len(),
-            2 * self.count * slot_bytes.next_multiple_of(LINE)
+            2 * self.count * slot_bytes.next_multiple_of(SLOT_GRAIN)
         );
         Ok(())
     }

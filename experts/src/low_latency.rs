@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use rocshmem::{Argument, LocalSlice, Result, Stream, Team, World, bf16};
 
-use crate::channels::{Channels, LINE};
+use crate::channels::{Channels, SLOT_GRAIN};
 use crate::operands::{self, GROUP, array, optional, require, rows};
 use crate::shared::{self, Packing, RECEIVE, SEND, Terms};
 
 const KERNELS: [&str; 2] = [
-    "experts_low_latency_dispatch",
-    "experts_low_latency_combine",
+    "_ZN7experts11low_latency8dispatchE",
+    "_ZN7experts11low_latency7combineE",
 ];
 const MOST_CHANNELS: usize = 128;
 
@@ -187,7 +187,7 @@ impl LowLatency {
             2 * count
                 * (area * members)
                     .max(sizes.answered(tokens).1)
-                    .next_multiple_of(LINE)
+                    .next_multiple_of(SLOT_GRAIN)
         };
         Ok((1..=MOST_CHANNELS).map(for_channels).fold(0, usize::max))
     }

@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use rocshmem::{Argument, LocalSlice, Result, Stream, Team, World, bf16};
 
-use crate::channels::{Channels, LINE};
+use crate::channels::{Channels, LINE, SLOT_GRAIN};
 use crate::operands::{self, GROUP, NULL, array, optional, require, rows};
-use crate::shared::{self, MOST_CHOICES, MOST_EXPERTS, Packing, SUMMARY_HEAD, Terms};
+use crate::shared::{self, MOST_CHOICES, MOST_EXPERTS, MOST_THREADS, Packing, SUMMARY_HEAD, Terms};
 
 const KERNELS: [&str; 4] = [
     "experts_layout",
@@ -18,6 +18,8 @@ const KERNELS: [&str; 4] = [
     "experts_combine",
 ];
 const MOST_CHANNELS: usize = 64;
+/// With so many in the tokens of a combine's message, a GPU's cache holds most of the slots in use.
+const CACHED_CHUNK_VALUES: usize = 16 << 10;
 const MOST_CHUNK_TOKENS: usize = shared::MOST_CHUNK_TOKENS as usize;
 
 /// Where a member's tokens go.
@@ -44,7 +46,7 @@ pub struct Route<'a> {
     pub places: LocalSlice<'a, u32>,
     /// From the plan. [`Summary`] reads it.
     pub summary: LocalSlice<'a, u32>,
-    /// For each row, the number of its token on its member. A dispatch fills it in.
+    /// A word for each row, which tells a combine where it goes. A dispatch fills it in.
     pub origins: LocalSlice<'a, u32>,
 }
 
@@ -122,7 +124,7 @@ pub struct Combine<'a> {
 pub struct Normal(Channels);
 
 impl Normal {
-    /// The bytes with which calls of that hidden size are fastest, on any hosts. An eighth suffices.
+    /// The bytes that suit calls of that hidden size, on any hosts. A quarter suffices.
     ///
     /// # Errors
     /// The hidden size is out of range.
@@ -131,7 +133,7 @@ impl Normal {
         let record_words = members + 2 * MOST_CHOICES as usize + hidden / GROUP;
         let token = Packing::of(0, 1, record_words, 2 * hidden).1 * members;
         let slot_bytes = token.max(plan_bytes(members, MOST_EXPERTS as usize)) * MOST_CHUNK_TOKENS;
-        Ok(2 * MOST_CHANNELS * slot_bytes.next_multiple_of(LINE))
+        Ok(2 * MOST_CHANNELS * slot_bytes.next_multiple_of(SLOT_GRAIN))
     }
 
     /// Takes `bytes` of the heap. Collective over the world, whose PEs each give a team of their own.
@@ -250,16 +252,22 @@ impl Normal {
             terms.top_k = operands::top_k(top_k)?;
         }
         let top_k = terms.top_k as usize;
-        let packing = self.largest_chunk(|tokens| {
-            let (packing, bytes) =
-                Packing::of(0, tokens * self.0.members(), top_k, 2 * call.hidden);
+        let members = self.0.members();
+        // The kernel lists each token's members and biases, for at least one message.
+        let mut most = (MOST_THREADS as usize / (members + 2)).min(MOST_CHUNK_TOKENS);
+        if self.0.is_one_node() {
+            most = most.min((CACHED_CHUNK_VALUES / call.hidden).max(1));
+        }
+        let packing = self.largest_chunk(most, |tokens| {
+            let (packing, bytes) = Packing::of(0, tokens * members, top_k, 2 * call.hidden);
             let chunk_tokens = tokens as u32;
             (
                 Packing {
                     chunk_tokens,
                     ..packing
                 },
-                bytes,
+                // A message has half a slot.
+                2 * bytes.next_multiple_of(LINE),
             )
         })?;
         let (tokens, room, [places, summary, origins]) = self.check_route(route)?;
@@ -313,15 +321,19 @@ impl Normal {
         let top_k = top_k.map_or(Ok(0), operands::top_k)? as usize;
         let record_words = self.0.members() + 2 * top_k + scale_words.unwrap_or(0);
         let row_bytes = scale_words.map_or(2 * hidden, |_| hidden);
-        self.largest_chunk(|tokens| {
+        self.largest_chunk(MOST_CHUNK_TOKENS, |tokens| {
             let (packing, area_bytes) = Packing::of(0, tokens, record_words, row_bytes);
             (packing, area_bytes * self.0.areas)
         })
     }
 
     /// `pack` gives the packing and the slot's bytes for so many tokens.
-    fn largest_chunk(&self, pack: impl Fn(usize) -> (Packing, usize)) -> Result<Packing> {
-        let mut choices = (1..=MOST_CHUNK_TOKENS).rev().map(&pack);
+    fn largest_chunk(
+        &self,
+        most: usize,
+        pack: impl Fn(usize) -> (Packing, usize),
+    ) -> Result<Packing> {
+        let mut choices = (1..=most).rev().map(&pack);
         let largest = choices.find(|&(_, bytes)| self.0.has_room(bytes));
         let (packing, bytes) = largest.unwrap_or_else(|| pack(1));
         self.0.require_room(bytes).map(|()| packing)

@@ -31,8 +31,7 @@ shared! {
         MOST_EXPERTS = 4096;
         MOST_CHOICES = 32;
         MOST_THREADS = 1024;
-        /// The tokens in a normal call's message. More share the cost of its flags, and fewer leave
-        /// less in the slots for a cache to hold.
+        /// The most tokens in a normal call's message, which share the cost of its flags.
         MOST_CHUNK_TOKENS = 8;
         /// The values that share an FP8 scale.
         SCALE_GROUP = 128;

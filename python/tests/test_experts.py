@@ -196,6 +196,18 @@ def test_normal_mode_matches_the_reference(world):
     buffer.synchronize()
 
 
+@on_pes(10, links=("ipc",))
+def test_a_token_comes_back_from_more_ranks_than_a_thread_has_loads(world):
+    layer = Layer(10, "skewed", most_tokens=30, top_k=10, local_experts=1)
+    buffer = experts.Buffer(None, 16 << 20, device=world.device)
+    x, choices, weights = own_batch(world, layer)
+    x = x.sign()
+    rows, _, row_weights, _, handle, _ = dispatch(buffer, layer, x, choices, weights)
+    sums, summed_weights, _ = buffer.combine(rows * (world.my_pe + 1), handle, row_weights)
+    assert torch.equal(sums, x * 55) and torch.equal(summed_weights, weights)
+    buffer.destroy()
+
+
 @on_pes(3)
 def test_a_worst_case_size_and_the_communication_stream(world):
     buffer, layer = buffer_of(world), Layer(3)
@@ -305,7 +317,7 @@ def test_a_process_group_has_its_own_buffer(world):
     group = dist.new_group([0, 1, 3], backend="gloo")
     if world.my_pe == 2:
         return
-    size = experts.Config().get_nvl_buffer_size_hint(768, 3) // 8
+    size = experts.Config().get_nvl_buffer_size_hint(768, 3) // 4
     buffer, layer = experts.Buffer(group, size, device=world.device), Layer(3)
     x, choices, weights = (it.to(world.device) for it in layer.batch(buffer.rank))
     rows, *_, handle, _ = dispatch(buffer, layer, x, choices, weights)
@@ -374,7 +386,12 @@ def test_what_only_a_kernel_sees_fails_every_rank_with_the_cause(world):
         rows, _, handle, *_ = quickly(buffer)
         quickly(buffer) if is_odd else buffer.low_latency_combine(rows, choices, weights, handle)
 
+    def with_narrower_answers(buffer):
+        rows, *_, handle, _ = dispatch(buffer, layer, *batch)
+        buffer.combine(rows[:, : 128 if is_odd else None], handle)
+
     for words, call in [
+        ("disagree on the hidden size", with_narrower_answers),
         ("chooses expert 99, which is out of range", lambda it: quickly(it, choices=wild)),
         (
             "chooses expert 99, which is out of range",

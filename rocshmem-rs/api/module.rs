@@ -70,7 +70,7 @@ impl Module {
         Ok(Kernel {
             loaded: loaded.into(),
             parameters: self.signatures.get(name).map(|kinds| kinds[..].into()),
-            name: name.into(),
+            name: rustc_demangle::demangle(name).to_string().into(),
             runtime: self.runtime.clone(),
         })
     }

@@ -12,8 +12,9 @@ from ._low_latency import LowLatencyMode
 from ._normal import NormalMode
 from ._streams import EventHandle, EventOverlap, turns_on
 
-# Normal calls gain nothing from more than so much for each rank, or than the least.
-NORMAL_BYTES_PER_RANK = 32 << 20
+# Normal calls gain little from more than so much for each rank, or than the least. The widest
+# tokens fit.
+NORMAL_BYTES_PER_RANK = 40 << 20
 LEAST_NORMAL_BYTES = 256 << 20
 
 # Queued kernels and graphs may outlive the program's last reference to a buffer.

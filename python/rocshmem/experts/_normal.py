@@ -224,10 +224,12 @@ class NormalMode:
         native.plan((tokens, len(by_expert)), (places, summary, goes_to, by_expert), call.handle)
         rows, counts = worst_rows, list[int]()
         if not worst_rows:
+            # A GPU idles from the plan's end until the dispatch, so the copy is queued now.
+            words = summary.to("cpu", non_blocking=True).view(torch.uint32)
             if call.stream is not None:
                 # Unlike PyTorch's wait, this one heeds Ctrl-C and raises if the job has failed.
                 self.world._native.synchronize(call.handle)
-            starts, counts = native.read_summary(summary.view(torch.uint32).tolist(), ranks)
+            starts, counts = native.read_summary(words.tolist(), ranks)
             rows = starts[-1]
         return Handle(
             self, places, summary, call.empty([rows], torch.int32), worst_rows > 0
