@@ -15,7 +15,7 @@ median() {
 
 # print_case FOLDER CASE FIELD=VALUE...
 # The folder has ours.txt and peer.txt. The fields are group, what, unit, bytes, pes, device, gpus,
-# peer_name and version.
+# tokens, peer_name and version.
 print_case() {
     awk -v name="$2" -v ours="$(median "$1/ours.txt" "$2")" -v peer="$(median "$1/peer.txt" "$2")" '
         function figure(seconds) { return unit == "GB/s" ? bytes / seconds / 1e9 : seconds * (unit == "us" ? 1e6 : 1e9) }
@@ -24,6 +24,7 @@ print_case() {
             if (peer == "") printf "\"baseline\":null,\"speedup\":null,"
             else printf "\"baseline\":%.4g,\"speedup\":%.3g,", figure(peer), peer / ours
             printf "\"device\":\"%s\",\"gpus\":%d,\"pes\":%d,\"bytes\":%d,", device, gpus, pes, bytes
+            if (tokens != "") printf "\"tokens\":%d,", tokens
             printf "\"group\":\"%s\",\"what\":\"%s\",", group, what
             if (peer == "") printf "\"baseline_name\":null,\"baseline_version\":null}\n"
             else printf "\"baseline_name\":\"%s\",\"baseline_version\":\"%s\"}\n", peer_name, version

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Prints a line like those of `rocshmem bench --json` for each case of groups `python` and `experts`.
+# Prints a line like those of `rocshmem bench --json` for each case of groups `python` and `experts`,
+# and for each size of `experts_sweep`.
 # It needs an NVIDIA GPU, and `python3` must have this package, PyTorch and Triton.
 #
 # usage: compare.sh [CASE...]
@@ -54,6 +55,17 @@ experts 4 low_latency 'experts_dispatch=4 PEs, 128 tokens each, 256 experts, low
 experts 8 normal \
     'experts_large_dispatch=8 PEs, 4096 tokens each, 128 experts, normal dispatch, 16 multiprocessors each' \
     'experts_large_combine=the same, combine'
+
+if is_chosen experts_sweep experts_sweep "$@"; then
+    counts=(1 2 4 8 16 32 64 128 256 512)
+    "${rocshmem[@]}" run -n 4 python3 "$here/expert_exchange.py" low_latency "${counts[@]}" >"$scratch/ours.txt"
+    for case in 'dispatch=4 PEs, low-latency dispatch to FP8' 'round=4 PEs, that dispatch and its combine'; do
+        for count in "${counts[@]}"; do
+            print_line 4 "experts_${case%%=*}_$count" name="sweep_experts_${case%%=*}" group=sweep \
+                what="${case#*=}" tokens="$count" bytes=$((count * 14336))
+        done
+    done
+fi
 
 is_chosen python triton_signal_rtt "$@" || exit 0
 "${rocshmem[@]}" run -n 2 python3 "$here/signal_round_trip.py" >"$scratch/ours.txt"

@@ -51,7 +51,7 @@ def as_graph(call: Callable[[], object]) -> Callable[[], None]:
     return graph.replay
 
 
-def low_latency(buffer: Buffer, tokens: int, experts: int) -> None:
+def low_latency(buffer: Buffer, tokens: int, experts: int, suffix: str) -> None:
     x, choices, weights = batch(buffer, tokens, experts)
     answers, *_ = buffer.low_latency_dispatch(x, choices, tokens, experts, use_fp8=False)
     assert isinstance(answers, Tensor)
@@ -61,7 +61,6 @@ def low_latency(buffer: Buffer, tokens: int, experts: int) -> None:
         handle = buffer.low_latency_dispatch(x, choices, tokens, experts)[2]
         buffer.low_latency_combine(answers, choices, weights, handle, out=sums)
 
-    suffix = "" if tokens == 128 else f"_{tokens}"
     dispatch = as_graph(lambda: buffer.low_latency_dispatch(x, choices, tokens, experts))
     report(buffer, f"experts_dispatch{suffix}", GRAPH_ROUNDS, dispatch)
     report(buffer, f"experts_round{suffix}", GRAPH_ROUNDS, as_graph(dispatch_and_combine))
@@ -102,7 +101,7 @@ def main(mode: str, *counts: str) -> None:
         size = Buffer.get_low_latency_rdma_size_hint(max(tokens), HIDDEN, 4, 256)
         buffer = Buffer(None, 0, size, low_latency_mode=True, device="cuda")
         for count in tokens:
-            low_latency(buffer, count, 256)
+            low_latency(buffer, count, 256, f"_{count}" if counts else "")
     buffer.destroy()
 
 

@@ -104,6 +104,7 @@ pub fn run(cases: &[Case], programs: &Programs, observer: &mut dyn Observer) -> 
                 gpus: gpus.min(case.pes),
                 pes: case.pes,
                 bytes: case.bytes,
+                tokens: None,
                 group: case.group.into(),
                 what: case.what.into(),
                 baseline_name: baseline.map(|_| case.baseline.into()),

@@ -30,6 +30,9 @@ pub struct Measurement {
     pub pes: usize,
     /// The bytes of a buffer.
     pub bytes: u64,
+    /// Each PE's tokens, in a sweep that goes by those.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tokens: Option<u64>,
     /// The case's group.
     pub group: String,
     /// What the case measures.
@@ -44,6 +47,20 @@ impl Measurement {
     /// Whether the figures are times, of which less is better.
     pub fn is_time(&self) -> bool {
         matches!(self.unit.as_str(), "us" | "ns")
+    }
+
+    /// Its place in a sweep.
+    pub fn size(&self) -> u64 {
+        self.tokens.unwrap_or(self.bytes)
+    }
+
+    /// Such a place as it is printed.
+    pub fn size_text(&self, size: u64) -> String {
+        match self.tokens {
+            Some(_) if size == 1 => "1 token".into(),
+            Some(_) => format!("{size} tokens"),
+            None => size_text(size),
+        }
     }
 
     /// The unit as it is printed.

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use plotters::coord::Shift;
 use plotters::prelude::*;
 
-use crate::{Measurement, size_text, sweeps};
+use crate::{Measurement, sweeps};
 
 const PANEL_WIDTH: u32 = 480;
 const PANEL_HEIGHT: u32 = 320;
@@ -55,7 +55,7 @@ pub fn plot(results: &[Measurement]) -> Result<String> {
 fn draw_sweep(panel: &DrawingArea<SVGBackend, Shift>, sizes: &[Measurement]) -> Result<()> {
     let first = &sizes[0];
     let curve = |figure: fn(&Measurement) -> Option<f64>| -> Vec<(f64, f64)> {
-        let point = |size: &Measurement| Some((size.bytes as f64, figure(size)?));
+        let point = |size: &Measurement| Some((size.size() as f64, figure(size)?));
         sizes.iter().filter_map(point).collect()
     };
     let (ours, baseline) = (curve(|size| Some(size.ours)), curve(|size| size.baseline));
@@ -88,7 +88,7 @@ fn draw_sweep(panel: &DrawingArea<SVGBackend, Shift>, sizes: &[Measurement]) -> 
         .configure_mesh()
         .bold_line_style(GRID)
         .label_style((FONT, 15))
-        .x_label_formatter(&|&bytes| size_text(bytes as u64))
+        .x_label_formatter(&|&size| first.size_text(size as u64))
         .y_label_formatter(&f64::to_string)
         .y_desc(format!(
             "{quantity} in {}, {better} is better",

@@ -99,7 +99,7 @@ pub fn sweeps(results: &[Measurement]) -> String {
         let baseline = escape(baseline_name.as_deref().unwrap_or("Baseline"));
         let rows = sizes
             .iter()
-            .map(|size| [vec![size_text(size.bytes)], figures(size, false)].concat());
+            .map(|size| [vec![size.size_text(size.size())], figures(size, false)].concat());
         let table = table(&["Size", "Ours", &baseline, "Speed-up"], rows);
         format!("### `{case}`: {}\n\n{table}", escape(what))
     });
