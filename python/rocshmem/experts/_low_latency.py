@@ -164,7 +164,7 @@ class LowLatencyMode:
 
     @outside_graphs
     def get_next_low_latency_combine_buffer(self, handle: LowLatencyHandle) -> Tensor:
-        """Room for the answers, from which a combine with `zero_copy` sends them as they lie."""
+        """Room for the answers, which a combine with `zero_copy` sends. It is registered."""
         self._check_handle(handle)
         # The current stream now follows the last combine, which may have been sending from there.
         with self._turns.call():

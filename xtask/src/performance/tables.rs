@@ -7,28 +7,33 @@ use rocshmem_bench_report::{Measurement, size_text};
 
 use super::run::HOST_GROUP;
 
-/// The README's cases, whose baseline is NVSHMEM.
-const HEADLINES: [(&str, &str); 6] = [
-    ("put_signal_rtt", "8-byte put with signal, round trip"),
-    ("put_block_256", "put by one block of 256"),
-    ("barrier", "barrier of 8 PEs"),
-    ("reduce_4B", "4-byte sum over 8 PEs"),
-    ("reduce_1MiB", "1 MiB sum over 8 PEs"),
-    ("moe", "one expert-exchange kernel on each library, 8 PEs"),
+/// The README's cases, and what it calls them.
+const HEADLINES: [(&str, &str); 10] = [
+    ("put_signal_rtt", "in a kernel: put with signal, round trip"),
+    ("cpp_signal_rtt", "the same, through NVSHMEM's interface"),
+    ("put_block_256", "in a kernel: put by one block of 256"),
+    ("barrier", "in a kernel: barrier of 8 PEs"),
+    ("reduce_4B", "in a kernel: 4-byte sum over 8 PEs"),
+    ("stream_sum_16KiB", "in a graph: 16 KiB sum over 4 PEs"),
+    ("stream_sum_1MiB", "the same, 1 MiB"),
+    ("stream_sum_64MiB", "the same, 64 MiB"),
+    ("stream_plain_sum_64MiB", "the same, of ordinary memory"),
+    ("python_sum_16KiB", "eager, from Python: 16 KiB sum"),
 ];
 
 pub fn hardware(results: &[Measurement]) -> String {
-    let distinct = |pick: fn(&Measurement) -> Option<String>| {
+    let distinct = |pick: &dyn Fn(&Measurement) -> Option<String>| {
         let values = BTreeSet::from_iter(results.iter().filter_map(pick));
         escape(&Vec::from_iter(values).join(", "))
     };
-    let gpu = distinct(|result| (result.gpus > 0).then(|| result.device.clone()));
-    let cpu = distinct(|result| (result.group == HOST_GROUP).then(|| result.device.clone()));
-    let libraries = distinct(|result| {
-        let name = result.baseline_name.as_ref()?;
-        let version = result.baseline_version.as_ref()?;
+    let gpu = distinct(&|result| (result.gpus > 0).then(|| result.device.clone()));
+    let cpu = distinct(&|result| (result.group == HOST_GROUP).then(|| result.device.clone()));
+    let libraries = distinct(&|result| {
         // What follows a comma is the call, not the library.
-        Some(format!("{} {version}", name.split(',').next()?))
+        let name = result.baseline_name.as_ref()?.split(',').next()?;
+        let version = result.baseline_version.as_ref()?;
+        let is_ours = results.iter().any(|other| other.case == name);
+        (!is_ours && !version.is_empty()).then(|| format!("{name} {version}"))
     });
     table(
         &["GPU", "Processor", "Baselines"],
@@ -42,10 +47,10 @@ pub fn headline(results: &[Measurement]) -> Result<String> {
             .iter()
             .find(|result| result.case == case && result.baseline.is_some())
             .with_context(|| format!("the run has no `{case}` with a baseline"))?;
-        Ok([vec![label.into()], figures(result, false)].concat())
+        Ok([vec![label.into()], figures(result, true)].concat())
     };
     let rows: Vec<_> = HEADLINES.iter().map(row).collect::<Result<_>>()?;
-    Ok(table(&["", "Ours", "NVSHMEM", "Speed-up"], rows))
+    Ok(table(&["", "Ours", "Peer", "Speed-up"], rows))
 }
 
 fn cases_of<'a>(results: &'a [Measurement], group: &str) -> Result<Vec<&'a Measurement>> {
