@@ -8,7 +8,7 @@
 // Every argument and result is a 64-bit integer. `context` is the address of a bound context.
 
 // Triton 3.6 cannot assemble a call through a pointer for AMD GPUs.
-#define ROCSHMEM_COPIES_IN_LINE
+#define ROCSHMEM_CALLS_DIRECTLY
 #include <rocshmem/device.hpp>
 
 using namespace rocshmem;

@@ -6,7 +6,7 @@
 
 namespace rocshmem::abi {
 
-inline constexpr uint64_t HASH = 0x3eca4214ce00ba97ULL;
+inline constexpr uint64_t HASH = 0xc3d6f4f8bce72720ULL;
 inline constexpr uint32_t HEAP_GRANULE = 128;
 inline constexpr uint32_t TICKS_PER_BEAT_LOG2 = 16;
 inline constexpr uint32_t SERVICE_SLOTS = 32;

@@ -72,7 +72,7 @@ ROCSHMEM_INLINE W share_with_host(const Ctx& ctx, W* word, W operand, W compare,
   if constexpr (Ctx::has_network) {
     const uint64_t heap = is_gated(ctx) ? heap_of(ctx, pe) : 0;
     auto* apply = &apply_gated<op, W>;
-    if constexpr (op == AtomicOp::Add) {
+    if constexpr (op == AtomicOp::Add && !CALLS_DIRECTLY) {
       // A lone lane is spared one call.
       if (vendor::count_of(vendor::lanes_sharing(0)) > 1) apply = &add_gated<W>;
     }

@@ -18,6 +18,13 @@
 
 namespace rocshmem::detail {
 
+// For code whose kernels have registers to spare, and must make no call through a pointer.
+#if defined(ROCSHMEM_CALLS_DIRECTLY)
+inline constexpr bool CALLS_DIRECTLY = true;
+#else
+inline constexpr bool CALLS_DIRECTLY = false;
+#endif
+
 inline constexpr bool IS_LEAN = ROCSHMEM_LEAN != 0;
 
 // Keeps the compiler from sharing what it computes from these with other calls, and so from holding

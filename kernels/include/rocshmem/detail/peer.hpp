@@ -8,17 +8,10 @@
 
 namespace rocshmem::detail {
 
-// For code whose kernels have registers to spare, and must make no call through a pointer.
-#if defined(ROCSHMEM_COPIES_IN_LINE)
-inline constexpr bool COPIES_IN_LINE = true;
-#else
-inline constexpr bool COPIES_IN_LINE = false;
-#endif
-
 // A copy to or from a mapped peer. Lean code has depths of its own.
 template <class Group, class Way, int depth, class Ctx, class T>
 ROCSHMEM_INLINE void copy_mapped(T* dest, const T* source, size_t count) {
-  if constexpr (Ctx::has_network && !COPIES_IN_LINE) {
+  if constexpr (Ctx::has_network && !CALLS_DIRECTLY) {
     copy_leanly<Group, Way>(dest, source, count);
   } else {
     copy<Group, Way, depth>(dest, source, count);
