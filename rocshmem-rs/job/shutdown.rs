@@ -52,7 +52,7 @@ impl Runtime {
     fn stop_threads(&self) {
         self.trace.as_ref().inspect(|trace| trace.stop());
         self.checks.strict().inspect(|strict| strict.stop());
-        self.network.as_ref().inspect(|network| network.stop());
+        self.network.as_ref().inspect(|it| it.proxy().stop());
         self.service.stop();
     }
 }

@@ -4,7 +4,6 @@ use std::ops::Range;
 use std::sync::atomic::Ordering;
 
 use rocshmem_bootstrap::Bootstrap;
-use rocshmem_net::{StagingRing, Way};
 
 use super::Network;
 use crate::gather::{agree, gather};
@@ -15,7 +14,7 @@ impl Network {
     /// Lets every PE's host and running kernels reach the piece that has `room`. Collective.
     ///
     /// # Safety
-    /// The piece stays mapped until [`remove_piece`](Self::remove_piece) or [`stop`](Self::stop),
+    /// The piece stays mapped until [`remove_piece`](Self::remove_piece) or the proxy's stop,
     /// even after an error.
     pub unsafe fn add_piece(&self, bootstrap: &dyn Bootstrap, room: &Range<usize>) -> Result<()> {
         let piece = piece_for(self.origin, room);
@@ -62,7 +61,7 @@ impl Network {
     /// # Safety
     /// As for [`rocshmem_net::RegionRegistry::register_host_memory`]. It is called once.
     pub unsafe fn register_host_memory(&self) -> Result<bool> {
-        let ring = self.staging_ring().info();
+        let ring = self.proxy.ring_for_queues().info();
         // SAFETY: the caller vouches for that code, and the ring lasts as long as the proxy.
         self.proxy.change_regions(|registry| unsafe {
             let has_all = registry.register_host_memory()?;
@@ -73,35 +72,10 @@ impl Network {
         })
     }
 
-    /// That of device code on host threads.
-    pub fn staging_ring(&self) -> &StagingRing {
-        self.proxy.ring_for_queues()
-    }
-
     /// The caller has completed the buffer's transfers.
     pub fn unregister_buffer(&self, kernel_address: u64) -> Result<()> {
         self.proxy
             .change_regions(|registry| registry.unregister_buffer(kernel_address))
             .map_err(|error| Error::Invalid(error.to_string()))
-    }
-
-    /// Starts a transfer, which the next quiet completes, if its local range is in a registered
-    /// buffer. `local_address` is the host's, or for device memory the kernels'.
-    pub fn transfer_registered(
-        &self,
-        way: Way,
-        pe: usize,
-        heap_offset: usize,
-        local_address: u64,
-        bytes: usize,
-    ) -> Result<bool> {
-        let Some(local) = self.proxy.find_buffer(local_address, bytes) else {
-            return Ok(false);
-        };
-        let remote = self.in_heap(heap_offset);
-        self.with_proxy(|proxy, keep_waiting| {
-            proxy.transfer(way, pe, [remote, local], bytes, keep_waiting)
-        })?;
-        Ok(true)
     }
 }

@@ -11,8 +11,6 @@ use crate::{Result, Strides};
 
 /// What goes through host memory at a time, where nothing can copy it in one step.
 const STAGED_BYTES: usize = 4 << 20;
-/// A blocking put from a registered buffer must wait for its peer. For fewer bytes a copy is sooner.
-const LEAST_IN_PLACE: usize = 64 << 10;
 
 impl Paths {
     /// Copies through host memory, which needs no room on a GPU.
@@ -65,36 +63,8 @@ impl Paths {
         if bytes == 0 {
             return self.monitor.check();
         }
-        if let Some(network) = self.network().filter(|_| !memory.is_mapped(op.pe)) {
-            let finish = || {
-                if op.is_blocking {
-                    network.quiet()
-                } else {
-                    Ok(())
-                }
-            };
-            let is_worth_it = !op.is_blocking || bytes >= LEAST_IN_PLACE;
-            if let Start::Host(own) | Start::Device(own) = op.local.start
-                && is_worth_it
-                && network.transfer_registered(way, op.pe, offset, own, bytes)?
-            {
-                return finish();
-            }
-            // SAFETY: a `Local` vouches for its bytes, and for writing them in a get.
-            return unsafe {
-                match (op.local.start, way) {
-                    (Start::Heap(_, own), _) => network
-                        .transfer(way, op.pe, [offset, own], bytes)
-                        .and_then(|()| finish()),
-                    (Start::Host(from), Way::Put) => {
-                        network.write(op.pe, offset, slice::from_raw_parts(from as _, bytes))
-                    }
-                    (Start::Host(to), Way::Get) => {
-                        network.read(op.pe, offset, slice::from_raw_parts_mut(to as _, bytes))
-                    }
-                    (Start::Device(_), _) => self.staged(way, op),
-                }
-            };
+        if let Some(peer) = self.proxied(op.pe) {
+            return peer.copy(way, op);
         }
         let (is_direct, remote) = (memory.is_host_heap(), memory.heap(op.pe).plus(offset));
         let side = memory.heap_side();

@@ -15,6 +15,7 @@ use std::sync::{Arc, OnceLock};
 use rocshmem_abi::{StrictVerb, TraceMark};
 use rocshmem_device::access::{BlockingCalls, SCRATCH_BYTES, Work, copy_shared};
 use rocshmem_device::{Device, Stream};
+use rocshmem_net::Proxy;
 
 use super::kernels::{GpuShare, Kernels};
 use super::proxied::Proxied;
@@ -104,7 +105,9 @@ impl Paths {
                 fence(Ordering::SeqCst);
                 // The proxy cannot order what kernels post to a NIC themselves.
                 match (op.kind, self.network()) {
-                    (Kind::Fence(_), Some(network)) if !network.is_direct() => network.fence(),
+                    (Kind::Fence(_), Some(network)) if !network.is_direct() => {
+                        network.call(Proxy::fence)
+                    }
                     _ => self.quiet_network(),
                 }
             }
@@ -162,23 +165,21 @@ impl Paths {
         };
         if network.is_direct() {
             self.await_kernels(Target::own(&self.memory).plain(Kind::Quiet(None)))?;
-            network.check_direct_peers()?;
+            network.call(Proxy::check_direct_peers)?;
         }
-        network.quiet()
+        network.call(Proxy::quiet)
     }
 
     /// Completes the host's puts alone, which needs no kernel.
     pub fn quiet_proxy(&self) -> Result<()> {
-        self.network
-            .as_ref()
-            .map_or(Ok(()), |network| network.quiet())
+        self.network().map_or(Ok(()), |it| it.call(Proxy::quiet))
     }
 
     /// Device code cannot wake the proxy, so the host does.
     #[inline]
     pub fn expect_traffic(&self) {
         if let Some(network) = &self.network {
-            network.wake();
+            network.proxy().wake();
         }
     }
 
@@ -186,8 +187,8 @@ impl Paths {
     #[inline]
     pub fn expect_kernel(&self) {
         if let Some(network) = &self.network {
-            network.expect_kernels();
-            network.wake();
+            network.proxy().expect_kernels();
+            network.proxy().wake();
         }
     }
 
@@ -200,7 +201,10 @@ impl Paths {
     #[inline]
     pub fn proxied(&self, pe: usize) -> Option<Proxied<'_>> {
         let network = self.network().filter(|_| !self.memory.is_mapped(pe))?;
-        Some(Proxied::new(self, &self.memory, network))
+        Some(Proxied {
+            paths: self,
+            network,
+        })
     }
 
     /// Makes a blocking call on the device, and then says whether its results can be trusted.

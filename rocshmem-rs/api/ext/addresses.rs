@@ -172,7 +172,7 @@ impl Extension {
     pub fn back_off(&self, polls: u64) {
         rocshmem_bootstrap::interrupt::poll();
         match self.0.paths.network() {
-            Some(network) => network.back_off(polls),
+            Some(network) => network.proxy().back_off(polls),
             None => rocshmem_device::cpu::back_off(polls),
         }
     }
@@ -195,7 +195,7 @@ impl Extension {
     /// `None` without a network.
     #[inline]
     pub fn staging_ring(&self) -> Option<&StagingRing> {
-        Some(self.0.paths.network()?.staging_ring())
+        Some(self.0.paths.network()?.proxy().ring_for_queues())
     }
 
     /// Counts a collective that host code is about to run, so that it can be told from a peer's
