@@ -8,7 +8,6 @@ use std::thread::{self, JoinHandle};
 
 use rocshmem_bootstrap::Bootstrap;
 use rocshmem_device::Choice;
-use rocshmem_settings::SettingError;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -33,33 +32,28 @@ pub fn init() -> Result<World> {
 /// Init with options.
 #[must_use = "nothing happens before `init`"]
 pub struct Builder<I = DefaultIpc, N = DefaultNetwork> {
-    options: Options,
+    meeting: Meeting,
+    request: Request,
     policies: PhantomData<(I, N)>,
 }
 
 type Met = Result<Box<dyn Bootstrap>>;
 
-struct Options {
-    meeting: Meeting,
-    settings: Settings,
-    malformed: Option<SettingError>,
-    ordinal: Option<usize>,
-    heap_start: HeapStart,
-}
-
 impl Builder {
     /// The defaults of [`init`], with settings from the environment.
     pub fn new() -> Self {
         let (settings, errors) = Settings::read();
-        let options = Options {
-            meeting: Meeting::Environment,
+        let request = Request {
             settings,
             malformed: errors.into_iter().next(),
+            policies: Policies::of::<DefaultIpc, DefaultNetwork>(),
             ordinal: None,
             heap_start: HeapStart::default(),
+            current: Vec::new(),
         };
         Self {
-            options,
+            meeting: Meeting::Environment,
+            request,
             policies: PhantomData,
         }
     }
@@ -74,7 +68,7 @@ impl Default for Builder {
 impl<I: IpcPolicy, N: NetworkPolicy> Builder<I, N> {
     /// How the PEs find each other: by the environment, a unique id or an MPI communicator.
     pub fn meeting(mut self, meeting: Meeting) -> Self {
-        self.options.meeting = meeting;
+        self.meeting = meeting;
         self
     }
 
@@ -86,14 +80,14 @@ impl<I: IpcPolicy, N: NetworkPolicy> Builder<I, N> {
     /// assert!(matches!(builder.init(), Err(rocshmem::Error::Setting(_))));
     /// ```
     pub fn settings(mut self, change: impl FnOnce(&mut Settings)) -> Self {
-        change(&mut self.options.settings);
+        change(&mut self.request.settings);
         self
     }
 
     /// Uses the GPU of that ordinal. By default a PE uses the one that is current on the calling
     /// thread, with its context, or else picks one by its rank on the host.
     pub fn gpu(mut self, ordinal: usize) -> Self {
-        self.options.ordinal = Some(ordinal);
+        self.request.ordinal = Some(ordinal);
         self
     }
 
@@ -104,28 +98,30 @@ impl<I: IpcPolicy, N: NetworkPolicy> Builder<I, N> {
     /// The file is zero beyond the world's first allocation. While the world lives, nothing else
     /// resizes it, or writes to it outside that allocation.
     pub unsafe fn heap_start(mut self, bytes: usize, file: Option<OwnedFd>) -> Self {
-        (self.options.heap_start.bytes, self.options.heap_start.file) = (bytes, file);
+        (self.request.heap_start.bytes, self.request.heap_start.file) = (bytes, file);
         self
     }
 
     /// A heap that cannot grow, and whose size is not set, has at least so many bytes. All PEs give
     /// the same number.
     pub fn least_heap(mut self, bytes: usize) -> Self {
-        self.options.heap_start.least_fixed = bytes;
+        self.request.heap_start.least_fixed = bytes;
         self
     }
 
     /// For a binding: so many more team slots, for [`spare_team`](crate::ext::Extension::spare_team).
     /// All PEs give the same number.
     pub fn spare_teams(mut self, count: usize) -> Self {
-        self.options.heap_start.spare_teams = count;
+        self.request.heap_start.spare_teams = count;
         self
     }
 
     /// Chooses other policies.
-    pub fn policies<Ipc: IpcPolicy, Network: NetworkPolicy>(self) -> Builder<Ipc, Network> {
+    pub fn policies<Ipc: IpcPolicy, Network: NetworkPolicy>(mut self) -> Builder<Ipc, Network> {
+        self.request.policies = Policies::of::<Ipc, Network>();
         Builder {
-            options: self.options,
+            meeting: self.meeting,
+            request: self.request,
             policies: PhantomData,
         }
     }
@@ -173,39 +169,18 @@ impl<I: IpcPolicy, N: NetworkPolicy> Builder<I, N> {
 
     /// Does what must be done on the calling thread. The function does the rest of the meeting.
     fn prepare(self) -> Result<(impl FnOnce() -> Met + Send + 'static, Request)> {
-        let Options {
-            meeting,
-            settings,
-            malformed,
-            ordinal,
-            heap_start,
-        } = self.options;
-        let malformed = malformed.or_else(|| settings.check_values().err());
+        let mut request = self.request;
+        request.malformed = (request.malformed).or_else(|| request.settings.check_values().err());
         // A malformed setting may be the reason why the PEs cannot meet.
-        let first_cause = {
-            let malformed = malformed.clone();
-            move |error: rocshmem_bootstrap::Error| {
-                malformed.clone().map_or(error.into(), Error::Setting)
-            }
+        let malformed = request.malformed.clone();
+        let first_cause = move |error: rocshmem_bootstrap::Error| {
+            malformed.clone().map_or(error.into(), Error::Setting)
         };
-        let pending = rocshmem_bootstrap::prepare(meeting, &settings).map_err(&first_cause)?;
-        let request = Request {
-            settings,
-            malformed,
-            policies: Policies::of::<I, N>(),
-            ordinal,
-            heap_start,
-            current: current_gpus(),
-        };
-        Ok((
-            move || {
-                pending
-                    .connect()
-                    .map_err(first_cause)
-                    .map_err(Error::unless_exiting)
-            },
-            request,
-        ))
+        let pending =
+            rocshmem_bootstrap::prepare(self.meeting, &request.settings).map_err(&first_cause)?;
+        request.current = current_gpus();
+        let connect = move || pending.connect().map_err(first_cause);
+        Ok((move || connect().map_err(Error::unless_exiting), request))
     }
 }
 
