@@ -65,49 +65,35 @@ impl Reporter {
             Operation::Message => {
                 format!("message {expected} at {place}, which holds message {observed}")
             }
-            _ => Word {
-                place,
-                address,
-                cmp: Cmp::from_code(report.comparison).unwrap_or(Cmp::Eq),
-                expected: &(expected as i64),
-                observed: &(observed as i64),
+            _ => {
+                let cmp = Cmp::from_code(report.comparison).unwrap_or(Cmp::Eq);
+                let (observed, expected) = (observed as i64, expected as i64);
+                awaited_word(caller, team, &place, address, (&observed, cmp, &expected))
             }
-            .awaited(caller, team),
         }
     }
 }
 
-/// A condition that does not hold yet.
-pub(super) struct Word<'a> {
-    pub place: String,
-    pub address: u64,
-    pub cmp: Cmp,
-    pub expected: &'a dyn Debug,
-    pub observed: &'a dyn Debug,
-}
-
-impl Word<'_> {
-    pub fn awaited(&self, caller: &str, team: Option<&Turns>) -> String {
-        let on_team = on(team);
-        let Self {
-            place,
-            address,
-            cmp,
-            expected,
-            observed,
-        } = self;
-        let relation = match cmp {
-            Cmp::Eq => "equal",
-            Cmp::Ne => "differ from",
-            Cmp::Gt => "exceed",
-            Cmp::Ge => "be at least",
-            Cmp::Lt => "be below",
-            Cmp::Le => "be at most",
-        };
-        format!(
-            "the word at {place}, which is {observed:?}, to {relation} {expected:?} ({caller} wait{on_team}, at address {address:#x})"
-        )
-    }
+/// A condition on a word that does not hold yet: `observed cmp expected`.
+pub(super) fn awaited_word(
+    caller: &str,
+    team: Option<&Turns>,
+    place: &str,
+    address: u64,
+    (observed, cmp, expected): (&dyn Debug, Cmp, &dyn Debug),
+) -> String {
+    let on_team = on(team);
+    let relation = match cmp {
+        Cmp::Eq => "equal",
+        Cmp::Ne => "differ from",
+        Cmp::Gt => "exceed",
+        Cmp::Ge => "be at least",
+        Cmp::Lt => "be below",
+        Cmp::Le => "be at most",
+    };
+    format!(
+        "the word at {place}, which is {observed:?}, to {relation} {expected:?} ({caller} wait{on_team}, at address {address:#x})"
+    )
 }
 
 pub(crate) fn awaited_network(pe: Option<usize>) -> String {

@@ -6,7 +6,6 @@
 //! rises before any garbage can be sent, so results are sound if it is down after they were read.
 
 mod awaited;
-mod early_exit;
 mod kernels;
 mod phase;
 mod records;
@@ -17,21 +16,21 @@ mod turns;
 
 use std::fmt::Debug;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use rocshmem_abi::{Cmp, Health, Operation, Outcome, Problem, Report};
 use rocshmem_bootstrap::{Liveness, interrupt};
 use rocshmem_device::cpu::{back_off, catch_panic, read_released};
 use rocshmem_device::{Device, Stream};
 use rocshmem_teams::Members;
 
-use self::awaited::Word;
 pub(crate) use self::awaited::awaited_network;
+use self::awaited::awaited_word;
 pub(crate) use self::kernels::{Launched, Launches};
-use self::phase::{Lifecycle, Phase};
+use self::phase::Phase;
 use self::records::{read, take};
 use self::report::Reporter;
 pub(crate) use self::report::{ZERO_SEQUENCE, unallocated};
@@ -55,7 +54,10 @@ pub(crate) struct Monitor {
     /// A wait that the abort flag has ended, kept until the cause is known.
     ended_wait: Mutex<Option<(Side, Report)>>,
     last_review: Mutex<Instant>,
-    lifecycle: Lifecycle,
+    /// The last [`Phase`] that the world has entered.
+    phase: AtomicU8,
+    /// Held for reading from a stream call's look at `phase` until its work is queued.
+    queueing: RwLock<()>,
 }
 
 impl Monitor {
@@ -74,7 +76,8 @@ impl Monitor {
             timeout: settings.timeout,
             ended_wait: Mutex::default(),
             last_review: Mutex::new(Instant::now()),
-            lifecycle: Lifecycle::new(),
+            phase: AtomicU8::new(Phase::Open as u8),
+            queueing: RwLock::default(),
         });
         let weak = Arc::downgrade(&monitor);
         monitor.liveness.on_failure(move |failure| {
@@ -124,14 +127,9 @@ impl Monitor {
 
     /// The last call of a kernel that did nothing and let the job go on, since this was last asked.
     pub fn take_declined(&self) -> Option<Declined> {
-        let place = self
-            .memory
-            .control()
-            .health(Side::Kernel)
-            .plus(std::mem::offset_of!(Health, declined));
         // SAFETY: the word is aligned, mapped while `memory` lives, and only accessed atomically.
-        let declined =
-            unsafe { AtomicU64::from_ptr(place.host as *mut u64) }.swap(0, Ordering::Relaxed);
+        let word = unsafe { AtomicU64::from_ptr(&raw mut (*self.health(Side::Kernel)).declined) };
+        let declined = word.swap(0, Ordering::Relaxed);
         (declined != 0).then_some(Declined(declined))
     }
 
@@ -148,13 +146,6 @@ impl Monitor {
             return Ok(());
         }
         Err(self.cause())
-    }
-
-    /// [`check`](Self::check) for a call that queues work on a stream. Finalize waits for the
-    /// result to be dropped, and then for that work.
-    pub fn admit(&self) -> Result<impl Sized> {
-        self.check()?;
-        self.lifecycle.admit().ok_or(Error::Finalized)
     }
 
     #[cold]
@@ -191,42 +182,6 @@ impl Monitor {
     /// A driver's error leaves work undone that peers may be waiting for.
     pub fn fail_on_error<T>(&self, result: rocshmem_device::Result<T>) -> Result<T> {
         result.map_err(|error| self.fail(&error.to_string()))
-    }
-
-    /// On return, streams have all the work that they will ever get.
-    pub fn close_streams(&self) {
-        self.lifecycle.close_streams();
-    }
-
-    /// Refuses all calls, once every PE is at the end of finalize. The abort flag ends the waits of
-    /// other threads' blocking calls, which nobody is left to answer.
-    pub fn close(&self) {
-        self.lifecycle.enter(Phase::Closed);
-        self.abort_flag().store(1, Ordering::SeqCst);
-    }
-
-    /// Marks this as a forked child's copy.
-    pub fn disown(&self) {
-        self.lifecycle.enter(Phase::Forked);
-    }
-
-    /// Whether the world has been finalized, or is a forked child's copy.
-    #[inline]
-    pub fn is_closed(&self) -> bool {
-        self.lifecycle.has_reached(Phase::Closed)
-    }
-
-    /// Whether this is a forked child, which must wait for nothing and take no lock.
-    pub fn is_forked(&self) -> bool {
-        self.lifecycle.has_reached(Phase::Forked)
-    }
-
-    /// For a call that works after the job has failed, but needs the parent's threads or driver.
-    pub fn check_not_forked(&self) -> Result<()> {
-        if self.is_forked() {
-            return Err(Error::Forked);
-        }
-        Ok(())
     }
 
     /// Takes note that the program launches kernels that the library has not loaded.
@@ -350,17 +305,12 @@ impl Monitor {
         &self,
         slot: usize,
         offset: usize,
-        (observed, cmp, expected): (&dyn Debug, Cmp, &dyn Debug),
+        condition: (&dyn Debug, Cmp, &dyn Debug),
     ) -> String {
         let address = self.memory.local(Side::Kernel, offset);
-        let word = Word {
-            place: format!("heap offset {offset}"),
-            address,
-            cmp,
-            expected,
-            observed,
-        };
-        word.awaited("a host thread's", self.stalls.team(slot).as_deref())
+        let (team, place) = (self.stalls.team(slot), format!("heap offset {offset}"));
+        let caller = "a host thread's";
+        awaited_word(caller, team.as_deref(), &place, address, condition)
     }
 
     /// Fails once a wait of the host's that has lasted so long must end.

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -16,7 +16,6 @@ use rocshmem_bootstrap::{Liveness, Notice, output};
 use rocshmem_device::{Device, cpu};
 
 use super::awaited::is_collective;
-use super::early_exit::EarlyExit;
 use super::kernels::{Launches, own_loop};
 use super::report::{Reporter, collective_with_layout};
 use super::turns::Turns;
@@ -27,6 +26,9 @@ use crate::memory::{Channel, Memory, Side, WORLD_SLOT};
 const TOGETHER: u32 = 8;
 /// How many stalls of one kind can last at once and not be reported twice.
 const REMEMBERED: usize = 64;
+/// How long a wait may go on after a PE has exited without finalize, since another PE may be what it
+/// waits for.
+const EXIT_GRACE: Duration = Duration::from_secs(1);
 const TURN_SHIFT: u32 = SIGNATURE_SIZE_BITS + SIGNATURE_DETAIL_BITS + SIGNATURE_OPERATION_BITS;
 const LAZY_LOADING: &str = "a kernel's first launch waits for this one, unless the program starts with CUDA_MODULE_LOADING=EAGER";
 
@@ -40,7 +42,8 @@ pub(super) struct Stalls {
     report_after: Duration,
     linger: Duration,
     epoch: Instant,
-    early_exit: EarlyExit,
+    /// The grace runs from here. The record of a wait may be older than the PE's last puts.
+    exit_first_seen: OnceLock<Instant>,
     /// By slot.
     teams: Mutex<BTreeMap<usize, Weak<Turns>>>,
     /// When the reported stalls began, on their own clocks, most recently seen first.
@@ -73,7 +76,7 @@ impl Stalls {
             report_after: settings.stall_report,
             linger: linger_time(settings),
             epoch: Instant::now(),
-            early_exit: EarlyExit::default(),
+            exit_first_seen: OnceLock::new(),
             teams: Mutex::default(),
             reported: Mutex::default(),
             posted: Mutex::default(),
@@ -96,9 +99,14 @@ impl Stalls {
         }
     }
 
-    /// The same for one that only another PE's program can end, which a PE at its exit has left.
+    /// The same for one that only another PE's program can end. It ends a wait that a PE may have
+    /// left unanswered by exiting without finalize.
     pub fn note_wait_for_program(&self, waited: Duration) {
-        self.early_exit.note_wait(&self.liveness, waited);
+        if let Some(pe) = self.liveness.first_leaving_pe()
+            && waited.min(self.exit_first_seen.get_or_init(Instant::now).elapsed()) > EXIT_GRACE
+        {
+            self.liveness.count_as_lost(pe);
+        }
     }
 
     /// Reports a block whose threads have long done nothing that the library can see.
@@ -133,7 +141,7 @@ impl Stalls {
             }
         }
         if !is_served {
-            self.early_exit.note_wait(&self.liveness, waited);
+            self.note_wait_for_program(waited);
         }
         if waited > self.report_after {
             let kind = Kind::Shown(side as usize, wait.operation);
@@ -158,7 +166,7 @@ impl Stalls {
                 let waited = gather.started.elapsed();
                 self.post(&team, Channel::Host, notice, waited);
                 if team.slot != WORLD_SLOT {
-                    self.early_exit.note_wait(&self.liveness, waited);
+                    self.note_wait_for_program(waited);
                 }
             }
         }
