@@ -3,7 +3,33 @@
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::{Error, Result};
+use crate::{Error, Region, Result};
+
+/// Memory that a driver has allocated, registered or mapped, until this is dropped.
+pub(crate) struct DriverMemory {
+    pub address: u64,
+    /// Gives the memory back. Drop calls it, once.
+    release: Box<dyn Fn() + Send + Sync>,
+}
+
+impl DriverMemory {
+    pub fn new(address: u64, release: impl Fn() + Send + Sync + 'static) -> Self {
+        let release = Box::new(release);
+        Self { address, release }
+    }
+}
+
+impl Region for DriverMemory {
+    fn address(&self) -> u64 {
+        self.address
+    }
+}
+
+impl Drop for DriverMemory {
+    fn drop(&mut self) {
+        (self.release)();
+    }
+}
 
 /// Whether a graph has captured an event's last record. Asking the driver about such an event
 /// would invalidate the capture.

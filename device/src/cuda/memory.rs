@@ -4,34 +4,18 @@ use cudarc::driver::sys;
 
 use super::context::{Context, call, query};
 use super::virtual_memory::{Physical, Reservation, properties};
+use crate::gpu::DriverMemory;
 use crate::{Region, Result};
 
-pub(super) struct Allocation {
-    context: Context,
-    address: u64,
-}
-
-impl Allocation {
-    pub fn new(context: Context, bytes: usize) -> Result<Self> {
-        let _current = context.enter()?;
-        // SAFETY: it writes only to its first argument.
-        let address = unsafe { query!(cuMemAlloc_v2(bytes)) }?;
-        Ok(Self { context, address })
-    }
-}
-
-impl Region for Allocation {
-    fn address(&self) -> u64 {
-        self.address
-    }
-}
-
-impl Drop for Allocation {
-    fn drop(&mut self) {
-        let _current = self.context.enter();
-        // SAFETY: the allocation is this value's own.
-        let _ = unsafe { call!(cuMemFree_v2(self.address)) };
-    }
+pub(super) fn allocate(context: Context, bytes: usize) -> Result<DriverMemory> {
+    let _current = context.enter()?;
+    // SAFETY: it writes only to its first argument.
+    let address = unsafe { query!(cuMemAlloc_v2(bytes)) }?;
+    Ok(DriverMemory::new(address, move || {
+        let _current = context.enter();
+        // SAFETY: the allocation is the result's own.
+        let _ = unsafe { call!(cuMemFree_v2(address)) };
+    }))
 }
 
 /// Private memory that the bypass reaches as it does a heap.
@@ -61,41 +45,24 @@ impl Drop for Piece {
     }
 }
 
-pub(super) struct Registration {
+/// # Safety
+/// The range stays mapped while the result lives.
+pub(super) unsafe fn register(
     context: Context,
     host: u64,
-    device: u64,
-}
-
-impl Registration {
-    /// # Safety
-    /// The range stays mapped while the result lives.
-    pub unsafe fn new(context: Context, host: u64, bytes: usize, flags: u32) -> Result<Self> {
-        let _current = context.enter()?;
-        let flags = flags | sys::CU_MEMHOSTREGISTER_PORTABLE | sys::CU_MEMHOSTREGISTER_DEVICEMAP;
-        // SAFETY: the caller keeps the range mapped.
-        unsafe { call!(cuMemHostRegister_v2(host as *mut _, bytes, flags)) }?;
-        let mut registration = Self {
-            context,
-            host,
-            device: 0,
-        };
-        // SAFETY: the range has just been registered.
-        registration.device = unsafe { query!(cuMemHostGetDevicePointer_v2(host as *mut _, 0)) }?;
-        Ok(registration)
-    }
-}
-
-impl Region for Registration {
-    fn address(&self) -> u64 {
-        self.device
-    }
-}
-
-impl Drop for Registration {
-    fn drop(&mut self) {
-        let _current = self.context.enter();
-        // SAFETY: the registration is this value's own.
-        let _ = unsafe { call!(cuMemHostUnregister(self.host as *mut _)) };
-    }
+    bytes: usize,
+    flags: u32,
+) -> Result<DriverMemory> {
+    let _current = context.enter()?;
+    let flags = flags | sys::CU_MEMHOSTREGISTER_PORTABLE | sys::CU_MEMHOSTREGISTER_DEVICEMAP;
+    // SAFETY: the caller keeps the range mapped.
+    unsafe { call!(cuMemHostRegister_v2(host as *mut _, bytes, flags)) }?;
+    let mut registration = DriverMemory::new(0, move || {
+        let _current = context.enter();
+        // SAFETY: the registration is the result's own.
+        let _ = unsafe { call!(cuMemHostUnregister(host as *mut _)) };
+    });
+    // SAFETY: the range has just been registered.
+    registration.address = unsafe { query!(cuMemHostGetDevicePointer_v2(host as *mut _, 0)) }?;
+    Ok(registration)
 }

@@ -211,7 +211,7 @@ impl Device for CudaDevice {
     }
 
     fn allocate(&self, bytes: usize) -> Result<Box<dyn Region>> {
-        Ok(Box::new(memory::Allocation::new(self.context, bytes)?))
+        Ok(Box::new(memory::allocate(self.context, bytes)?))
     }
 
     fn allocate_coherent(&self, bytes: usize) -> Result<Box<dyn Region>> {
@@ -227,7 +227,7 @@ impl Device for CudaDevice {
     unsafe fn register_host(&self, address: u64, bytes: usize) -> Result<Box<dyn Region>> {
         // SAFETY: the caller keeps the range mapped.
         Ok(Box::new(unsafe {
-            memory::Registration::new(self.context, address, bytes, 0)
+            memory::register(self.context, address, bytes, 0)
         }?))
     }
 

@@ -5,7 +5,7 @@ use std::os::fd::{FromRawFd, OwnedFd};
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
 
 use super::context::{call, query};
-use super::memory::Registration;
+use super::memory;
 use super::{CudaDevice, attribute};
 use crate::gpu::text;
 use crate::{Dmabuf, Error, NicAccess, Region, Result};
@@ -77,7 +77,7 @@ impl NicAccess for CudaDevice {
     unsafe fn map_doorbell(&self, address: u64, bytes: usize) -> Result<Box<dyn Region>> {
         let flags = sys::CU_MEMHOSTREGISTER_IOMEMORY;
         // SAFETY: the caller keeps these pages mapped while the result lives.
-        match unsafe { Registration::new(self.context, address, bytes, flags) } {
+        match unsafe { memory::register(self.context, address, bytes, flags) } {
             Ok(registration) => Ok(Box::new(registration)),
             Err(cause) => Err(Error(format!(
                 "{cause} (load the nvidia module with \

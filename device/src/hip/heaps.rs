@@ -12,8 +12,9 @@ use std::ops::Range;
 use bytemuck::{Pod, Zeroable};
 use hip_sys::hiprt as sys;
 
-use super::memory::Allocation;
+use super::memory;
 use super::runtime::{Gpu, IPC_LAZY_PEER_ACCESS, call, query};
+use crate::gpu::DriverMemory;
 use crate::{Error, HEAP_ALIGNMENT, Handle, HeapLayout, Heaps, Region, Result};
 
 const ALIGNMENT: u64 = HEAP_ALIGNMENT as u64;
@@ -55,38 +56,27 @@ impl Exported {
     }
 }
 
-/// A peer's allocation, in this process.
-struct Mapping {
-    gpu: Gpu,
-    address: u64,
-}
-
-impl Mapping {
-    fn open(gpu: Gpu, exported: &Exported) -> Result<Self> {
-        let _current = gpu.enter()?;
-        let handle = sys::hipIpcMemHandle_t {
-            reserved: bytemuck::cast(exported.allocation),
-        };
-        // SAFETY: it writes only to its first argument, and the driver checks the handle.
-        let address = unsafe { query!(hipIpcOpenMemHandle(handle, IPC_LAZY_PEER_ACCESS)) }? as u64;
-        Ok(Self { gpu, address })
-    }
-}
-
-impl Drop for Mapping {
-    fn drop(&mut self) {
-        let _current = self.gpu.enter();
-        // SAFETY: the mapping is this value's own.
-        let _ = unsafe { call!(hipIpcCloseMemHandle(self.address as *mut _)) };
-    }
+/// Maps a peer's allocation into this process.
+fn open(gpu: Gpu, exported: &Exported) -> Result<DriverMemory> {
+    let _current = gpu.enter()?;
+    let handle = sys::hipIpcMemHandle_t {
+        reserved: bytemuck::cast(exported.allocation),
+    };
+    // SAFETY: it writes only to its first argument, and the driver checks the handle.
+    let address = unsafe { query!(hipIpcOpenMemHandle(handle, IPC_LAZY_PEER_ACCESS)) }? as u64;
+    Ok(DriverMemory::new(address, move || {
+        let _current = gpu.enter();
+        // SAFETY: the mapping is the result's own.
+        let _ = unsafe { call!(hipIpcCloseMemHandle(address as *mut _)) };
+    }))
 }
 
 pub(super) struct HipHeaps {
     gpu: Gpu,
     bytes: usize,
     addresses: Vec<Option<u64>>,
-    peers: Vec<Mapping>,
-    own: Allocation,
+    peers: Vec<DriverMemory>,
+    own: DriverMemory,
     /// Where the own heap starts in its allocation.
     offset: u64,
 }
@@ -94,7 +84,7 @@ pub(super) struct HipHeaps {
 impl HipHeaps {
     pub fn new(gpu: Gpu, layout: HeapLayout) -> Result<Self> {
         let (bytes, origin) = (layout.capacity, layout.origin as u64);
-        let own = Allocation::coherent(gpu, bytes.saturating_add(OWN_ALIGNMENT as usize))?;
+        let own = memory::coherent(gpu, bytes.saturating_add(OWN_ALIGNMENT as usize))?;
         let mut addresses = vec![None; layout.count];
         let start = (own.address() + origin).next_multiple_of(OWN_ALIGNMENT) - origin;
         addresses[layout.own] = Some(start);
@@ -136,7 +126,7 @@ impl Heaps for HipHeaps {
             return Ok(());
         }
         let exported = Exported::read(&handle, self.bytes)?;
-        let mapping = Mapping::open(self.gpu, &exported)?;
+        let mapping = open(self.gpu, &exported)?;
         self.addresses[index] = Some(exported.heap_in(mapping.address)?);
         self.peers.push(mapping);
         Ok(())

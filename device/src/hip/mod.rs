@@ -152,16 +152,16 @@ impl Device for HipDevice {
     }
 
     fn allocate(&self, bytes: usize) -> Result<Box<dyn Region>> {
-        Ok(Box::new(memory::Allocation::private(self.gpu, bytes)?))
+        Ok(Box::new(memory::private(self.gpu, bytes)?))
     }
 
     fn allocate_coherent(&self, bytes: usize) -> Result<Box<dyn Region>> {
-        Ok(Box::new(memory::Allocation::coherent(self.gpu, bytes)?))
+        Ok(Box::new(memory::coherent(self.gpu, bytes)?))
     }
 
     unsafe fn register_host(&self, address: u64, bytes: usize) -> Result<Box<dyn Region>> {
         // SAFETY: the caller keeps these pages mapped while the result lives.
-        let registration = unsafe { memory::Registration::new(self.gpu, address, bytes) };
+        let registration = unsafe { memory::register(self.gpu, address, bytes) };
         Ok(Box::new(registration?))
     }
 
