@@ -123,12 +123,7 @@ impl Device for CpuDevice {
     }
 
     fn create_stream(&self) -> Result<Box<dyn Stream>> {
-        Ok(Box::new(stream::CpuStream::new(
-            self.info.wave_size,
-            self.shared.clone(),
-            self.shuffle_seed.get().copied(),
-            self.panic.clone(),
-        )?))
+        Ok(Box::new(stream::CpuStream::new(self)?))
     }
 
     fn shares_queues(&self) -> bool {

@@ -2,8 +2,8 @@
 
 use std::any::Any;
 use std::panic::resume_unwind;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 
 use crossbeam::channel::{self, Sender};
@@ -12,7 +12,7 @@ use parking_lot::{Condvar, Mutex};
 
 use super::block::Grid;
 use super::module::{self, CpuKernel};
-use super::{Shared, catch_panic};
+use super::{CpuDevice, Shared, catch_panic};
 use crate::access::copy_shared;
 use crate::{Error, Event, Kernel, Result, Shape, Stream};
 
@@ -37,15 +37,10 @@ pub(super) struct CpuStream {
 }
 
 impl CpuStream {
-    pub fn new(
-        wave_size: u32,
-        shared: Arc<Shared>,
-        shuffle_seed: Option<u64>,
-        first_panic: Arc<OnceLock<Error>>,
-    ) -> Result<Self> {
+    pub fn new(device: &CpuDevice) -> Result<Self> {
         let (sender, tasks) = channel::unbounded::<Task>();
         let progress = Arc::new((Mutex::new(Progress::default()), Condvar::new()));
-        let reported = progress.clone();
+        let (reported, first_panic) = (progress.clone(), device.panic.clone());
         let work = move || {
             let mut outcome = Ok(());
             for task in tasks {
@@ -66,9 +61,9 @@ impl CpuStream {
         Ok(Self {
             worker: Some((sender, thread)),
             progress,
-            wave_size,
-            shared,
-            seeds: shuffle_seed.map(|seed| Rng::with_seed(seed).into()),
+            wave_size: device.info.wave_size,
+            shared: device.shared.clone(),
+            seeds: (device.shuffle_seed.get()).map(|&seed| Rng::with_seed(seed).into()),
         })
     }
 
@@ -265,12 +260,12 @@ mod tests {
 
     #[test]
     fn a_panic_is_the_error_of_the_stream_and_of_the_device() {
-        let first_panic = Arc::new(OnceLock::new());
-        let stream = CpuStream::new(32, Arc::default(), None, first_panic.clone()).unwrap();
+        let device = CpuDevice::new(32, false);
+        let stream = CpuStream::new(&device).unwrap();
         stream.queue(|| panic!("a bug")).unwrap();
         let expected = Error("the stream thread panicked: a bug".into());
         assert_eq!(stream.synchronize(), Err(expected.clone()));
-        assert_eq!(first_panic.get(), Some(&expected));
+        assert_eq!(device.panic.get(), Some(&expected));
     }
 
     #[test]
