@@ -29,6 +29,7 @@ pub(crate) struct Tracked {
     id: u64,
     stream: Box<dyn Stream>,
     uses: Mutex<Uses>,
+    monitor: Arc<Monitor>,
 }
 
 #[derive(Default)]
@@ -43,7 +44,7 @@ struct Uses {
 
 /// The streams that used a resource at one time.
 #[derive(Default)]
-pub struct Users(Vec<(Weak<Tracked>, Resource, Arc<Monitor>)>);
+pub struct Users(Vec<(Weak<Tracked>, Resource)>);
 
 impl Tracked {
     pub fn id(&self) -> u64 {
@@ -86,15 +87,15 @@ impl Tracked {
     }
 
     /// An error fails the job at once, which ends the waits of other streams' kernels.
-    pub fn synchronize(&self, monitor: &Monitor) -> Result<()> {
-        monitor.check_not_forked()?;
+    pub fn synchronize(&self) -> Result<()> {
+        self.monitor.check_not_forked()?;
         let mut result = Ok(());
         self.settle(|| {
-            monitor.await_interruptibly(&*self.stream);
+            self.monitor.await_interruptibly(&*self.stream);
             result = self.stream.synchronize();
             result.is_ok()
         });
-        monitor.fail_on_error(result)
+        self.monitor.fail_on_error(result)
     }
 }
 
@@ -103,15 +104,14 @@ impl Users {
     #[must_use]
     pub fn except(mut self, stream: u64) -> Self {
         self.0
-            .retain(|(user, ..)| user.upgrade().is_some_and(|user| user.id != stream));
+            .retain(|(user, _)| user.upgrade().is_some_and(|user| user.id != stream));
         self
     }
 
     /// Whether none of them uses the resource any more.
     pub fn are_done(&mut self) -> bool {
-        self.0.retain(|(user, resource, _)| {
-            user.upgrade().is_some_and(|user| user.may_use(*resource))
-        });
+        self.0
+            .retain(|(user, resource)| user.upgrade().is_some_and(|user| user.may_use(*resource)));
         self.0.is_empty()
     }
 
@@ -120,13 +120,9 @@ impl Users {
     /// # Errors
     /// The job has failed, and some of their work may still be running.
     pub fn wait(self) -> Result<()> {
-        let users = self
-            .0
-            .iter()
-            .filter_map(|(user, _, monitor)| Some((user.upgrade()?, monitor)));
-        users
-            .map(|(user, monitor)| user.synchronize(monitor))
-            .fold(Ok(()), Result::and)
+        let users = self.0.iter().filter_map(|(user, _)| user.upgrade());
+        let each = users.map(|user| user.synchronize());
+        each.fold(Ok(()), Result::and)
     }
 }
 
@@ -147,6 +143,7 @@ impl Usage {
             id,
             stream,
             uses: Mutex::default(),
+            monitor: self.monitor.clone(),
         });
         let mut streams = self.streams.lock();
         streams.retain(|other| Arc::strong_count(other) > 1 || !other.stream.is_idle());
@@ -163,11 +160,8 @@ impl Usage {
         self.monitor.check_not_forked()?;
         let streams = self.streams.lock().clone();
         let users = streams.iter().filter(|stream| stream.may_use(resource));
-        Ok(Users(
-            users
-                .map(|user| (Arc::downgrade(user), resource, self.monitor.clone()))
-                .collect(),
-        ))
+        let users = users.map(|user| (Arc::downgrade(user), resource));
+        Ok(Users(users.collect()))
     }
 
     pub fn is_idle(&self, resource: Resource) -> bool {
@@ -199,9 +193,7 @@ impl Usage {
     pub fn drain(&self) -> Result<()> {
         self.monitor.check_not_forked()?;
         let streams = self.streams.lock().clone();
-        let each = streams
-            .iter()
-            .map(|stream| stream.synchronize(&self.monitor));
+        let each = streams.iter().map(|stream| stream.synchronize());
         let queued = each.fold(Ok(()), Result::and);
         queued.and(self.monitor.fail_on_error(self.device.synchronize()))
     }

@@ -54,7 +54,7 @@ impl Deferred {
 impl Queue {
     fn complete(&mut self) -> Result<()> {
         if let (Some(stream), true) = (&self.stream, self.has_calls) {
-            stream.tracked.synchronize(&stream.runtime.monitor)?;
+            stream.tracked.synchronize()?;
             self.has_calls = false;
         }
         Ok(())

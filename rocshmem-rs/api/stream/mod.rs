@@ -67,22 +67,18 @@ impl Stream {
         let _call = HostCall::new("synchronize");
         self.runtime.describe_call(|_| ());
         let calls = self.tracked.calls();
-        self.complete()
-            .inspect_err(|_| monitor.say_awaited(|| "a stream".into()))?;
+        let complete = self.tracked.synchronize().and_then(|()| {
+            if let Some(trace) = &self.runtime.trace {
+                trace.compare_clocks();
+            }
+            if let Some(strict) = self.runtime.checks.strict() {
+                strict.deliver_for_kernels()?;
+            }
+            self.runtime.paths.quiet_network()
+        });
+        complete.inspect_err(|_| monitor.say_awaited(|| "a stream".into()))?;
         monitor.launches().forget(self.id(), calls);
         self.runtime.usage.take_refusal(&self.tracked, calls)
-    }
-
-    fn complete(&self) -> Result<()> {
-        self.tracked.synchronize(&self.runtime.monitor)?;
-        self.runtime
-            .trace
-            .as_ref()
-            .inspect(|trace| trace.compare_clocks());
-        if let Some(strict) = self.runtime.checks.strict() {
-            strict.deliver_for_kernels()?;
-        }
-        self.runtime.paths.quiet_network()
     }
 
     /// Lends this stream to `calls`, whose atomics and signals are then like those of
@@ -170,7 +166,7 @@ impl Drop for Stream {
         }
         // The program may now destroy its stream, after which nobody can ask about it.
         self.runtime.monitor.fail_if_panicking();
-        let _ = self.tracked.synchronize(&self.runtime.monitor);
+        let _ = self.tracked.synchronize();
         self.runtime.usage.untrack(&self.tracked);
     }
 }
