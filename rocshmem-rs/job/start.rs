@@ -186,12 +186,8 @@ fn assemble(shared: &Arc<dyn Bootstrap>, request: &Request, site: Site) -> Resul
         let shared_team = monitor.add_team(reach.shared_team(my_pe), SHARED_SLOT, FIRST_GENERATION);
         let shared_team = teams.install(shared_team)?;
 
-        let strict = seed.map(|seed| Strict::new(seed, &*device, &memory, &monitor, &paths, agent));
-        let strict = strict.transpose()?.map(Arc::new);
-        if let Some(strict) = &strict {
-            views.set_strict_state(strict.state_address())?;
-            strict.start()?;
-        }
+        let start = |seed| Strict::start(seed, &*device, &memory, &monitor, &views, &paths, agent);
+        let strict = seed.map(start).transpose()?;
         let counters = || Counters::new(memory.n_pes(), views.kernel_tallies());
         let checks = Arc::new(Checks::new(settings.stats.then(counters), strict));
         let pieces = Pieces::new(

@@ -34,6 +34,7 @@ use crate::memory::Memory;
 use crate::monitor::{Monitor, unallocated};
 use crate::op::Paths;
 use crate::sym::Span;
+use crate::views::Views;
 use crate::{Error, Result, Settings};
 
 pub(crate) struct Strict {
@@ -80,14 +81,17 @@ pub(crate) fn agree_on_seed(
 }
 
 impl Strict {
-    pub fn new(
+    /// Kernels hand over their operations from now on, and the strict thread runs until
+    /// [`stop`](Self::stop).
+    pub fn start(
         seed: Seed,
         device: &dyn Device,
         memory: &Arc<Memory>,
         monitor: &Arc<Monitor>,
+        views: &Views,
         paths: &Arc<Paths>,
         agent: Agent,
-    ) -> Result<Self> {
+    ) -> Result<Arc<Self>> {
         let mut seeds = Rng::with_seed(seed.number);
         let chance = std::iter::repeat_with(|| seeds.fork()).nth(memory.my_pe());
         let mut chance = chance.expect("it never ends");
@@ -104,19 +108,12 @@ impl Strict {
             holdable,
             ..StrictState::default()
         };
-        Ok(Self {
-            scheduler: Mutex::new(Scheduler::new(
-                chance,
-                seed.first_pause,
-                memory.clone(),
-                paths.clone(),
-            )),
-            allocations: RwLock::new(Allocations::new(
-                device,
-                paths.clone(),
-                state,
-                Gaps::new(memory),
-            )?),
+        let allocations = Allocations::new(device, paths.clone(), state, Gaps::new(memory))?;
+        views.set_strict_state(allocations.state_address())?;
+        let scheduler = Scheduler::new(chance, seed.first_pause, memory.clone(), paths.clone());
+        let strict = Arc::new(Self {
+            scheduler: Mutex::new(scheduler),
+            allocations: RwLock::new(allocations),
             ring,
             holdable,
             thread: Mutex::default(),
@@ -124,19 +121,10 @@ impl Strict {
             monitor: monitor.clone(),
             paths: paths.clone(),
             my_pe: memory.my_pe(),
-        })
-    }
-
-    /// The kernels' [`StrictState`].
-    pub fn state_address(&self) -> u64 {
-        self.allocations.read().state_address()
-    }
-
-    /// Starts the strict thread, which runs until [`stop`](Self::stop).
-    pub fn start(self: &Arc<Self>) -> Result<()> {
-        let strict = self.clone();
-        *self.thread.lock() = Some(self.monitor.spawn("strict", move || drop(strict.run()))?);
-        Ok(())
+        });
+        let own = strict.clone();
+        *strict.thread.lock() = Some(monitor.spawn("strict", move || drop(own.run()))?);
+        Ok(strict)
     }
 
     pub fn stop(&self) {
