@@ -24,9 +24,9 @@ pub(crate) struct Consensus {
 
 impl Consensus {
     pub fn new(
-        bootstrap: Arc<dyn Bootstrap>,
-        memory: Arc<Memory>,
-        monitor: Arc<Monitor>,
+        bootstrap: &Arc<dyn Bootstrap>,
+        memory: &Arc<Memory>,
+        monitor: &Arc<Monitor>,
         trace: Option<Arc<Trace>>,
     ) -> Self {
         let world = monitor.add_team(
@@ -35,9 +35,9 @@ impl Consensus {
             FIRST_GENERATION,
         );
         Self {
-            bootstrap,
-            memory,
-            monitor,
+            bootstrap: bootstrap.clone(),
+            memory: memory.clone(),
+            monitor: monitor.clone(),
             world,
             trace,
         }

@@ -88,10 +88,10 @@ impl Drop for TeamState {
 
 impl Teams {
     pub fn new(
-        memory: Arc<Memory>,
-        monitor: Arc<Monitor>,
-        views: Arc<Views>,
-        usage: Arc<Usage>,
+        memory: &Arc<Memory>,
+        monitor: &Arc<Monitor>,
+        views: &Arc<Views>,
+        usage: &Arc<Usage>,
     ) -> Self {
         let (count, spare) = (memory.slots().count(), memory.slots().spare());
         Self {
@@ -100,10 +100,10 @@ impl Teams {
             dropped: Arc::default(),
             last_generation: AtomicU32::new(FIRST_GENERATION),
             stream_orders: Vec::from_iter((0..count).map(|_| Mutex::default())),
-            memory,
-            monitor,
-            views,
-            usage,
+            memory: memory.clone(),
+            monitor: monitor.clone(),
+            views: views.clone(),
+            usage: usage.clone(),
         }
     }
 

@@ -47,14 +47,8 @@ struct Ledger {
 }
 
 impl Heap {
-    pub fn new(
-        pieces: Pieces,
-        memory: Arc<Memory>,
-        consensus: Arc<Consensus>,
-        paths: Arc<Paths>,
-        checks: Arc<Checks>,
-        usage: Arc<Usage>,
-    ) -> Self {
+    pub fn new(pieces: Pieces, paths: Arc<Paths>, checks: Arc<Checks>, usage: Arc<Usage>) -> Self {
+        let (memory, consensus) = (pieces.memory.clone(), pieces.consensus.clone());
         let list = match checks.strict() {
             Some(_) => FreeList::wary(memory.heap_size()),
             None => FreeList::new(memory.heap_size()),

@@ -26,9 +26,9 @@ pub(super) const SHARED_BYTES: usize = 64 << 20;
 const SHARED_SHARE: usize = 8;
 
 pub(crate) struct Pieces {
-    memory: Arc<Memory>,
+    pub(super) memory: Arc<Memory>,
     monitor: Arc<Monitor>,
-    consensus: Arc<Consensus>,
+    pub(super) consensus: Arc<Consensus>,
     network: Option<Arc<Network>>,
     views: Arc<Views>,
     is_forced: bool,
@@ -36,20 +36,20 @@ pub(crate) struct Pieces {
 
 impl Pieces {
     pub fn new(
-        memory: Arc<Memory>,
-        monitor: Arc<Monitor>,
-        consensus: Arc<Consensus>,
-        network: Option<Arc<Network>>,
-        views: Arc<Views>,
+        memory: &Arc<Memory>,
+        monitor: &Arc<Monitor>,
+        consensus: &Arc<Consensus>,
+        network: &Option<Arc<Network>>,
+        views: &Arc<Views>,
         settings: &Settings,
     ) -> Self {
         let is_forced = settings.heap_always_grows && matches!(memory.growth(), Growth::UpTo(_));
         Self {
-            memory,
-            monitor,
-            consensus,
-            network,
-            views,
+            memory: memory.clone(),
+            monitor: monitor.clone(),
+            consensus: consensus.clone(),
+            network: network.clone(),
+            views: views.clone(),
             is_forced,
         }
     }

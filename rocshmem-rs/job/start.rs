@@ -60,26 +60,11 @@ const CALLS_AT_ONCE: usize = 4;
 
 /// Makes the parts, each from earlier ones.
 fn assemble(shared: &Arc<dyn Bootstrap>, request: &Request, site: Site) -> Result<Runtime> {
-    let Site {
-        device,
-        share,
-        least_blocks,
-        reach,
-        agent,
-        is_one_host,
-        earlier_gpus,
-        isolated,
-        time_sliced,
-    } = site;
+    let (device, share, reach, agent) = (site.device, site.share, site.reach, site.agent);
     let (bootstrap, settings, my_pe) = (&**shared, &request.settings, shared.pe());
     let (start, nodes) = (&request.heap_start, reach.groups().to_vec());
     let memory = Memory::connect(bootstrap, &device, settings, start, agent, nodes)?;
-    let monitor = Monitor::new(
-        memory.clone(),
-        bootstrap.liveness().clone(),
-        &device,
-        settings,
-    );
+    let monitor = Monitor::new(&memory, bootstrap.liveness(), &device, settings);
     let load = || {
         let builtins = Builtins::load(&*device, reach.gap.is_some())?;
         let calls = blocking_calls(&device, &builtins, settings, my_pe)?;
@@ -104,8 +89,8 @@ fn assemble(shared: &Arc<dyn Bootstrap>, request: &Request, site: Site) -> Resul
             memory,
             monitor,
             executor,
-            is_one_host,
-            earlier_gpus: &earlier_gpus,
+            is_one_host: site.is_one_host,
+            earlier_gpus: &site.earlier_gpus,
             why_needed,
         }
         .start()
@@ -122,8 +107,8 @@ fn assemble(shared: &Arc<dyn Bootstrap>, request: &Request, site: Site) -> Resul
             backend: device.info().backend,
             reach: &reach,
             agent,
-            isolated,
-            time_sliced,
+            isolated: site.isolated,
+            time_sliced: site.time_sliced,
         };
         for line in misspellings().into_iter().chain(outcome.lines()) {
             report(format_args!("{line}"));
@@ -155,7 +140,7 @@ fn assemble(shared: &Arc<dyn Bootstrap>, request: &Request, site: Site) -> Resul
         let views = Arc::new(views?);
         let gpu_share = (device.info().backend != Backend::Cpu).then_some(GpuShare {
             own: share.multiprocessors,
-            least: least_blocks,
+            least: site.least_blocks,
         });
         let paths = Paths::new(
             memory.clone(),
@@ -170,18 +155,8 @@ fn assemble(shared: &Arc<dyn Bootstrap>, request: &Request, site: Site) -> Resul
         let usage = Arc::new(Usage::new(monitor.clone(), device.clone()));
         let trace = tracing.map(|it| Trace::start(it, &*device, &memory, &monitor, &views, &paths));
         let trace = trace.transpose()?;
-        let consensus = Arc::new(Consensus::new(
-            shared.clone(),
-            memory.clone(),
-            monitor.clone(),
-            trace.clone(),
-        ));
-        let teams = Teams::new(
-            memory.clone(),
-            monitor.clone(),
-            views.clone(),
-            usage.clone(),
-        );
+        let consensus = Arc::new(Consensus::new(shared, &memory, &monitor, trace.clone()));
+        let teams = Teams::new(&memory, &monitor, &views, &usage);
         let world_team = teams.install(consensus.world_turns().clone())?;
         let shared_team = monitor.add_team(reach.shared_team(my_pe), SHARED_SLOT, FIRST_GENERATION);
         let shared_team = teams.install(shared_team)?;
@@ -190,14 +165,7 @@ fn assemble(shared: &Arc<dyn Bootstrap>, request: &Request, site: Site) -> Resul
         let strict = seed.map(start).transpose()?;
         let counters = || Counters::new(memory.n_pes(), views.kernel_tallies());
         let checks = Arc::new(Checks::new(settings.stats.then(counters), strict));
-        let pieces = Pieces::new(
-            memory.clone(),
-            monitor.clone(),
-            consensus.clone(),
-            network.clone(),
-            views.clone(),
-            settings,
-        );
+        let pieces = Pieces::new(&memory, &monitor, &consensus, &network, &views, settings);
         let needs = Needs {
             network: network.is_some(),
             instrumented: (settings.check.then_some(names::CHECK))
@@ -207,14 +175,7 @@ fn assemble(shared: &Arc<dyn Bootstrap>, request: &Request, site: Site) -> Resul
         };
         Ok(Runtime {
             settings: settings.clone(),
-            heap: Heap::new(
-                pieces,
-                memory.clone(),
-                consensus.clone(),
-                paths.clone(),
-                checks.clone(),
-                usage.clone(),
-            ),
+            heap: Heap::new(pieces, paths.clone(), checks.clone(), usage.clone()),
             tables: Tables::new(usage.clone(), device.clone()),
             modules: Modules::new(device.clone(), views.clone(), needs),
             host_contexts: AtomicU32::new(0),

@@ -62,16 +62,16 @@ pub(crate) struct Monitor {
 
 impl Monitor {
     pub fn new(
-        memory: Arc<Memory>,
-        liveness: Liveness,
+        memory: &Arc<Memory>,
+        liveness: &Liveness,
         device: &Arc<dyn Device>,
         settings: &Settings,
     ) -> Arc<Self> {
         device.name_pe(memory.my_pe());
         let monitor = Arc::new(Self {
             stalls: Stalls::new(memory.clone(), liveness.clone(), device.clone(), settings),
-            memory,
-            liveness,
+            memory: memory.clone(),
+            liveness: liveness.clone(),
             device: device.clone(),
             timeout: settings.timeout,
             ended_wait: Mutex::default(),
