@@ -25,10 +25,7 @@ impl<I: IpcPolicy, N: NetworkPolicy> Team<I, N> {
         let (runtime, team) = (&self.runtime, &*self.team);
         runtime.teams.destroy(team, |idle| {
             let idle = idle.and_then(|()| runtime.checks.deliver_everything());
-            runtime
-                .consensus
-                .gather_in(team.turns(), "destroy a team", idle)
-                .map(drop)
+            self.gather_in_team("destroy a team", idle).map(drop)
         })
     }
 }
