@@ -1,14 +1,11 @@
 //! Checks the arguments of a call that involves one PE, for the host and for streams alike.
 
 use super::{Kind, Local, Op, Start, Way};
-use crate::atomic::{RawAtomic, to_bits};
+use crate::atomic::RawAtomic;
 use crate::memory::Memory;
 use crate::monitor::ZERO_SEQUENCE;
 use crate::sym::Span;
-use crate::{
-    Cmp, Element, Error, Integer, LocalSlice, Packet, Pod, Result, SignalOp, Strides, SymSlice,
-    packets_for,
-};
+use crate::{Error, LocalSlice, Packet, Pod, Result, SignalOp, Strides, SymSlice, packets_for};
 
 /// The PE of the world whose copy of a lock is the one in use, as in `locks.hpp`.
 pub const LOCK_HOME: usize = 0;
@@ -120,10 +117,6 @@ impl<'m> Target<'m> {
         ))))
     }
 
-    pub fn put_value<T: Element>(self, dest: SymSlice<'_, T>, value: T) -> Result<Op<'static>> {
-        self.op(Kind::PutValue(to_bits(value)), dest.at(0), Local::EMPTY)
-    }
-
     /// `local` gives the caller's side, of so many elements.
     pub fn strided<'a, T: Pod>(
         self,
@@ -152,19 +145,6 @@ impl<'m> Target<'m> {
         fetched: Local<'a>,
     ) -> Result<Op<'a>> {
         self.op(Kind::Atomic(atomic), word.at(0), fetched)
-    }
-
-    pub fn wait<T: Integer>(
-        self,
-        variables: SymSlice<'_, T>,
-        cmp: Cmp,
-        value: T,
-    ) -> Result<Op<'static>> {
-        self.op(
-            Kind::Wait(T::TYPE, cmp, to_bits(value)),
-            variables,
-            Local::EMPTY,
-        )
     }
 
     pub fn lock<'a>(

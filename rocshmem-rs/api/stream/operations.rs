@@ -1,7 +1,7 @@
 //! Communication in stream order. A call returns before it uses its buffers, so it borrows none of
 //! the host's memory.
 
-use crate::atomic::RawAtomic;
+use crate::atomic::{RawAtomic, to_bits};
 use crate::op::{Kind, Local, Way};
 use crate::{
     Atomic, AtomicElement, Cmp, Element, Integer, LocalSlice, Packet, Pod, Result, SignalOp,
@@ -40,7 +40,8 @@ impl Stream {
         value: T,
         pe: usize,
     ) -> Result<()> {
-        self.run(self.target(pe)?.put_value(dest.into(), value)?)
+        let kind = Kind::PutValue(to_bits(value));
+        self.run(self.target(pe)?.op(kind, dest.into().at(0), Local::EMPTY)?)
     }
 
     /// A strided put.
@@ -155,7 +156,8 @@ impl Stream {
         cmp: Cmp,
         value: T,
     ) -> Result<()> {
-        self.run(self.own_pe().wait(variables.into(), cmp, value)?)
+        let kind = Kind::Wait(T::TYPE, cmp, to_bits(value));
+        self.run(self.own_pe().op(kind, variables.into(), Local::EMPTY)?)
     }
 
     /// Completes the stream's earlier operations, its kernels' too, before later work starts. It
