@@ -18,7 +18,7 @@ use socket2::SockRef;
 use crate::compact::{PeSet, Portions};
 use crate::endpoint::{HubConnection, HubOwner};
 use crate::timer::{WaitTimer, name_pes};
-use crate::wire::{Contribution, GatherId, ToHub, ToPe, frame};
+use crate::wire::{GatherId, ToHub, ToPe, frame};
 use crate::{Error, Liveness, Notice, interrupt};
 
 /// How long to expect something that a working hub sends at once.
@@ -95,17 +95,7 @@ impl HubClient {
         let _ = self.stream.shutdown(Shutdown::Both);
     }
 
-    /// Returns the portions in ascending order of PE.
-    pub fn gather(
-        &self,
-        call: &GatherId,
-        contribution: Contribution,
-        timer: &mut WaitTimer,
-    ) -> Result<Vec<Vec<u8>>, Error> {
-        self.send(&ToHub::Gather(call.clone(), contribution), timer)?;
-        self.wait(call, timer)
-    }
-
+    /// Returns the portions of `call` in ascending order of PE.
     pub fn wait(&self, call: &GatherId, timer: &mut WaitTimer) -> Result<Vec<Vec<u8>>, Error> {
         let unanswered = |inbox: &mut Inbox| !inbox.closed && !inbox.results.contains_key(call);
         loop {
@@ -137,7 +127,7 @@ impl HubClient {
 
     /// Stops early if the job fails or the connection breaks, which [`Self::wait`] then reports:
     /// the bytes that are left may be another thread's, and this call's result on its way.
-    fn send(&self, message: &ToHub, timer: &mut WaitTimer) -> Result<(), Error> {
+    pub fn send(&self, message: &ToHub, timer: &mut WaitTimer) -> Result<(), Error> {
         self.enqueue(message);
         while self.flush() && timer.liveness.failure().is_none() {
             interrupt::poll();

@@ -16,7 +16,7 @@ use crate::compact::Portions;
 use crate::endpoint::{HubConnection, HubEndpoint};
 use crate::panics::panic_in;
 use crate::timer::{WaitLimits, WaitTimer};
-use crate::wire::{Contribution, GATHER_LIMIT, GatherId, Purpose, Registration, ToPe};
+use crate::wire::{Contribution, GATHER_LIMIT, GatherId, Purpose, Registration, ToHub, ToPe};
 use crate::{Bootstrap, Error, Liveness, SharedKey};
 
 pub(crate) struct Member {
@@ -172,7 +172,8 @@ impl Member {
             bytes: bytes.to_vec().into(),
             parts: parts.as_deref().map(Portions::of),
         };
-        client.gather(call, contribution, timer)
+        client.send(&ToHub::Gather(call.clone(), contribution), timer)?;
+        client.wait(call, timer)
     }
 
     /// What is wrong with the arguments of an all-gather among the `sorted` PEs.

@@ -206,7 +206,12 @@ impl HubState {
         if let Err(failure) = world.register(pe, n_pes, PeConnections { liveness, data }) {
             let latecomers = world.n_pes.max(n_pes) - world.pes.len();
             self.fail(id, failure.clone());
-            self.cancel(meeting, failure, latecomers, true);
+            let cancelled = Cancelled {
+                failure,
+                latecomers,
+                awaits_latecomers: true,
+            };
+            self.cancelled.insert(meeting, cancelled);
             // This PE is now the first latecomer.
             return self.register(liveness, registration);
         }
@@ -220,21 +225,6 @@ impl HubState {
             let welcome = ToPe::Gathered(GatherId::MEETING, Portions::default());
             self.connections.send(world.data(), &welcome);
         }
-    }
-
-    fn cancel(
-        &mut self,
-        meeting: u64,
-        failure: Failure,
-        latecomers: usize,
-        awaits_latecomers: bool,
-    ) {
-        let cancelled = Cancelled {
-            failure,
-            latecomers,
-            awaits_latecomers,
-        };
-        self.cancelled.insert(meeting, cancelled);
     }
 
     /// Gives the failure that a PE must hear, if it has come to a cancelled meeting.
@@ -348,9 +338,12 @@ impl HubState {
         self.connections
             .send(tokens, &ToPe::Failed(failure.clone()));
         if !world.has_met() {
-            let latecomers = world.n_pes - world.pes.len();
-            let is_loss = matches!(failure, Failure::Lost { .. });
-            self.cancel(world.meeting, failure, latecomers, is_loss);
+            let cancelled = Cancelled {
+                latecomers: world.n_pes - world.pes.len(),
+                awaits_latecomers: matches!(failure, Failure::Lost { .. }),
+                failure,
+            };
+            self.cancelled.insert(world.meeting, cancelled);
         }
     }
 }
