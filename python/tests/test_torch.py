@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import os
+import time
 import weakref
 from unittest import mock
 
@@ -92,6 +93,54 @@ def test_a_signal_follows_puts_and_is_consumed(world):
     assert not handle.get_signal_pad(me, dtype=torch.int32).any()
 
 
+@contextlib.contextmanager
+def own_handle(world, is_queued=False):
+    """A handle in a world that a test may ruin. With `is_queued` the CPU has a stream too."""
+    own = rocshmem.init(device=world.device)
+    handle = symm.Handle(own, own.zeros(1), torch.device(world.device))
+    with pytest.MonkeyPatch.context() as patch:
+        if is_queued and world.device == "cpu":
+            stream = own.stream()
+            patch.setattr(symm._memory, "current_stream", lambda _: stream)
+        world.barrier()
+        yield handle
+    world.barrier()
+    with contextlib.suppress(rocshmem.JobError):
+        own.finalize()
+
+
+@on_pes(3, links=("ipc",))
+def test_a_wait_that_passes_timeout_ms_fails_the_job(world):
+    def compiled(handle):
+        torch.compile(lambda: handle.barrier(timeout_ms=50), backend="eager")()
+
+    for is_queued, call in [
+        (False, lambda handle: handle.wait_signal(1, timeout_ms=50)),
+        (True, lambda handle: handle.wait_signal(1, timeout_ms=50)),
+        (True, lambda handle: handle.barrier(timeout_ms=50)),
+        (False, compiled),
+    ]:
+        with own_handle(world, is_queued) as handle:
+            if world.my_pe == 0:
+                started = time.monotonic()
+                with pytest.raises(rocshmem.JobError, match="timed out after 50 ms"):
+                    call(handle)
+                assert time.monotonic() - started >= 0.05
+
+
+@on_pes(3, links=("ipc",))
+def test_timeout_ms_counts_neither_earlier_work_nor_later_time(world):
+    with own_handle(world, is_queued=True) as handle:
+        if world.my_pe == 0:
+            handle.put_signal(0, timeout_ms=1000)
+            handle.wait_signal(1)
+            handle.wait_signal(0, timeout_ms=1000)
+        elif world.my_pe == 1:
+            time.sleep(1.2)
+            handle.put_signal(0)
+        handle.barrier(timeout_ms=1 << 63)
+
+
 @on_pes(3, links=("tcp",))
 def test_a_rank_that_is_not_mapped_has_no_buffer(world):
     handle, after = symm.rendezvous(filled(world, 4)), (world.my_pe + 1) % 3
@@ -132,6 +181,7 @@ def test_bad_arguments(world):
         ("do not fit", lambda: handle.get_buffer(0, (4,), torch.float32, 1)),
         ("no rank 3", lambda: handle.put_signal(3)),
         ("no channel -1", lambda: handle.wait_signal(0, -1)),
+        ("timeout_ms is -1", lambda: handle.put_signal(0, timeout_ms=-1)),
         ("not contiguous", lambda: symm.all_reduce_(tensors[0][::2])),
         ("needs a rendezvous", lambda: symm.all_reduce_(tensors[0], group=other_group)),
     ]:
@@ -238,6 +288,8 @@ def test_a_graph_replays_collectives_and_signals(world):
         handle.put_signal((world.my_pe + 1) % 3)
         handle.wait_signal((world.my_pe - 1) % 3)
         result = every_collective(*replayed)
+        with pytest.raises(ValueError, match="cannot capture"):
+            handle.barrier(timeout_ms=1000)
         handle.barrier()
     for _ in range(3):
         expected = every_collective(*eager)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import threading
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -102,7 +103,9 @@ class Handle:
         buffer_size, signal_pad_size: In bytes.
         team: The group as a `rocshmem.Team`, whose puts and gets reach other hosts too.
 
-    `ROCSHMEM_TIMEOUT` limits its waits, in place of their `timeout_ms`.
+    A barrier or signal that lasts as long as its `timeout_ms` fails the job, and raises `JobError`.
+    The time counts from the end of the stream's earlier work, and 0 leaves only `ROCSHMEM_TIMEOUT`.
+    The host keeps that time, so it waits for a call that has a limit, and no graph can capture one.
     """
 
     # There is no multicast address, which PyTorch also tells by 0.
@@ -167,14 +170,18 @@ class Handle:
     def barrier(self, channel: int = 0, timeout_ms: int = 0) -> None:
         """Holds the current stream until every rank's has come here. Channels share one order."""
         if torch.compiler.is_compiling():
-            return _outside_the_graph(self.barrier)(channel)
+            return _outside_the_graph(self.barrier)(channel, timeout_ms)
+        if timeout_ms != 0:
+            return self._within(timeout_ms, self.barrier, channel=channel)
         self._signal(channel, self.rank)
         self.team.barrier(stream=self._after_puts())
 
     def put_signal(self, dst_rank: int, channel: int = 0, timeout_ms: int = 0) -> None:
         """Signals a rank, after the current stream's earlier work and its puts."""
         if torch.compiler.is_compiling():
-            return _outside_the_graph(self.put_signal)(dst_rank, channel)
+            return _outside_the_graph(self.put_signal)(dst_rank, channel, timeout_ms)
+        if timeout_ms != 0:
+            return self._within(timeout_ms, self.put_signal, dst_rank=dst_rank, channel=channel)
         self._check_rank(dst_rank)
         signal, stream = self._signal(channel, self.rank), self._after_puts()
         self.team.quiet(stream=stream)
@@ -183,12 +190,38 @@ class Handle:
     def wait_signal(self, src_rank: int, channel: int = 0, timeout_ms: int = 0) -> None:
         """Holds the current stream until a rank has signalled, and consumes that signal."""
         if torch.compiler.is_compiling():
-            return _outside_the_graph(self.wait_signal)(src_rank, channel)
+            return _outside_the_graph(self.wait_signal)(src_rank, channel, timeout_ms)
+        if timeout_ms != 0:
+            return self._within(timeout_ms, self.wait_signal, src_rank=src_rank, channel=channel)
         signal, stream = self._signal(channel, src_rank), current_stream(self._index)
         self.team.wait_until(signal, ">", 0, stream=stream)
         self.team.atomic(signal, "add", -1, self.rank, stream=stream)
         # The next wait must not see this signal again.
         self.team.quiet(stream=stream)
+
+    def _within(self, timeout_ms: int, call: Callable[..., None], **arguments: int) -> None:
+        """Makes `call` and waits for its end. At the limit a timer fails the job, which ends it."""
+        if timeout_ms < 0:
+            raise ValueError(f"timeout_ms is {timeout_ms}, but must be positive, or 0 for no limit")
+        if self._index != CPU and torch.cuda.is_current_stream_capturing():
+            raise ValueError("a graph cannot capture a call with timeout_ms: use ROCSHMEM_TIMEOUT")
+        listed = ", ".join(f"{name}={value}" for name, value in arguments.items())
+        cause = f"timed out after {timeout_ms} ms in {call.__name__}({listed})"
+        limit = min(timeout_ms / 1000, threading.TIMEOUT_MAX)
+        timer = threading.Timer(limit, self.team.world.abort, [cause])
+        self._await_stream()
+        try:
+            timer.start()
+            call(**arguments)
+            self._await_stream()
+        finally:
+            timer.cancel()
+
+    def _await_stream(self) -> None:
+        stream = current_stream(self._index)
+        if stream is not None:
+            # Unlike PyTorch's wait, this one heeds Ctrl-C and raises if the job has failed.
+            self.team.world._native.synchronize(stream)
 
     def _after_puts(self) -> int | None:
         """The current stream, whose calls would not complete the team's blocking puts."""
