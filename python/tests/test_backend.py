@@ -454,6 +454,41 @@ def test_the_timeout_ends_a_collective_and_a_receive(world):
 
 
 @on_pes(3, links=ONE_LINK)
+def test_the_timeout_ends_the_wait_for_a_future(world):
+    start(world)
+    # Each rank waits in a group of its own, so that the limits run side by side.
+    groups = [dist.new_group(timeout=timedelta(seconds=2)) for _ in range(3)]
+    me, tensor = world.my_pe, torch.zeros(8 << 20, dtype=torch.uint8)
+    calls = [
+        lambda: dist.irecv(tensor, 1, groups[0]),
+        lambda: dist.isend(tensor, 2, groups[1]),
+        lambda: dist.all_reduce(tensor, group=groups[2], async_op=True),
+    ]
+    with pytest.raises(RuntimeError, match="timed out after 2"):
+        calls[me]().get_future().then(lambda it: it.value()).wait()
+    world.barrier()
+    for group in groups:
+        dist.destroy_process_group(group)
+
+
+@on_pes(3, links=ONE_LINK)
+def test_a_receives_callback_may_wait_for_another_message(world):
+    start(world)
+    first, second = torch.zeros(1), torch.zeros(1)
+    if world.my_pe == 0:
+        future = dist.irecv(first, 1).get_future()
+        future = future.then(lambda _: dist.irecv(second, 1).get_future().wait())
+    world.barrier()
+    if world.my_pe == 0:
+        future.wait()
+        assert (first.item(), second.item()) == (1, 2)
+    elif world.my_pe == 1:
+        dist.send(first + 1, 0)
+        time.sleep(0.1)
+        dist.send(second + 2, 0)
+
+
+@on_pes(3, links=ONE_LINK)
 def test_ctrl_c_ends_a_collective_and_a_receive(world):
     tensor = torch.ones(1, device=world.device)
     with own_group(world) as group:

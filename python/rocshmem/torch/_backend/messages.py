@@ -21,6 +21,7 @@ import math
 import sys
 import threading
 import time
+import weakref
 from collections import defaultdict, deque
 from collections.abc import Callable
 from datetime import timedelta
@@ -71,7 +72,10 @@ class Rings:
 
 
 class Transfer(ThreadWork):
-    """A send or a receive. The group's time limit applies once the program waits for it."""
+    """A send or a receive.
+
+    The group's time limit applies once the program waits for it, or asks for its future.
+    """
 
     def __init__(self, messages: "Messages", tensor: Tensor, what: str) -> None:
         super().__init__([tensor])
@@ -81,6 +85,18 @@ class Transfer(ThreadWork):
         if not seconds(timeout):
             self._await_or_abort()
         return super().wait(timeout)
+
+    def get_future(self) -> TensorFuture:
+        """A wait for a future cannot be seen from here, so a thread waits in the program's place.
+
+        That thread also runs the future's callbacks, which may thus wait for other messages.
+        """
+        if self.outcome.done():
+            return super().get_future()
+        started = TensorFuture()
+        future = started.then(lambda _: self.result())
+        self._messages.start_waiter(lambda: started.set_result([]))
+        return future
 
     def _await_or_abort(self) -> None:
         """Reports a long wait and fails the job at its limit, as the library's own waits do."""
@@ -201,7 +217,9 @@ class Messages:
         self._receives: list[Receive] = []
         self._set_aside: list[Incoming] = []
         self._incoming: dict[int, Incoming] = {}
-        # Completions run the program's callbacks, so they wait here until the lock is free.
+        # The threads that wait for transfers with futures.
+        self._waiters: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
+        # Completions may copy whole tensors, so they wait here until the lock is free.
         self._completions: deque[Callable[[], None]] = deque()
         self._is_polling = False
         self._error: BaseException | None = None
@@ -223,15 +241,25 @@ class Messages:
         self._post(lambda: self._match(work))
         return work
 
+    def start_waiter(self, wait: Callable[[], None]) -> None:
+        # A daemon, or Python would wait for it before the group hears of the exit.
+        waiter = threading.Thread(target=wait, name="rocshmem-future", daemon=True)
+        waiter.start()
+        with self._lock:
+            self._waiters.add(waiter)
+
     def stop(self) -> None:
-        """Fails what is pending, and ends the thread."""
+        """Fails what is pending, and ends the threads."""
         with self._lock:
             self._fail(rocshmem.StateError("the process group has been destroyed"))
             with contextlib.suppress(rocshmem.Error):
                 for pe in range(self.world.n_pes):
                     self.world.signal(self._closed[self.world.my_pe], 1, pe)
+            waiters = set(self._waiters) - {threading.current_thread()}
         self._complete()
         self._worker.stop()
+        for waiter in waiters:
+            waiter.join()
 
     def _await_stream(self, tensor: Tensor) -> None:
         if tensor.is_cuda:
