@@ -4,6 +4,7 @@ One file holds them, since each file's jobs import PyTorch anew.
 """
 
 import copy
+import fractions
 import functools
 import itertools
 import time
@@ -169,12 +170,27 @@ def test_unusual_tensors(world):
 @on_pes(3, links=ONE_LINK)
 def test_an_average_of_integers_whose_sum_overflows(world):
     start(world)
-    for dtype in [*INTEGERS[:-1], torch.uint16, torch.uint32]:
+    for dtype in [*INTEGERS, torch.uint16, torch.uint32]:
         extremes = [torch.iinfo(dtype).min, torch.iinfo(dtype).max]
         tensor = torch.tensor(extremes * 3, device=world.device).to(dtype)
         dist.reduce_scatter_tensor(out := tensor.new_empty(2), tensor, Op.AVG)
         dist.all_reduce(tensor, Op.AVG)
         assert (out.tolist(), tensor.tolist()) == (extremes, extremes * 3)
+
+
+@on_pes(3, links=ONE_LINK)
+def test_an_average_of_int64_is_exact_and_rounds_towards_zero(world):
+    start(world)
+    least, most = torch.iinfo(torch.int64).min, torch.iinfo(torch.int64).max
+    rows = list(itertools.product([least, least + 1, -4, -3, -1, 0, 2, most - 1, most], repeat=3))
+    expected = [int(fractions.Fraction(sum(row), 3)) for row in rows]
+    tensor = torch.tensor(rows, device=world.device)[:, world.my_pe]
+    dist.reduce_scatter(out := tensor.new_empty(len(rows) // 3), list(tensor.chunk(3)), Op.AVG)
+    assert out.tolist() == expected[world.my_pe * len(out) :][: len(out)]
+    dist.all_reduce(tensor, Op.AVG)
+    assert tensor.tolist() == expected
+    for collective in REDUCTIONS:
+        compare(world, collective, torch.int64, 0, op=Op.AVG)
 
 
 @on_pes(3, links=ONE_LINK)

@@ -36,7 +36,7 @@ _ON_BOOLS: dict[Operator, Operator] = {"sum": "max", "prod": "min"}
 class Reduction:
     """An operator on a dtype, in terms of those that the library has."""
 
-    __slots__ = ("divides", "factor", "is_direct", "op")
+    __slots__ = ("divides", "factor", "is_direct", "op", "splits")
 
     def __init__(self, op: Any, dtype: torch.dtype) -> None:
         name = op.op.name
@@ -52,6 +52,8 @@ class Reduction:
         # Older releases of PyTorch give the factor in no other way.
         self.factor = op.__getstate__()[1] if name == "PREMUL_SUM" else None
         self.divides = self.op == "avg" and not (dtype.is_floating_point or dtype.is_complex)
+        # No dtype holds a sum of int64s, so each goes as its quotient and remainder by the ranks.
+        self.splits = self.divides and dtype == torch.int64
         if self.divides:
             self.op = "sum"
         elif dtype == torch.bool:
@@ -61,18 +63,35 @@ class Reduction:
             dtype.is_complex or self.divides or self.factor is not None
         )
 
-    def operands(self, flat: Tensor) -> Tensor:
+    def operands(self, link: Link, flat: Tensor) -> Tensor:
         if flat.is_floating_point() and flat.itemsize == 1:
             flat = flat.float()
+        elif self.splits:
+            flat = _split(flat, link.world.n_pes)
         elif self.divides:
             # The sum may not fit the dtype, though the average does.
             flat = flat.long()
         return _as_numbers(flat if self.factor is None else flat * self.factor)
 
     def finish(self, link: Link, flat: Tensor, results: Tensor) -> None:
-        if self.divides:
+        if self.splits:
+            results = _average_of_split(results, link.world.n_pes)
+        elif self.divides:
             results = results.div(link.world.n_pes, rounding_mode="trunc")
         store(_as_numbers(flat), results)
+
+
+def _split(flat: Tensor, n_pes: int) -> Tensor:
+    """Each element's quotient and then its remainder. Rounded towards 0, `n_pes` quotients fit a sum."""
+    quotients = flat.div(n_pes, rounding_mode="trunc")
+    return torch.stack([quotients, flat - quotients * n_pes], 1).view(-1)
+
+
+def _average_of_split(sums: Tensor, n_pes: int) -> Tensor:
+    """The exact averages, rounded towards 0, from the ranks' sums of what `_split` gives."""
+    quotients, remainders = sums[0::2], sums[1::2]
+    floors = quotients + remainders.div(n_pes, rounding_mode="floor")
+    return floors + ((floors < 0) & (remainders % n_pes != 0))
 
 
 def _as_numbers(flat: Tensor) -> Tensor:
@@ -92,7 +111,7 @@ def all_reduce(link: Link, tensor: Tensor, reduction: Reduction) -> None:
         link.all_reduce(tensor, reduction.op)
         return
     flat = readable(tensor)
-    numbers = reduction.operands(flat)
+    numbers = reduction.operands(link, flat)
     link.all_reduce(numbers, reduction.op)
     reduction.finish(link, flat, numbers)
     store(tensor, flat)
@@ -119,10 +138,10 @@ def reduce(link: Link, tensor: Tensor, reduction: Reduction, root: int) -> None:
 
 
 def reduce_scatter_single(link: Link, out: Tensor, tensor: Tensor, reduction: Reduction) -> None:
-    flat, numbers = writable(out), reduction.operands(readable(tensor))
+    flat, numbers = writable(out), reduction.operands(link, readable(tensor))
     results = _as_numbers(flat)
-    if results.dtype != numbers.dtype:
-        results = numbers.new_empty(results.shape)
+    if results.dtype != numbers.dtype or reduction.splits:
+        results = numbers.new_empty(len(numbers) // link.world.n_pes)
     numbers = apart(numbers, results, -link.world.my_pe * results.nbytes)
     link.reduce_scatter(results, numbers, reduction.op)
     reduction.finish(link, flat, results)
