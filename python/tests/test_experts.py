@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import operator
 import time
+import types
 
 import pytest
 from expert_layers import (
@@ -225,6 +226,67 @@ def test_a_worst_case_size_and_the_communication_stream(world):
     assert (padded_choices[len(rows) :] == -1).all()
     copies = goes_to(layer, batch[1].cpu()).sum(1, keepdim=True)
     assert torch.equal(sums.cpu(), (batch[0].cpu().float() * copies).bfloat16())
+
+
+class SlowStream:
+    """A double of a GPU's stream, whose work ends only while the host keeps asking about it."""
+
+    cuda_stream = 0
+
+    def __init__(self, is_slow):
+        self.is_slow, self.queued, self.ended = is_slow, 0, 0
+
+    def record_event(self):
+        earlier = self.queued
+
+        def query():
+            has_ended = not self.is_slow or self.ended >= earlier
+            self.ended += not has_ended
+            return has_ended
+
+        return types.SimpleNamespace(query=query)
+
+    def wait_stream(self, other):
+        pass
+
+
+@pytest.mark.parametrize("slow", ["current", "side"])
+def test_the_host_stays_few_asynchronous_calls_ahead_of_a_slow_stream(slow, monkeypatch):
+    streams = {name: SlowStream(name == slow) for name in ("current", "side")}
+    monkeypatch.setattr(torch.cuda, "Stream", lambda *_, **__: streams["side"])
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda *_: streams["current"])
+    monkeypatch.setattr(torch.cuda, "stream", contextlib.nullcontext)
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
+    turns, stream = experts._streams.Turns(torch.device("cuda")), streams[slow]
+    for number in range(1, 30):
+        with turns.call(is_async=True):
+            stream.queued += 1
+        assert stream.queued - stream.ended == min(number, 8)
+
+
+@on_pes(3, links=("ipc",))
+def test_the_tensors_of_asynchronous_calls_do_not_pile_up(world):
+    if world.device == "cpu":
+        pytest.skip("it needs a GPU")
+    buffer, layer = buffer_of(world), Layer(3)
+    x, choices, _ = own_batch(world, layer)
+
+    def peak_bytes(calls, slow_stream):
+        buffer.synchronize()
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_stats()["active_bytes.all.current"]
+        with torch.cuda.stream(slow_stream):
+            torch.cuda._sleep(500_000_000)
+        for _ in range(calls):
+            dispatch_quickly(buffer, layer, (x.clone(), choices), async_finish=True)
+        buffer.synchronize()
+        return torch.cuda.memory_stats()["active_bytes.all.peak"] - before
+
+    for stream in (torch.cuda.current_stream(), buffer.get_comm_stream()):
+        # The first call may load kernels, and so wait for the GPU.
+        peak_bytes(1, stream)
+        assert peak_bytes(100, stream) < 2 * peak_bytes(10, stream)
 
 
 @on_pes(3, links=("ipc",), also=[(4, "mixed")])

@@ -50,6 +50,7 @@ class NormalMode:
     """With `async_finish` a call runs on the communication stream, after `previous_event` or else
     the current stream's work; in a graph, on the current stream. Its results come from that stream's
     pool, with or without `allocate_on_comm_stream`, and are safe to use and to drop on either.
+    So that their memory stays bounded, such a call first waits if the GPU is 8 of them behind.
     """
 
     num_sms = 20

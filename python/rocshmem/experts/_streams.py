@@ -5,11 +5,17 @@ On the CPU there are no streams: a call returns when it is complete, and events 
 
 import contextlib
 import functools
+import time
+from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Self
 
 import torch
 from torch import Tensor
+
+# The asynchronous calls that the host may be ahead of the GPU: those of a layer's two micro-batches fit.
+MOST_CALLS_AHEAD = 8
+POLL_SECONDS = 50e-6
 
 
 class EventHandle:
@@ -92,11 +98,17 @@ class Turns:
     """Keeps a device's calls in order, whichever streams they are on.
 
     One call may fill the GPU, so two that started in different orders on two ranks would never end.
+
+    PyTorch reuses the memory of an asynchronous call's tensors only once both streams have come to
+    where the program dropped them. Until then each call takes new memory, so the host is kept at
+    most `MOST_CALLS_AHEAD` such calls ahead of either stream.
     """
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
         self._last: torch.cuda.Stream | None = None
+        # For each of the latest asynchronous calls, an event after it on each of its two streams.
+        self._ahead: deque[list[torch.cuda.Event]] = deque(maxlen=MOST_CALLS_AHEAD)
         self.side: torch.cuda.Stream | None = None
         if device.type == "cuda":
             self.side = torch.cuda.Stream(device, priority=-1)  # type: ignore[no-untyped-call]
@@ -116,6 +128,7 @@ class Turns:
             yield (call := Call(self._device, current))
             call.event.event = EventHandle() if is_async else None
             return
+        self._await_oldest()
         call = Call(self._device, self.side)
         if after is None or after.event is None:
             self.side.wait_stream(current)
@@ -127,6 +140,13 @@ class Turns:
         for tensor in call.tensors:
             tensor.record_stream(self.side)
             tensor.record_stream(current)
+        self._ahead.append([self.side.record_event(), current.record_event()])
+
+    def _await_oldest(self) -> None:
+        """The driver's wait would not heed Ctrl-C. A job's failure ends its kernels, and so this."""
+        for event in self._ahead[0] if len(self._ahead) == MOST_CALLS_AHEAD else ():
+            while not event.query():  # type: ignore[no-untyped-call]
+                time.sleep(POLL_SECONDS)
 
     def _follow(self, stream: torch.cuda.Stream, after: EventOverlap | None) -> None:
         if after is not None:
