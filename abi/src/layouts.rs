@@ -24,10 +24,10 @@ shared_constants! {
     INBOXES = 3;
     /// What precedes an inbox's rows: a word for each member of a small team.
     INBOX_HEADER_BYTES = 128;
-    /// The threads of a block that move a wide round's data.
-    WIDE_ROUND_WORKERS = 256;
-    /// Those, and room for one more wave of any width.
-    WIDE_ROUND_THREADS = 320;
+    /// The most threads of a block that move a wide round's data.
+    MOST_WORKERS = 512;
+    /// Its other threads: room for one wave of any width.
+    CLERK_THREADS = 64;
     /// The most blocks of a collective's kernel.
     MOST_COLLECTIVE_BLOCKS = 512;
     /// A collective's signature has, from the lowest bit up: this many bits of its size in bytes,
@@ -107,7 +107,7 @@ shared_structs! {
         inbox_bytes: u32,
         /// What a member sends to each other in a round. A multiple of 16.
         row_bytes: u32,
-        /// The distance between the members' slices, or 0 if there is one round.
+        /// The distance between the members' slices, or 0 if each gets all of the data.
         stride: u32,
         /// Non-zero if the grid is so large that it must not wait long.
         may_dismiss: u32,

@@ -113,7 +113,7 @@ builtin_kernels! {
     Reduce = reduce(team: ContextData, phase: Phase, dest: u64 as "char*", source: u64 as "const char*", bytes: usize, element: ElementType, op: ReduceOp, kind: Reduction);
     ReduceAcrossNodes = reduce_across_nodes(team: ContextData, dest: u64 as "char*", source: u64 as "const char*", bytes: usize, element: ElementType, op: ReduceOp, kind: Reduction);
     FloatSum = float_sum(team: ContextData, dest: u64 as "char*", source: u64 as "const char*", bytes: usize, element: ElementType, op: ReduceOp, kind: Reduction);
-    ShortFloatSum = short_float_sum(team: ContextData, ticket: u64, rounds: WideRounds as "abi::WideRounds", dest: u64 as "char*", source: u64 as "const char*", bytes: usize, element: ElementType, op: ReduceOp);
+    ShortFloatSum = short_float_sum(team: ContextData, ticket: u64, rounds: WideRounds as "abi::WideRounds", dest: u64 as "char*", source: u64 as "const char*", bytes: usize, element: ElementType, op: ReduceOp, kind: Reduction);
     Staged = staged(team: ContextData, areas: u64 as "char*", most_stripes: u32, operation: Operation, dest: u64 as "char*", source: u64 as "const char*", bytes: usize, root: i32, element: ElementType, op: ReduceOp, kind: Reduction);
 
     Probe = probe(answer: u64 as "uint32_t*", number: u32);

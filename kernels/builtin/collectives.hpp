@@ -1,5 +1,6 @@
 // The kernels behind the host's collectives. Sizes are in bytes. The host may start each
-// before its stream's last has ended, so each begins with `await_earlier_kernels`.
+// before its stream's last has ended, so `await_earlier_kernels` precedes any access to what
+// another may write.
 #pragma once
 
 #include <rocshmem/device.hpp>
@@ -151,7 +152,7 @@ __global__ void __launch_bounds__(512)
 }
 
 // These two serve mapped members in any job.
-#define FLOAT_SUM(kind)                                               \
+#define FLOAT_SUM                                                     \
   using Mapped = detail::Apart<Team<>, false>;                        \
   const Mapped mapped{team.data};                                     \
   const detail::FloatSum<Mapped> plan {                               \
@@ -164,18 +165,19 @@ __global__ void __launch_bounds__(512)
 __global__ void __launch_bounds__(512, 2)
     rocshmem_float_sum(Team<> team, char* dest, const char* source, size_t bytes,
                        abi::ElementType type, abi::ReduceOp op, abi::Reduction kind) {
+  FLOAT_SUM;
+  plan.find_places();
   vendor::await_earlier_kernels();
-  FLOAT_SUM(kind);
   detail::run_spread(plan);
 }
 
-// So does this.
-__global__ void __launch_bounds__(abi::WIDE_ROUND_THREADS, 2)
+// So does this, in blocks of half the most workers. Two of those bound it.
+__global__ void __launch_bounds__(abi::MOST_WORKERS + 2 * abi::CLERK_THREADS, 1)
     rocshmem_short_float_sum(Team<> team, uint64_t ticket, abi::WideRounds rounds, char* dest,
                              const char* source, size_t bytes, abi::ElementType type,
-                             abi::ReduceOp op) {
+                             abi::ReduceOp op, abi::Reduction kind) {
   vendor::await_earlier_kernels();
-  FLOAT_SUM(abi::Reduction::All);
+  FLOAT_SUM;
   if ((detail::address_of(dest) | detail::address_of(source) | bytes) % sizeof(vendor::Chunk) ==
       0) {
     detail::run_wide_rounds<detail::ByChunks>(plan, rounds);

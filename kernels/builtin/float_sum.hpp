@@ -55,26 +55,41 @@ struct FloatSum : Reduce<Ctx, char, FloatArithmetic> {
   using Base = Reduce<Ctx, char, FloatArithmetic>;
   using Base::team;
 
-  template <class Group>
-  ROCSHMEM_INLINE void move() const {
+  // What follows from the arguments alone.
+  struct Places {
     // From this PE's heap to each member's. Past the last member it is 0, so that a batch's
     // loads need no branches, at each of which the compiler would wait for the one before.
-    __shared__ uint64_t distances[abi::SMALL_TEAM];
-    for (auto pe = static_cast<int>(Block::rank()); pe < int{abi::SMALL_TEAM};
-         pe += static_cast<int>(Block::size()))
-      distances[pe] = pe < team.n_pes() ? heap_of(team, pe) - team.data.heap : 0;
-    Block::sync();
+    uint64_t distances[abi::SMALL_TEAM];
+    typename Base::Slice slice;
+  };
+  static ROCSHMEM_INLINE Places& places_of_block() {
+    __shared__ Places places;
+    return places;
+  }
+
+  // It and then a block barrier precede `move`. It reads nothing that an earlier kernel writes.
+  ROCSHMEM_INLINE void find_places() const {
+    share_out<Block>(abi::SMALL_TEAM, [&](unsigned i) {
+      const auto pe = static_cast<int>(i);
+      places_of_block().distances[i] = pe < team.n_pes() ? heap_of(team, pe) - team.data.heap : 0;
+      if (i == 0) places_of_block().slice = this->own_slice();
+    });
+  }
+
+  template <class Group>
+  ROCSHMEM_INLINE void move() const {
     switch (this->arithmetic.type) {
-      case abi::ElementType::F16: return sum_slice<Group, Half>(distances);
-      case abi::ElementType::BF16: return sum_slice<Group, BFloat16>(distances);
-      default: return sum_slice<Group, float>(distances);
+      case abi::ElementType::F16: return sum_slice<Group, Half>();
+      case abi::ElementType::BF16: return sum_slice<Group, BFloat16>();
+      default: return sum_slice<Group, float>();
     }
   }
 
   template <class Group, class T>
-  ROCSHMEM_INLINE void sum_slice(const uint64_t* distances) const {
+  ROCSHMEM_INLINE void sum_slice() const {
     const Arithmetic<T> arithmetic{ReduceOp::Sum};
-    const auto slice = this->own_slice();
+    const uint64_t* distances = places_of_block().distances;
+    const auto slice = places_of_block().slice;
     const auto in = [&](int pe) { return slice.from + distances[pe]; };
     const auto out = [&](int pe) { return slice.to + distances[pe]; };
     const int first_out = this->scatters() ? team.my_pe() : 0;

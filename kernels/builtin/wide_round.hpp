@@ -3,6 +3,7 @@
 //
 //   one round    all of its data, which every member then sums
 //   two rounds   each member's slice, and then the sum of its own
+//   a scatter    the first of those two
 //
 // A round counts as a barrier, whose number picks one of three inboxes. A member sends to the same
 // one again only after a round in between that the receiver has joined in a later kernel than the
@@ -24,9 +25,18 @@
 namespace rocshmem::detail {
 
 // On the CPU a block's one thread is both.
-inline constexpr unsigned WORKERS = vendor::THREADS_TAKE_TURNS ? 1 : abi::WIDE_ROUND_WORKERS;
-ROCSHMEM_INLINE bool is_worker() { return threadIdx.x < WORKERS; }
-ROCSHMEM_INLINE bool is_clerk() { return WORKERS == 1 || threadIdx.x - WORKERS < Wave::width(); }
+ROCSHMEM_INLINE unsigned workers() {
+  return vendor::THREADS_TAKE_TURNS ? 1 : blockDim.x - abi::CLERK_THREADS;
+}
+ROCSHMEM_INLINE bool is_worker() { return threadIdx.x < workers(); }
+ROCSHMEM_INLINE bool is_clerk() {
+  return vendor::THREADS_TAKE_TURNS || threadIdx.x - workers() < Wave::width();
+}
+
+template <class Ctx>
+ROCSHMEM_INLINE bool has_second_round(const FloatSum<Ctx>& plan, const abi::WideRounds& rounds) {
+  return each(rounds.stride != 0, !plan.scatters());
+}
 
 // What a clerk tells its workers, for each of the two rounds.
 struct Addresses {
@@ -100,7 +110,7 @@ class Clerk {
   // Only the first lane knows.
   ROCSHMEM_INLINE bool is_last() const { return earlier_blocks_ == gridDim.x - 1; }
 
-  ROCSHMEM_INLINE void finish() {
+  ROCSHMEM_INLINE void finish(bool has_second_round) {
     // Members whose calls differ wait here, until the job fails.
     share_out<Wave>(team_.n_pes(), [&](unsigned pe) {
       poller_.await(header(pe), static_cast<int>(pe),
@@ -109,7 +119,7 @@ class Clerk {
     if (!Wave::any(is_last())) return;
     if (Wave::rank() == 0) vendor::store(&sync_words(team_)->finished, 0U);
     session_.count_barrier();
-    if (rounds_.stride != 0) session_.count_barrier();
+    if (has_second_round) session_.count_barrier();
     session_.finish();
   }
 
@@ -171,7 +181,7 @@ class Worker {
 
   // A part's first place in a row, for this thread.
   static ROCSHMEM_INLINE unsigned start_of(unsigned part) {
-    return (part * WORKERS + threadIdx.x) * unsigned{sizeof(Chunk)};
+    return (part * workers() + threadIdx.x) * unsigned{sizeof(Chunk)};
   }
 
   // What goes to that place of each member's row, from `first` on.
@@ -197,7 +207,7 @@ class Worker {
       case abi::ElementType::BF16: sum<BFloat16>(part); break;
       default: sum<float>(part);
     }
-    if (rounds_.stride == 0) return;
+    if (!has_second_round(plan_, rounds_)) return;
     for_places(part, [&](unsigned at) {
       receive(1, at, [&](int pe, const Chunk& chunk) {
         if (pe != me()) write(pe, at, chunk);
@@ -208,7 +218,7 @@ class Worker {
  private:
   ROCSHMEM_INLINE int me() const { return plan_.team.my_pe(); }
   ROCSHMEM_INLINE int members() const { return plan_.team.n_pes(); }
-  static ROCSHMEM_INLINE unsigned step() { return gridDim.x * WORKERS * unsigned{sizeof(Chunk)}; }
+  static ROCSHMEM_INLINE unsigned step() { return gridDim.x * workers() * unsigned{sizeof(Chunk)}; }
 
   template <class Visit>
   ROCSHMEM_INLINE void for_places(unsigned part, Visit visit) const {
@@ -218,7 +228,8 @@ class Worker {
 
   // These take a place in `pe`'s slice.
   ROCSHMEM_INLINE Chunk read(int pe, unsigned at) const {
-    return Access::read(plan_.source, plan_.count, pe * rounds_.stride + at);
+    return Access::read(plan_.source, plan_.count * (plan_.scatters() ? members() : 1),
+                        pe * rounds_.stride + at);
   }
   ROCSHMEM_INLINE void write(int pe, unsigned at, const Chunk& encoded) const {
     Access::write(plan_.dest, plan_.count, pe * rounds_.stride + at, decode(encoded));
@@ -283,10 +294,11 @@ class Worker {
       const Chunk result =
           encode(is_sum ? arithmetic.narrow(sums, false) : average<T>(sums, members()));
       ROCSHMEM_NO_UNROLL
-      for (int first = 0; rounds_.stride != 0 && first < members(); first += MEMBER_BATCH) {
+      for (int first = 0; has_second_round(plan_, rounds_) && first < members();
+           first += MEMBER_BATCH) {
         post(1, first, at, [&](int /*i*/) { return result; });
       }
-      write(me(), at, result);
+      write(plan_.scatters() ? 0 : me(), at, result);
     });
   }
 
@@ -319,7 +331,7 @@ ROCSHMEM_INLINE void run_wide_rounds(const FloatSum<Ctx>& plan, const abi::WideR
     vendor::fence_among_blocks();
     if (!Block::any(clerk.is_last())) return;
   }
-  if (is_clerk()) clerk.finish();
+  if (is_clerk()) clerk.finish(has_second_round(plan, rounds));
   if (is_worker()) {
     unsigned part = is_dismissed ? 0 : blockIdx.x;
     ROCSHMEM_NO_UNROLL

@@ -52,11 +52,19 @@ ROCSHMEM_INLINE uint64_t put_with_signal(uint64_t context, uint64_t dest, uint64
   const auto how = static_cast<SignalOp>(op);
   // For so few bytes the block's form takes a vote, which on AMD GPUs needs shared memory.
   if (bytes - 1 < sizeof(uint64_t)) {
-    return by_first([&] {
-      detail::put_and_signal<Thread, blocking>(
+    constexpr bool MAY_BE_LONE = !detail::strict::COMPILED;
+    detail::sync_stores<Block>();
+    // Before the branch, this load overlaps the context's.
+    detail::LoneWord<unsigned char> word(at(source), MAY_BE_LONE ? bytes : 0);
+    word.bits = vendor::opaque(word.bits);
+    if (Block::rank() == 0 &&
+        !(MAY_BE_LONE && detail::try_to_put_lone_word(ctx, at(dest), word, at<uint64_t>(signal),
+                                                      value, how, static_cast<int>(pe)))) {
+      detail::copy_and_signal<Thread, blocking>(
           ctx, at(dest), at(source), bytes, at<uint64_t>(signal), value, how, static_cast<int>(pe));
-      return 0;
-    });
+    }
+    Block::sync();
+    return 0;
   }
   detail::put_and_signal<Block, blocking>(ctx, at(dest), at(source), bytes, at<uint64_t>(signal),
                                           value, how, static_cast<int>(pe));

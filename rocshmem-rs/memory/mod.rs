@@ -170,6 +170,11 @@ impl Memory {
         self.is_host_heap
     }
 
+    /// An early start completes the last kernel's stores only as far as this GPU's memory.
+    pub fn allows_early_starts(&self) -> bool {
+        !self.is_host_heap
+    }
+
     /// Whether it is a host heap that is registered with a GPU.
     pub fn is_pinned(&self) -> bool {
         self.is_host_heap && self.is_on_gpu

@@ -2,12 +2,11 @@
 //! stream or, on a host heap, runs its CPU build on the calling thread.
 
 use std::any::Any;
-use std::cell::Cell;
 
 use rocshmem_abi::ElementType::{BF16, F16, F32};
 use rocshmem_abi::{
-    Builtin, ContextData, KernelCall, MOST_COLLECTIVE_BLOCKS, Phase, Reduction, SMALL_TEAM,
-    StrictVerb, TraceMark, WideRounds, kernels,
+    ContextData, KernelCall, MOST_COLLECTIVE_BLOCKS, Phase, Reduction, SMALL_TEAM, StrictVerb,
+    TraceMark, WideRounds, kernels,
 };
 use rocshmem_bootstrap::interrupt;
 use rocshmem_device::cpu::CpuKernel;
@@ -28,6 +27,8 @@ const CPU_BLOCKS: u32 = 2;
 const BYTES_PER_BLOCK: usize = 32 << 10;
 /// From here on a copy takes several times as long as an engine needs to start.
 const LEAST_FOR_COPY_ENGINE: usize = 8 << 20;
+/// The last thread enters the call. In a wave of its own, it holds up none that polls.
+const BARRIER_THREADS: u32 = 65;
 const COLLECTIVE_THREADS: u32 = 512;
 /// What one block moves in about the time that several take to find their last. It is more than a
 /// round of packets or a tree carries, so a member that spreads a collective and one that does not
@@ -54,10 +55,17 @@ pub(super) struct Kernels<'a> {
     pub stream: Option<&'a dyn Stream>,
     /// Whose sync words a collective uses.
     pub channel: Channel,
-    /// One for the operation's kernel, which takes it if it can show it.
-    pub ticket: Cell<Option<u64>>,
     /// `None` on the CPU back end.
     pub share: Option<GpuShare>,
+}
+
+/// What follows one of an operation's kernels.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Next {
+    Kernel,
+    Nothing,
+    /// Nothing, and the kernel will show the ticket that it was offered.
+    Ticket,
 }
 
 fn grid(items: usize, items_per_block: usize) -> Shape {
@@ -68,42 +76,28 @@ fn grid(items: usize, items_per_block: usize) -> Shape {
     )
 }
 
-/// Whether it begins with `await_earlier_kernels`.
-fn awaits_earlier_kernels(kernel: Builtin) -> bool {
-    use Builtin::*;
-    matches!(
-        kernel,
-        Barrier
-            | Broadcast
-            | Fcollect
-            | Collect
-            | Alltoall
-            | Alltoalls
-            | Alltoallv
-            | Reduce
-            | ReduceAcrossNodes
-            | FloatSum
-            | ShortFloatSum
-            | Staged
-    )
-}
-
 impl Kernels<'_> {
     pub fn side(&self) -> Side {
         self.stream.map_or(Side::Host, |_| Side::Kernel)
     }
 
     fn run<C: KernelCall>(&self, shape: Shape, call: C) -> Result<()> {
+        self.start(shape, call, false)
+    }
+
+    /// For the kernels of `builtin/collectives.hpp`, which begin with `await_earlier_kernels`.
+    fn run_early<C: KernelCall>(&self, shape: Shape, call: C) -> Result<()> {
+        self.start(shape, call, self.memory.allows_early_starts())
+    }
+
+    fn start<C: KernelCall>(&self, shape: Shape, call: C, is_early: bool) -> Result<()> {
         let kernel = self.builtins.kernel(C::KERNEL);
         // On the CPU, fibers would only take turns, but blocks are threads.
         let shape = (self.share).map_or(Shape::new(shape.blocks.x.min(CPU_BLOCKS), 1), |_| shape);
         // SAFETY: an `Op` names checked memory, which stays until its kernels have ended.
         unsafe {
             match self.stream {
-                // An early start completes the last kernel's stores only as far as this GPU's memory.
-                Some(stream)
-                    if awaits_earlier_kernels(C::KERNEL) && !self.memory.is_host_heap() =>
-                {
+                Some(stream) if is_early => {
                     return call.with_arguments(|it| stream.launch_early(kernel, &shape, it));
                 }
                 Some(stream) => return stream.call(kernel, shape, call),
@@ -125,19 +119,15 @@ impl Kernels<'_> {
         )
     }
 
-    fn take_ticket(&self) -> u64 {
-        self.ticket.take().unwrap_or(0)
-    }
-
     /// Leaves a record of the time in the trace.
     pub fn stamp(&self, mark: TraceMark, label: u64, queued: u64) -> Result<()> {
         let world = self.views.world(self.side());
         self.run(ONE_THREAD, kernels::Stamp(world, mark, label, queued))
     }
 
-    /// Runs the operation's kernel with that index, and says whether another follows. Kernels find
-    /// the caller's side at `local`, which is 0 if there is none.
-    pub fn step(&self, op: &Op<'_>, local: u64, index: usize) -> Result<bool> {
+    /// Runs the operation's kernel with that index. Kernels find the caller's side at `local`, which
+    /// is 0 if there is none.
+    pub fn step(&self, op: &Op<'_>, local: u64, index: usize, ticket: Option<u64>) -> Result<Next> {
         let (mut ctx, pe) = (self.views.world(self.side()), op.pe as i32);
         ctx.agent = self.views.agent(self.side(), op.is_within_host());
         let address = |offset| self.memory.local(self.side(), offset);
@@ -247,9 +237,9 @@ impl Kernels<'_> {
                 kernels::Receive(ctx, local, remote, local_bytes, number),
             ),
             Kind::Quiet(_) | Kind::Fence(_) => self.run(ONE_THREAD, kernels::Quiet(ctx)),
-            Kind::Collective(call) => return self.collective_step(call, local, index),
+            Kind::Collective(call) => return self.collective_step(call, local, index, ticket),
         }?;
-        Ok(false)
+        Ok(Next::Nothing)
     }
 
     /// The stream, if the driver is to do that put or get. Between two GPUs it uses a copy engine,
@@ -262,28 +252,28 @@ impl Kernels<'_> {
     }
 
     /// A large collective of mapped members is one kernel of many blocks.
-    fn collective_step(&self, call: Collective<'_>, extra: u64, index: usize) -> Result<bool> {
+    fn collective_step(
+        &self,
+        call: Collective<'_>,
+        extra: u64,
+        index: usize,
+        ticket: Option<u64>,
+    ) -> Result<Next> {
         let team = self.views.context(call.team, self.side(), self.channel);
         let (dest, source) = (call.dest, call.source);
         let [to, from] = [dest, source].map(|buffer| self.address_of(buffer));
-        if let Pattern::Reduce(element @ (F16 | BF16 | F32), op @ (Sum | Average), Reduction::All) =
+        let (shown, ticket) = ticket.map_or((Next::Nothing, 0), |ticket| (Next::Ticket, ticket));
+        if let Pattern::Reduce(element @ (F16 | BF16 | F32), op @ (Sum | Average), kind) =
             call.pattern
-            && let Some((shape, rounds)) = self.wide_rounds(&team, call)
+            && let Some((shape, rounds)) = self.wide_rounds(&team, call, kind)
         {
             let sum = kernels::ShortFloatSum(
-                team,
-                self.take_ticket(),
-                rounds,
-                to,
-                from,
-                dest.bytes,
-                element,
-                op,
+                team, ticket, rounds, to, from, dest.bytes, element, op, kind,
             );
-            return self.run(shape, sum).map(|()| false);
+            return self.run_early(shape, sum).map(|()| shown);
         }
         if call.is_staged() {
-            return self.stage(team, call).map(|()| false);
+            return self.stage(team, call).map(|()| Next::Nothing);
         }
         let blocks = self.blocks_for(&team, call.pattern, dest.bytes.max(source.bytes));
         let scatters = matches!(call.pattern, Pattern::Reduce(.., Reduction::Scatter));
@@ -295,14 +285,16 @@ impl Kernels<'_> {
         let (phase, shape) = (phases[index], Shape::new(blocks, COLLECTIVE_THREADS));
         macro_rules! run {
             ($kernel:ident, $($argument:expr),*) => {
-                self.run(shape, kernels::$kernel(team, phase, to, from, $($argument),*))
+                self.run_early(shape, kernels::$kernel(team, phase, to, from, $($argument),*))
             };
         }
         match call.pattern {
-            Pattern::Barrier => self.run(
-                Shape::new(1, SMALL_TEAM),
-                kernels::Barrier(team, self.take_ticket()),
-            ),
+            Pattern::Barrier => {
+                let shape = Shape::new(1, BARRIER_THREADS);
+                return self
+                    .run_early(shape, kernels::Barrier(team, ticket))
+                    .map(|()| shown);
+            }
             Pattern::Broadcast(root) => run!(Broadcast, source.bytes, root as i32),
             Pattern::Fcollect => run!(Fcollect, source.bytes),
             Pattern::Collect => run!(Collect, source.bytes, dest.bytes, extra),
@@ -322,17 +314,20 @@ impl Kernels<'_> {
                 element @ (F16 | BF16 | F32),
                 op @ (Sum | Average),
                 kind @ (Reduction::All | Reduction::Scatter),
-            ) if matches!(phase, Phase::Spread) && team.n_pes as u32 <= SMALL_TEAM => self.run(
-                shape,
-                kernels::FloatSum(team, to, from, dest.bytes, element, op, kind),
-            ),
-            Pattern::Reduce(element, op, kind) if team.all_mapped == 0 => self.run(
+            ) if matches!(phase, Phase::Spread) && team.n_pes as u32 <= SMALL_TEAM => self
+                .run_early(
+                    shape,
+                    kernels::FloatSum(team, to, from, dest.bytes, element, op, kind),
+                ),
+            Pattern::Reduce(element, op, kind) if team.all_mapped == 0 => self.run_early(
                 shape,
                 kernels::ReduceAcrossNodes(team, to, from, dest.bytes, element, op, kind),
             ),
             Pattern::Reduce(element, op, kind) => run!(Reduce, dest.bytes, element, op, kind),
         }?;
-        Ok(index + 1 < phases.len())
+        Ok(phases
+            .get(index + 1)
+            .map_or(Next::Nothing, |_| Next::Kernel))
     }
 
     /// Runs a collective that has a buffer outside the heap.
@@ -357,7 +352,7 @@ impl Kernels<'_> {
         let areas = self.side().of(self.memory.slots().staging_areas());
         let [to, from] = [dest, source].map(|buffer| self.address_of(buffer));
         let (operation, (element, op, kind)) = (call.operation(), reduction);
-        self.run(
+        self.run_early(
             Shape::new(stripes.min(self.most_blocks()), COLLECTIVE_THREADS),
             kernels::Staged(
                 team, areas, stripes, operation, to, from, bytes, root, element, op, kind,
@@ -380,11 +375,21 @@ impl Kernels<'_> {
     }
 
     /// They are the same on all members.
-    fn wide_rounds(&self, team: &ContextData, call: Collective<'_>) -> Option<(Shape, WideRounds)> {
+    fn wide_rounds(
+        &self,
+        team: &ContextData,
+        call: Collective<'_>,
+        kind: Reduction,
+    ) -> Option<(Shape, WideRounds)> {
         let suits = self.channel == Channel::Stream && team.all_mapped != 0;
         let inboxes = suits.then(|| self.memory.slots().inboxes(call.team.slot()))?;
         let share = self.share.map_or(CPU_BLOCKS, |share| share.least);
-        wide_rounds::plan(inboxes, team.n_pes as usize, call.dest.bytes, share)
+        wide_rounds::plan(
+            inboxes,
+            team.n_pes as usize,
+            (kind, call.source.bytes),
+            share,
+        )
     }
 
     fn blocks_for(&self, team: &ContextData, pattern: Pattern, bytes: usize) -> u32 {

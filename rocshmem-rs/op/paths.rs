@@ -17,7 +17,7 @@ use rocshmem_device::access::{BlockingCalls, SCRATCH_BYTES, Work, copy_shared};
 use rocshmem_device::{Device, Stream};
 use rocshmem_net::Proxy;
 
-use super::kernels::{GpuShare, Kernels};
+use super::kernels::{GpuShare, Kernels, Next};
 use super::proxied::Proxied;
 use super::{Kind, Op, Start, Target, Way};
 use crate::loader::Builtins;
@@ -130,13 +130,14 @@ impl Paths {
         ticket: Option<u64>,
     ) -> rocshmem_device::Result<bool> {
         let kernels = self.kernels(&self.on_device, Some(stream), Channel::Stream);
-        kernels.ticket.set(ticket);
         let local = kernels.address_of(op.local);
         let mut index = 0;
-        while kernels.step(op, local, index)? {
-            index += 1;
+        loop {
+            match kernels.step(op, local, index, ticket)? {
+                Next::Kernel => index += 1,
+                next => return Ok(next == Next::Ticket),
+            }
         }
-        Ok(kernels.ticket.get() != ticket)
     }
 
     /// Holds `stream` until the strict thread has done that for its earlier kernels.
@@ -241,7 +242,7 @@ impl Paths {
         };
         let kernels = self.kernels(builtins, None, Channel::Host);
         let local = kernels.address_of(op.local);
-        self.on_device(|_| kernels.step(&op, local, 0).map(drop))
+        self.on_device(|_| kernels.step(&op, local, 0, None).map(drop))
     }
 
     /// Runs an operation's kernels on the device. Each ends before the next is queued, since it may
@@ -265,13 +266,13 @@ impl Paths {
                     let step = |stream: &dyn Stream, bypass: Option<&dyn Device>| {
                         let builtins =
                             bypass.map_or(Ok(&self.on_device), |device| self.load_in(device))?;
-                        let goes_on = self
+                        let next = self
                             .kernels(builtins, Some(stream), Channel::Host)
-                            .step(&op, local, index);
+                            .step(&op, local, index, None);
                         self.monitor.await_interruptibly(stream);
-                        goes_on
+                        next
                     };
-                    if !call.run(Work::Kernels, step)? {
+                    if call.run(Work::Kernels, step)? != Next::Kernel {
                         break;
                     }
                 }
@@ -306,7 +307,6 @@ impl Paths {
             builtins,
             stream,
             channel,
-            ticket: None.into(),
             share,
         }
     }

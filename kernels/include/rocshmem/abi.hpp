@@ -6,7 +6,7 @@
 
 namespace rocshmem::abi {
 
-inline constexpr uint64_t HASH = 0xc3d6f4f8bce72720ULL;
+inline constexpr uint64_t HASH = 0x0547b8d4c0d6f7dbULL;
 inline constexpr uint32_t HEAP_GRANULE = 128;
 inline constexpr uint32_t TICKS_PER_BEAT_LOG2 = 16;
 inline constexpr uint32_t SERVICE_SLOTS = 32;
@@ -16,8 +16,8 @@ inline constexpr uint32_t NODE_ROUNDS = 5;
 inline constexpr uint32_t ROUND_PACKETS = 1024;
 inline constexpr uint32_t INBOXES = 3;
 inline constexpr uint32_t INBOX_HEADER_BYTES = 128;
-inline constexpr uint32_t WIDE_ROUND_WORKERS = 256;
-inline constexpr uint32_t WIDE_ROUND_THREADS = 320;
+inline constexpr uint32_t MOST_WORKERS = 512;
+inline constexpr uint32_t CLERK_THREADS = 64;
 inline constexpr uint32_t MOST_COLLECTIVE_BLOCKS = 512;
 inline constexpr uint32_t SIGNATURE_SIZE_BITS = 40;
 inline constexpr uint32_t SIGNATURE_DETAIL_BITS = 16;

@@ -39,47 +39,56 @@ ROCSHMEM_INLINE void admit_and_signal(const Ctx& ctx, uint64_t* signal, uint64_t
                                  op, pe);
 }
 
-template <class Group, bool blocking, class Ctx, class T>
-ROCSHMEM_INLINE void put_and_signal(const Ctx& ctx, T* dest, const T* source, size_t count,
-                                    uint64_t* signal, uint64_t value, SignalOp op, int pe) {
-  const auto admit_both = [&] {
-    return admit(ctx.data, Operation::Put, dest, count, pe) &&
-           admit(ctx.data, Operation::Signal, signal, 1, pe);
+// A payload that may be one word. Untyped, that is eight aligned bytes.
+template <class T>
+struct LoneWord {
+  using Bits = std::conditional_t<sizeof(T) == 1, uint64_t, Word<T>>;
+  using Aliasing __attribute__((may_alias)) = Bits;
+
+  bool is_lone;
+  Bits bits;
+
+  ROCSHMEM_INLINE LoneWord(const T* source, size_t count)
+      : is_lone(each(count == sizeof(Bits) / sizeof(T),
+                     sizeof(T) > 1 || address_of(source) % sizeof(Bits) == 0)),
+        bits(is_lone ? *reinterpret_cast<const Aliasing*>(source) : 0) {}
+};
+
+// One thread's valid call with a lone word for a mapped peer, which is all latency. It does nothing
+// for any other, or if the signal takes another agent. It suits no image with strict mode,
+// statistics or traces.
+template <class Ctx, class T>
+ROCSHMEM_INLINE bool try_to_put_lone_word(const Ctx& ctx, T* dest, const LoneWord<T>& word,
+                                          uint64_t* signal, uint64_t value, SignalOp op, int pe) {
+  pe = for_kind<Operation::Signal>(pe);
+  auto* to = reinterpret_cast<typename LoneWord<T>::Bits*>(dest);
+  const uint64_t heap = heap_of(ctx, pe);
+  const bool is_near = each(word.is_lone, is_valid(ctx.data, to, 1, pe),
+                            is_valid(ctx.data, signal, 1, pe), !Ctx::has_network || heap != 0);
+  const auto put = [&] {
+    vendor::store(reinterpret_cast<decltype(to)>(heap + offset_of(ctx.data, to)), word.bits);
   };
-  if constexpr (std::is_same_v<Group, Thread> && is_word<T> && !strict::COMPILED) {
-    // Untyped, a word is eight aligned bytes.
-    using Lone = std::conditional_t<sizeof(T) == 1, uint64_t, Word<T>>;
-    auto* to = reinterpret_cast<Lone*>(dest);
-    const auto* from = reinterpret_cast<const Lone*>(source);
-    const bool is_aligned = sizeof(T) > 1 || (address_of(to) | address_of(from)) % sizeof *to == 0;
-    const bool is_lone = each(count == (sizeof(T) == 1 ? sizeof(Lone) : 1), is_aligned);
-    if (is_lone && !uses_network(ctx)) {
-      const Unnetworked<Ctx> mapped{ctx.data};
-      // A lone word is all latency, so no branch stands between its load and the signal.
-      const bool valid = each(is_valid(ctx.data, to, 1, pe), is_valid(ctx.data, signal, 1, pe));
-      Outbound::move(peer_or_sink(mapped, to, pe, valid), from);
-      const auto admit_and_put = [&] {
-        if (!admit_both()) return false;
-        Outbound::move(on_peer(mapped, to, pe), from);
-        return true;
-      };
-      // Nothing is tallied, since an image with statistics has strict mode's code too.
-      return update_signal<Purpose::PayloadSignal>(mapped, valid, admit_and_put, signal, value, op,
-                                                   pe);
-    }
-    if (is_lone && is_gated(ctx) &&
-        each(is_valid(ctx.data, to, 1, pe), is_valid(ctx.data, signal, 1, pe),
-             is_mapped(ctx, pe))) {
-      Outbound::move(on_peer(ctx, to, pe), from);
-      op == SignalOp::Set
-          ? share_with_host<AtomicOp::Set>(ctx, signal, value, uint64_t{0}, pe, true)
-          : share_with_host<AtomicOp::Add>(ctx, signal, value, uint64_t{0}, pe, true);
-      return;
-    }
+  const uint64_t offset = offset_of(ctx.data, signal);
+  if (__builtin_expect(each(is_near, caller_is_agent<AtomicOp::Add>(ctx.data)), 1)) {
+    put();
+    auto* theirs = reinterpret_cast<uint64_t*>(heap + offset);
+    op == SignalOp::Set ? execute<AtomicOp::Set>(theirs, value, uint64_t{0}, Order::Release)
+                        : execute<AtomicOp::Add>(theirs, value, uint64_t{0}, Order::Release);
+    return true;
   }
+  if (!each(is_near, is_gated(ctx))) return false;
+  return op == SignalOp::Set ? signal_through_gate<AtomicOp::Set>(heap, offset, value, put)
+                             : signal_through_gate<AtomicOp::Add>(heap, offset, value, put);
+}
+
+template <class Group, bool blocking, class Ctx, class T>
+ROCSHMEM_INLINE void copy_and_signal(const Ctx& ctx, T* dest, const T* source, size_t count,
+                                     uint64_t* signal, uint64_t value, SignalOp op, int pe) {
   Group::sync();
   forget(dest, source, pe, signal);
-  if (!admit_both()) return;
+  if (!admit(ctx.data, Operation::Put, dest, count, pe) ||
+      !admit(ctx.data, Operation::Signal, signal, 1, pe))
+    return;
   tally<Group>(ctx, Operation::Put, count * sizeof(T), pe, dest);
   if constexpr (strict::COMPILED) {
     if (strict::is_on(ctx.data)) {
@@ -93,6 +102,7 @@ ROCSHMEM_INLINE void put_and_signal(const Ctx& ctx, T* dest, const T* source, si
     copy_mapped<Group, Outbound, SIGNALLED_COPY_DEPTH<Group>, Ctx>(on_peer(ctx, dest, pe), source,
                                                                    count);
     Group::sync();  // Orders every thread's stores before the first thread's release.
+    forget(pe, signal);
     if (Group::rank() == 0)
       update_signal<Purpose::PayloadSignal>(ctx, true, [] { return true; }, signal, value, op, pe);
   } else if constexpr (Ctx::has_network) {
@@ -102,6 +112,15 @@ ROCSHMEM_INLINE void put_and_signal(const Ctx& ctx, T* dest, const T* source, si
     tally<Group>(ctx, Operation::Signal, sizeof value, pe, signal);
   }
   Group::sync();
+}
+
+template <class Group, bool blocking, class Ctx, class T>
+ROCSHMEM_INLINE void put_and_signal(const Ctx& ctx, T* dest, const T* source, size_t count,
+                                    uint64_t* signal, uint64_t value, SignalOp op, int pe) {
+  if constexpr (std::is_same_v<Group, Thread> && is_word<T> && !strict::COMPILED) {
+    if (try_to_put_lone_word(ctx, dest, LoneWord<T>(source, count), signal, value, op, pe)) return;
+  }
+  copy_and_signal<Group, blocking>(ctx, dest, source, count, signal, value, op, pe);
 }
 
 }  // namespace detail

@@ -49,14 +49,45 @@ ROCSHMEM_INLINE Awaited awaited_word(uint64_t team, const T* variable, Cmp cmp, 
   return {Operation::Wait, ANY_PE, variable, shown(value), shown(seen), team, cmp};
 }
 
-// One thread waits for an address that needs no check.
-template <class T>
-ROCSHMEM_INLINE Waited<T> await(const abi::ContextData& data, const T* variable, Cmp cmp, T value) {
+template <class T, class TeamWords>
+ROCSHMEM_INLINE Waited<T> await_watched(abi::State* state, const TeamWords& team, const T* variable,
+                                        Cmp cmp, T value) {
   T seen;
   const bool ok = spin_until(
-      state_of(data), [&] { return satisfies(seen = observe(variable), cmp, value); },
-      [&] { return awaited_word(data.sync, variable, cmp, value, seen); });
+      state, [&] { return satisfies(seen = observe(variable), cmp, value); },
+      [&] { return awaited_word(team, variable, cmp, value, seen); });
   return {seen, ok};
+}
+
+// In lean code only a wait's first polls are in line, which keeps a kernel's hot code together. A
+// traced wait is recorded from its first poll.
+inline constexpr bool POLLS_FIRST = IS_LEAN && !CALLS_DIRECTLY && !strict::COMPILED;
+
+template <class T>
+ROCSHMEM_INLINE bool is_met_soon(const T* variable, Cmp cmp, T value, T& seen) {
+  ROCSHMEM_NO_UNROLL
+  for (uint32_t poll = 0; POLLS_FIRST && poll < POLLS_PER_CHECK; ++poll) {
+    if (satisfies(seen = observe(variable), cmp, value)) return true;
+    vendor::relax(poll);
+  }
+  return false;
+}
+
+template <class T>
+ROCSHMEM_INLINE_ON_AMD Waited<T> await_apart(abi::State* state, uint64_t team, const T* variable,
+                                             Cmp cmp, T value) {
+  const volatile uint64_t in_memory = team;  // Only a report needs it.
+  return await_watched(state, in_memory, variable, cmp, value);
+}
+
+// One thread waits for an address that needs no check, once is_met_soon has said no.
+template <class T>
+ROCSHMEM_INLINE Waited<T> await(const abi::ContextData& data, const T* variable, Cmp cmp, T value) {
+  if constexpr (POLLS_FIRST) {
+    return vendor::indirect(&await_apart<T>)(state_of(data), data.sync, variable, cmp, value);
+  } else {
+    return await_watched(state_of(data), data.sync, variable, cmp, value);
+  }
 }
 
 // The first thread waits; the exit barrier passes its acquire on to the group.
@@ -66,16 +97,13 @@ ROCSHMEM_INLINE Waited<T> await_in_group(const Ctx& ctx, const T* variable, Cmp 
   Waited<T> waited{T{}, true};
   if (Group::rank() == 0) {
     forget(variable);
-    waited.ok = admit(ctx.data, Operation::Wait, variable, 1, ctx.my_pe());
-    const auto wait = [&] {
+    // The flush is decided before the polls, since a branch after them would add to the latency.
+    const bool is_plain = each(is_valid(ctx.data, variable, 1, ctx.my_pe()), !needs_flush(ctx));
+    if (!is_plain || !is_met_soon(variable, cmp, value, waited.value)) {
+      forget(variable);
+      waited.ok = admit(ctx.data, Operation::Wait, variable, 1, ctx.my_pe());
       if (waited.ok) waited = await(ctx.data, variable, cmp, value);
-    };
-    // The flush is decided before the wait, since a branch after it would add to the latency.
-    if (needs_flush(ctx)) {
-      wait();
       acquire_from_nic(ctx);
-    } else {
-      wait();
     }
   }
   waited.ok = !Group::any(!waited.ok);
@@ -132,7 +160,11 @@ ROCSHMEM_INLINE bool all_of(const Ctx& ctx, const WaitSet<T>& set) {
   for (size_t i = 0; i < set.count; ++i) {
     if (!set.includes(i)) continue;
     if constexpr (blocking) {
-      if (!await(ctx.data, set.variables + i, set.cmp, set.values[i * set.step])) return false;
+      const T value = set.values[i * set.step];
+      T seen;
+      if (!is_met_soon(set.variables + i, set.cmp, value, seen) &&
+          !await(ctx.data, set.variables + i, set.cmp, value))
+        return false;
     } else if (!set.met(i)) {
       return yield_and_check_failed(state_of(ctx.data));
     }

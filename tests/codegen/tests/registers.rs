@@ -42,8 +42,8 @@ fn in_a_program(target: Target, source: &str, limits: &[(&str, u32)]) {
 fn the_network_adds_few_registers_to_an_exchange(target: Target) {
     let limits = [
         ("exchange_thread", 32),
-        ("exchange_wave", 36),
-        ("exchange_block", 36),
+        ("exchange_wave", 32),
+        ("exchange_block", 32),
     ];
     in_a_program(target, "exchange.hip", &limits);
 }
@@ -53,8 +53,8 @@ fn no_function_needs_over_32_registers(target: Target) {
     let limits = [
         ("stencil", 32),
         ("by_block", 32),
-        ("by_wave", 36),
-        ("by_thread", 36),
+        ("by_wave", 32),
+        ("by_thread", 32),
     ];
     in_a_program(target, "beside_the_network.hip", &limits);
 }

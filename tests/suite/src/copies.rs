@@ -92,7 +92,9 @@ impl Plan {
 
     /// Sizes around the rows, tiles and blocks of the wide paths.
     fn large(pe: &Pe) -> Self {
-        let sizes = [511, 1041, 2065, 4095, 4096, 4129, 12_345, 32_769, 140_003];
+        let sizes = [
+            511, 1041, 2065, 4095, 4096, 4129, 12_345, 20_496, 32_769, 140_003,
+        ];
         let skews = [(0, 0), (3, 3), (1, 0), (0, 5), (8, 4), (15, 7)];
         let cases = sizes.map(|bytes| skews.map(|(dest, source)| (bytes, dest, source)));
         Self::new(pe.thinned(cases.into_iter().flatten()))

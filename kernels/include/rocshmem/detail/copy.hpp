@@ -17,6 +17,7 @@ using vendor::Chunk;
 inline constexpr int COPY_DEPTH = 8;
 // For code that has much else to keep in registers.
 inline constexpr int MODEST_COPY_DEPTH = 4;
+inline constexpr int SHALLOW_COPY_DEPTH = 2;
 // Fewer loads in flight than a put has keep a kernel within 32 registers, and so at full occupancy.
 template <class Group>
 inline constexpr int SIGNALLED_COPY_DEPTH = std::is_same_v<Group, Thread> ? 2 : 3;
@@ -144,12 +145,35 @@ ROCSHMEM_INLINE void copy_chunks(Chunk* to, const Chunk* from, Count count, unsi
   }
 }
 
+// The group's threads take the chunks in turn. It is one loop, with few values and instructions.
+template <class Group, class Way, int N>
+ROCSHMEM_INLINE void copy_by_turns(Chunk* to, const Chunk* from, int count) {
+  const auto size = static_cast<int>(Group::size());
+  to += Group::rank();
+  from += Group::rank();
+  ROCSHMEM_NO_UNROLL
+  for (int left = count - static_cast<int>(Group::rank()); left > 0; left -= N * size) {
+    // Past the end the first is loaded again, since a branch would wait for the loads before it.
+    Chunk chunks[N][1];
+    for (int i = 0; i < N; ++i) Way::load(chunks[i], from + (i * size < left ? i * size : 0), 0);
+    for (int i = 0; i < N; ++i) {
+      if (i == 0 || i * size < left) Way::store(to + i * size, chunks[i][0]);
+    }
+    to = vendor::opaque(to + N * size);
+    from = vendor::opaque(from + N * size);
+  }
+}
+
+ROCSHMEM_INLINE bool is_in_chunks(const char* to, const char* from, size_t bytes) {
+  return (address_of(to) | address_of(from) | bytes) % sizeof(Chunk) == 0;
+}
+
 // At most one aligned chunk a thread, for which the general way's branches would take longer than
 // the copy. False for any other.
 template <class Group, class Way>
 ROCSHMEM_INLINE bool try_one_chunk_each(char* to, const char* from, size_t bytes) {
   if (std::is_same_v<Group, Thread> || bytes > size_t{Group::size()} * sizeof(Chunk) ||
-      (address_of(to) | address_of(from) | bytes) % sizeof(Chunk) != 0)
+      !is_in_chunks(to, from, bytes))
     return false;
   const unsigned rank = Group::rank();
   if (rank < bytes / sizeof(Chunk)) {
@@ -190,6 +214,16 @@ ROCSHMEM_INLINE void copy(T* destination, const T* source, size_t count) {
   constexpr bool HAS_ROOM =
       depth == COPY_DEPTH || (std::is_same_v<Group, Block> && depth == SIGNALLED_COPY_DEPTH<Block>);
   if (HAS_ROOM && try_one_chunk_each<Group, Way>(to, from, bytes)) return;
+  if constexpr (HAS_ROOM && std::is_same_v<Group, Block>) {
+    // Up to here, a block would spend longer on the general way's instructions than on its loads.
+    constexpr int N = depth < MODEST_COPY_DEPTH ? SHALLOW_COPY_DEPTH : MODEST_COPY_DEPTH;
+    if (is_in_chunks(to, from, bytes) && bytes <= size_t{Group::size()} * N * N * CHUNK) {
+      copy_by_turns<Group, Way, N>(reinterpret_cast<Chunk*>(to),
+                                   reinterpret_cast<const Chunk*>(from),
+                                   static_cast<int>(bytes / CHUNK));
+      return Way::finish();
+    }
+  }
   if (bytes < SHORT_COPY_BYTES) {
     copy_short<Group, Way, alignof(T)>(to, from, static_cast<unsigned>(bytes));
     Way::finish();

@@ -27,13 +27,44 @@ ROCSHMEM_INLINE uint64_t* gate_of(uint64_t heap, uint64_t offset) {
 
 ROCSHMEM_INLINE bool is_open(uint64_t gate) { return gate >> 32 == 0; }
 
+// Steps 1 and 2.
+ROCSHMEM_INLINE uint64_t enter_gate(uint64_t* gate) {
+  vendor::update<AtomicOp::Add>(reinterpret_cast<uint32_t*>(gate), 1U);
+  vendor::fence_dependent();  // The load overlaps the add.
+  return vendor::load(gate);
+}
+
+// Step 3.
+template <AtomicOp op, class W>
+ROCSHMEM_INLINE W apply_inside(uint64_t heap, uint64_t offset, W value, W compare) {
+  vendor::fence_dependent();  // Acquire: pairs with the store that opened the gate.
+  auto* word = reinterpret_cast<W*>(heap + offset);
+  if constexpr (op == AtomicOp::CompareSwap) {
+    value = vendor::compare_swap(word, compare, value);
+  } else {
+    // A thread may leave only once its atomic has answered, which a store never does.
+    value = vendor::update<op == AtomicOp::Set ? AtomicOp::Swap : op>(word, value);
+  }
+  vendor::fence_dependent();  // Release: a host that sees this thread leave sees its atomic.
+  return value;
+}
+
+// A 0 that depends on an atomic's answer. No compiler knows that the top bit of `inside` is 0.
+ROCSHMEM_INLINE uint32_t zero_after(uint64_t answer, uint32_t inside) {
+  return static_cast<uint32_t>(answer) & inside >> 31;
+}
+
+// Step 4.
+ROCSHMEM_INLINE void leave_gate(uint64_t* gate, uint32_t zero) {
+  vendor::update<AtomicOp::Add>(reinterpret_cast<uint32_t*>(gate), zero - 1);
+}
+
 // Applies `op` if the word's gate is open, and says whether it was. `value` is the operand, and
 // then the result. The lanes that are at one gate enter and leave as one.
 template <AtomicOp op, class W>
 ROCSHMEM_INLINE bool pass_gate(uint64_t heap, uint64_t offset, W& value, W compare, bool releases) {
   constexpr uint32_t CLOSED = 1U << 30;
   uint64_t* gate = gate_of(heap, offset);
-  auto* inside = reinterpret_cast<uint32_t*>(gate);
   bool has_passed = false;
   for (bool is_left = true; vendor::any_in_lockstep(is_left);) {
     if (!is_left) continue;
@@ -41,33 +72,33 @@ ROCSHMEM_INLINE bool pass_gate(uint64_t heap, uint64_t offset, W& value, W compa
     if (lanes == 0) continue;
     is_left = false;
     const bool is_first = vendor::rank_among(lanes) == 0;
-    uint64_t seen = 0;
-    if (is_first) {
-      vendor::update<AtomicOp::Add>(inside, 1U);
-      vendor::fence_dependent();  // The load overlaps the add.
-      seen = vendor::load(gate);
-    }
-    // Release for the atomic. Here the fence and the load take their time together.
-    if (releases) vendor::fence_acq_rel();
+    const uint64_t seen = is_first ? enter_gate(gate) : 0;
+    if (releases) vendor::fence_acq_rel();  // Release for the atomic.
     const uint32_t found =
         vendor::first_among(lanes, is_open(seen) ? static_cast<uint32_t>(seen) : CLOSED);
     has_passed = found != CLOSED;
-    if (has_passed) {
-      vendor::fence_dependent();  // Acquire: pairs with the store that opened the gate.
-      auto* word = reinterpret_cast<W*>(heap + offset);
-      if constexpr (op == AtomicOp::CompareSwap) {
-        value = vendor::compare_swap(word, compare, value);
-      } else {
-        // A wave may leave only once its atomics have answered, which a store never does.
-        value = vendor::update<op == AtomicOp::Set ? AtomicOp::Swap : op>(word, value);
-      }
-      vendor::fence_dependent();  // Release: a host that sees this wave leave sees its atomics.
-    }
-    // Makes leaving depend on every lane's answer. No compiler knows that the count's top bit is 0.
-    const uint32_t zero = vendor::first_among(lanes, static_cast<uint32_t>(value) & found >> 31);
-    if (is_first) vendor::update<AtomicOp::Add>(inside, zero - 1);
+    if (has_passed) value = apply_inside<op>(heap, offset, value, compare);
+    // Makes leaving depend on every lane's answer.
+    const uint32_t zero = vendor::first_among(lanes, zero_after(value, found));
+    if (is_first) leave_gate(gate, zero);
   }
   return has_passed;
+}
+
+// The same steps for one thread's signal, which releases what `store_payload()` stores. The
+// gate's load overlaps the payload's. At a closed gate it does neither.
+template <AtomicOp op, class StorePayload>
+ROCSHMEM_INLINE bool signal_through_gate(uint64_t heap, uint64_t offset, uint64_t value,
+                                         StorePayload store_payload) {
+  uint64_t* gate = gate_of(heap, offset);
+  const uint64_t seen = enter_gate(gate);
+  if (is_open(seen)) {
+    store_payload();
+    vendor::fence_acq_rel();  // Release for the signal.
+    value = apply_inside<op>(heap, offset, value, uint64_t{0});
+  }
+  leave_gate(gate, zero_after(value, static_cast<uint32_t>(seen)));
+  return is_open(seen);
 }
 
 // An atomic that has found its gate closed. It stays in memory.

@@ -34,6 +34,12 @@ ROCSHMEM_INLINE void forget([[maybe_unused]] Values&... values) {
   if constexpr (IS_LEAN) ((values = vendor::opaque(values)), ...);
 }
 
+template <class Value>
+ROCSHMEM_INLINE Value forgotten(Value value) {
+  forget(value);
+  return value;
+}
+
 ROCSHMEM_INLINE unsigned unhoisted(unsigned value) {
   return IS_LEAN ? vendor::unhoisted(value) : value;
 }

@@ -11,8 +11,6 @@
 
 namespace rocshmem::detail {
 
-inline constexpr int SHALLOW_COPY_DEPTH = 2;
-
 // One thread's part of its row's span: every ROWth chunk up to `end`. The distance between them is
 // a constant, which saves the registers that a deeper copy needs.
 template <int ROW, int DEPTH>
@@ -148,10 +146,9 @@ ROCSHMEM_INLINE void copy_leanly(T* destination, const T* source, size_t count) 
   auto* write = reinterpret_cast<Chunk*>(to + body.head);
   const auto* read = reinterpret_cast<const Chunk*>(from + body.head - body.skew);
   // A call takes about as long as a load, and longer in a large group, which saves more registers.
-  const unsigned most_in_line = Group::size() > 512 ? 1U << 31 : 4 * Group::size();
+  const unsigned most_in_line = Group::size() > 512 ? 1U << 30 : 4 * Group::size();
   if (body.skew == 0 && body.chunks <= most_in_line) {
-    copy_chunks<Group, Way, SHALLOW_COPY_DEPTH, false>(write, read,
-                                                       static_cast<unsigned>(body.chunks), 0);
+    copy_by_turns<Group, Way, SHALLOW_COPY_DEPTH>(write, read, static_cast<int>(body.chunks));
   } else {
     copy_spans<Group, Way>(write, read, body.chunks, body.skew);
   }

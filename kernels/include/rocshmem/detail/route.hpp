@@ -39,7 +39,7 @@ ROCSHMEM_INLINE bool is_symmetric(const abi::ContextData& data, const T* address
   // The offsets below `bound` are valid, so 0 refuses all. Whatever does not depend on the address
   // goes into the bound, which a loop then computes once.
   const uint64_t bound =
-      each(exists(data, pe), has_room) ? data.heap_size - count * sizeof(T) + 1 : 0;
+      each(exists(data, pe), has_room) ? forgotten(data.heap_size) - count * sizeof(T) + 1 : 0;
   const bool fits =
       each(address_of(address) % alignof(T) == 0, address_of(address) - data.heap < bound);
   return either(fits, each(exists(data, pe), count == 0));
@@ -77,9 +77,16 @@ ROCSHMEM_RARE void refuse(abi::State* state, Operation operation, int pe, int n_
          is_pe ? shape : n_pes, count);
 }
 
+// For a loop of stores. If it has a call, ptxas lets other waves run after each turn, and a full
+// GPU then stores faster than if a few waves get ahead.
+template <class... Arguments>
+ROCSHMEM_INLINE_ON_AMD void refuse_by_call(Arguments... arguments) {
+  refuse(arguments...);
+}
+
 // Whether a call may go ahead, however old its context is. If not, the job fails and the caller
 // must touch nothing. Whatever is_valid or is_direct has refused must come here.
-template <class T>
+template <class T, bool by_call = false>
 ROCSHMEM_INLINE bool admit(const abi::ContextData& data, Operation operation, const T* address,
                            size_t count, int pe) {
   if (__builtin_expect(is_valid(data, address, count, pe), 1)) return true;
@@ -91,7 +98,11 @@ ROCSHMEM_INLINE bool admit(const abi::ContextData& data, Operation operation, co
       return false;
     }
   }
-  if (!fits_now) {
+  if constexpr (by_call && !IS_LEAN) {
+    if (!fits_now)
+      refuse_by_call(state_of(data), operation, pe, data.n_pes, static_cast<const void*>(address),
+                     ELEMENT_SHAPE<T>, count);
+  } else if (!fits_now) {
     ROCSHMEM_CALL_RARE(refuse)(state_of(data), operation, pe, data.n_pes, address, ELEMENT_SHAPE<T>,
                                count);
   }

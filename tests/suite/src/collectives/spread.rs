@@ -30,7 +30,10 @@ fn float_sums<T: Number>(stage: &Stage, team: &Context) -> Checked {
             .flat_map(|count| [count - 1, count, count + 1]),
     );
     let mut cases = cases_of([Kind::Reduce], &counts, n);
-    cases.extend(cases_of([Kind::ReduceScatter], &[4096, 9001], n));
+    let longest = INBOX / n / CHUNK * CHUNK;
+    let portions =
+        [CHUNK, 8192, 8200, longest, longest + CHUNK].map(|bytes| bytes / size_of::<T>());
+    cases.extend(cases_of([Kind::ReduceScatter], &portions, n));
     let turn = T::TYPE as usize;
     vary(&mut cases, n, turn);
     stage.check::<T>(team, Caller::Stream, turn, &sampled(cases, turn))
@@ -87,6 +90,27 @@ pub fn parts_that_blocks_abandon_are_moved(pe: &Pe) -> Checked {
     Ok(())
 }
 
+/// In place, so the block that does every part overwrites what the others have sent.
+fn a_scatter_outlasts_a_late_member(pe: &Pe) -> Checked {
+    let portion = INBOX / pe.n / CHUNK * CHUNK / size_of::<f32>();
+    let value = |index: usize, member: usize| (index % 11 + member) as f32;
+    let own = (0..portion * pe.n).map(|index| value(index, pe.me));
+    let sums = pe.alloc_from(&Vec::from_iter(own))?;
+    if pe.me == pe.n - 1 {
+        sleep(LATE);
+    }
+    pe.stream.reduce_scatter(pe, &sums, &sums, Sum)?;
+    pe.stream.synchronize()?;
+    let sum = |index| (0..pe.n).map(|member| value(index, member)).sum::<f32>();
+    let expected = Vec::from_iter((pe.me * portion..).take(portion).map(sum));
+    assert_same(
+        &pe.read(sums.slice(..portion))?,
+        &expected,
+        "a late scatter",
+    );
+    Ok(())
+}
+
 #[test]
 fn sums_of_floats_at_every_size_and_with_late_members() {
     Job::on([1, 2, 3, 8]).run(|pe| {
@@ -99,6 +123,7 @@ fn sums_of_floats_at_every_size_and_with_late_members() {
             repeated_sum(pe, len, 4, || ())?;
         }
         words_of_all_ones_are_nans(pe)?;
+        a_scatter_outlasts_a_late_member(pe)?;
         parts_that_blocks_abandon_are_moved(pe)
     });
 }
