@@ -118,8 +118,9 @@ impl Stream {
         work: impl FnOnce(&dyn rocshmem_device::Stream) -> rocshmem_device::Result<()>,
     ) -> Result<()> {
         let _admitted = self.runtime.monitor.admit()?;
-        let result = work(self.tracked.stream());
+        // First, so that a proxy wakes up while the driver is at work.
         self.runtime.paths.expect_kernel();
+        let result = work(self.tracked.stream());
         // The caller still borrows the resources, so none can have been dropped yet.
         self.tracked.note(resources);
         Ok(result?)
