@@ -4,6 +4,8 @@
 //   send n      waits until all have released message n - 2, fills slots, and raises `arrived`
 //   receive n   waits for everyone's `arrived`, reads slots, and raises `released` on all
 //
+// On one node, a kernel that does both steps of one message saves the fence before `released`, and
+// leaves that flag to the next sender.
 // A normal combine, whose messages are many and short, saves the releases: see `exchange_in_step`.
 //
 // A dispatch leaves its tokens in the sender's own slot and, for each other node, in that of one
@@ -53,8 +55,16 @@ class Channel {
   template <class Send, class Receive>
   ROCSHMEM_INLINE bool run(u32 steps, Reach reach, int64_t* waited, Send send, Receive receive) {
     if (!open(steps)) return false;
-    if ((steps & SEND) != 0 && !send_step(reach, send)) return false;
-    if ((steps & RECEIVE) != 0 && !receive_step(reach, waited, receive)) return false;
+    if ((steps & SEND) != 0) {
+      // The kernel that has received the last message has ended. A later release follows this
+      // one, since it waits for this PE's `arrived`.
+      if (!spans_nodes() && received_ == sent_) release();
+      if (!send_step(reach, send)) return false;
+    }
+    if ((steps & RECEIVE) != 0) {
+      if (!receive_step(reach, waited, receive)) return false;
+      if (steps == RECEIVE || spans_nodes()) fence_and_release();
+    }
     close(steps);
     return true;
   }
@@ -66,7 +76,9 @@ class Channel {
     ROCSHMEM_NO_UNROLL
     for (u32 message = 0; message <= count; ++message) {
       if (message < count && !send_step(reach, [&] { send(message); })) return false;
-      if (message > 0 && !receive_step(reach, nullptr, [&] { receive(message - 1); })) return false;
+      if (message == 0) continue;
+      if (!receive_step(reach, nullptr, [&] { receive(message - 1); })) return false;
+      fence_and_release();
     }
     close(SEND | RECEIVE);
     return true;
@@ -129,13 +141,15 @@ class Channel {
   static constexpr unsigned long long TAKEN = ~0ULL;
   static constexpr u32 TERMS = sizeof(Terms) / sizeof(u32);
 
-  // Takes the counts that the `steps` advance. A kernel that finds one taken overlaps another.
+  // Takes the counts that the `steps` advance, and reads the other. A kernel that finds one of
+  // its own taken overlaps another.
   ROCSHMEM_INLINE bool open(u32 steps) {
     __shared__ u64 counts[2];
     bool overlaps = false;
     for_each(2, [&](u32 step) {
-      counts[step] = (steps >> step & 1) != 0 ? atomicExch(count(step), TAKEN) : 0;
-      overlaps = overlaps || counts[step] == TAKEN;
+      const bool takes = (steps >> step & 1) != 0;
+      counts[step] = atomicOr(count(step), takes ? TAKEN : 0);
+      overlaps = overlaps || (takes && counts[step] == TAKEN);
     });
     if (overlaps)
       fail_job(team, "two calls on one expert exchange run at once: order their streams");
@@ -163,25 +177,27 @@ class Channel {
   ROCSHMEM_INLINE bool receive_step(Reach reach, int64_t* waited, Receive receive) {
     if (!await_arrival(reach, waited)) return false;
     receive();
-    fence<Block>(team);  // The block's loads, and its earlier flags, precede this flag.
-    raise(released(me()), ++received_, [](u32 /*pe*/) { return true; });
+    ++received_;
     return true;
+  }
+
+  ROCSHMEM_INLINE void release() const {
+    raise(released(me()), received_, [](u32 /*pe*/) { return true; });
+  }
+  ROCSHMEM_INLINE void fence_and_release() const {
+    fence<Block>(team);  // The block's loads, and its earlier flags, precede this flag.
+    release();
   }
 
   // The last wave has the least of a short message's rows to move, and so takes the flags.
   static ROCSHMEM_INLINE bool is_last_wave() { return Wave::index() == waves() - 1; }
-  template <class Visit>
-  ROCSHMEM_INLINE void for_members(Visit visit) const {
-    ROCSHMEM_NO_UNROLL
-    for (u32 pe = Wave::rank(); pe < size(); pe += Wave::size()) visit(pe);
-  }
 
   // Only the last wave waits for the fence.
   ROCSHMEM_INLINE void signal_all(u64* flag) const {
     detail::sync_stores<Block>();
     if (!is_last_wave()) return;
     fence<Wave>(team);  // The block's loads and stores precede the flag.
-    for_members([&](u32 pe) { p(team, flag, sent_, static_cast<int>(pe)); });
+    detail::share_out<Wave>(size(), [&](u32 pe) { p(team, flag, sent_, static_cast<int>(pe)); });
   }
 
   ROCSHMEM_INLINE bool await_release() const {
@@ -192,7 +208,7 @@ class Channel {
   ROCSHMEM_INLINE bool await_all(const u64* flags, u64 value, bool compares_terms) const {
     bool has_failed = false;
     if (is_last_wave()) {
-      for_members([&](u32 pe) {
+      detail::share_out<Wave>(size(), [&](u32 pe) {
         has_failed = has_failed || !wait_until(team, flags + pe, Cmp::Ge, value) ||
                      (compares_terms && blockIdx.x == 0 && !agrees_with(pe));
       });

@@ -1,5 +1,5 @@
 // The kernels of the expert exchange. On a GPU a block has MOST_THREADS in one dimension. On the
-// CPU it has one thread, or whole waves.
+// CPU it has one thread, or whole waves. Each may start before its stream's last has ended.
 #include "combine.hpp"
 #include "dispatch.hpp"
 #include "low_latency.hpp"
@@ -19,6 +19,7 @@ using namespace rocshmem::experts;
 // NOLINTBEGIN(bugprone-reserved-identifier)
 KERNEL(_ZN7experts11low_latency8dispatchE, u32 steps, const int64_t* choices, u32* route,
        int64_t* waited, const char* x, char* out, u32* scales, u32* counts, u32* statistics) {
+  vendor::await_earlier_kernels();
   Channel channel(team, links, terms);
   const LowLatency call{channel, terms, packing, tokens, choices, route};
   const bool is_sound = channel.run(
@@ -29,6 +30,7 @@ KERNEL(_ZN7experts11low_latency8dispatchE, u32 steps, const int64_t* choices, u3
 
 KERNEL(_ZN7experts11low_latency7combineE, u32 steps, const int64_t* choices, u32* route,
        int64_t* waited, const char* x, char* out, const float* weights) {
+  vendor::await_earlier_kernels();
   Channel channel(team, links, terms);
   channel.follow(*route);
   const LowLatency call{channel, terms, packing, tokens, choices, route};
@@ -42,11 +44,13 @@ KERNEL(_ZN7experts11low_latency7combineE, u32 steps, const int64_t* choices, u32
 
 KERNEL(experts_layout, const int64_t* choices, uint8_t* goes_to, u32* member_counts,
        u32* expert_counts) {
+  vendor::await_earlier_kernels();
   static_cast<void>(links), static_cast<void>(packing);
   lay_out(team, terms, tokens, choices, goes_to, member_counts, expert_counts);
 }
 
 KERNEL(experts_plan, const uint8_t* goes_to, const u32* expert_counts, u32* places, u32* summary) {
+  vendor::await_earlier_kernels();
   static_cast<void>(packing);
   Channel channel(team, links, terms);
   plan(channel, terms, tokens, goes_to, expert_counts, places, summary);
@@ -55,6 +59,7 @@ KERNEL(experts_plan, const uint8_t* goes_to, const u32* expert_counts, u32* plac
 KERNEL(experts_dispatch, u32 rows, const u32* places, const u32* summary, u32* origins, char* x,
        u32* scales, int64_t* choices, u32* weights, char* out, u32* out_scales,
        int64_t* out_choices, u32* out_weights) {
+  vendor::await_earlier_kernels();
   Channel channel(team, links, terms);
   Dispatch{{channel, terms, packing, tokens, rows, places, summary, origins}}.run(
       {x, scales, choices, weights}, {out, out_scales, out_choices, out_weights});
@@ -62,6 +67,7 @@ KERNEL(experts_dispatch, u32 rows, const u32* places, const u32* summary, u32* o
 
 KERNEL(experts_combine, u32 rows, const u32* places, const u32* summary, u32* origins, char* x,
        u32* weights, char* out, u32* out_weights, const char* bias, const char* other_bias) {
+  vendor::await_earlier_kernels();
   Channel channel(team, links, terms);
   Combine{{channel, terms, packing, tokens, rows, places, summary, origins},
           {x, nullptr, nullptr, weights},

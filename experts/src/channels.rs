@@ -61,7 +61,12 @@ impl Channels {
             );
             // SAFETY: the image is our build script's output.
             let module = unsafe { world.load(rocshmem::include_image!("experts")) }?;
-            names.iter().map(|name| module.kernel(name)).collect()
+            // SAFETY: each of its kernels begins with that wait.
+            let early = |kernel| unsafe { extension.starting_early(kernel) };
+            names
+                .iter()
+                .map(|name| module.kernel(name).map(early))
+                .collect()
         };
         let kernels: Vec<_> = extension.agree(CALL, prepare())?;
 

@@ -71,6 +71,7 @@ impl Module {
             loaded: loaded.into(),
             parameters: self.signatures.get(name).map(|kinds| kinds[..].into()),
             name: rustc_demangle::demangle(name).to_string().into(),
+            starts_early: false,
             runtime: self.runtime.clone(),
         })
     }
@@ -89,6 +90,7 @@ pub struct Kernel {
     pub(super) name: Arc<str>,
     /// Known if the module was built for the CPU too.
     pub(super) parameters: Option<Arc<[ArgumentKind]>>,
+    pub(super) starts_early: bool,
     pub(super) runtime: Arc<Runtime>,
 }
 

@@ -5,7 +5,7 @@
 //! |---|---|
 //! | set something up on all PEs, or on none | [`Extension::gather`], [`Extension::agree`] |
 //! | keep memory until streams are done with it | [`Resource`], [`Extension::queue`], [`Extension::users`], [`Table`] |
-//! | run kernels | [`Extension::library`], [`Extension::bind`], [`CollectiveLaunch`] |
+//! | run kernels | [`Extension::library`], [`Extension::bind`], [`Extension::starting_early`], [`CollectiveLaunch`] |
 //! | order streams | [`Event`] |
 //! | let Ctrl-C end a wait | [`Extension::interruptible`] |
 //! | name a call in traces and profilers | [`HostCall`] |
@@ -261,6 +261,16 @@ impl Extension {
     /// Whether this job's modules need their network code.
     pub fn uses_network(&self) -> bool {
         self.0.modules.needs().network
+    }
+
+    /// The same kernel, which may start while its stream's last is still ending. That shortens the
+    /// gap between them.
+    ///
+    /// # Safety
+    /// It begins with `vendor::await_earlier_kernels()`.
+    pub unsafe fn starting_early(&self, mut kernel: crate::Kernel) -> crate::Kernel {
+        kernel.starts_early = self.0.memory.allows_early_starts();
+        kernel
     }
 
     /// Loads a library's image, the first time. Unlike a program's it suits a world of any policies,

@@ -118,7 +118,10 @@ impl Stream {
         self.queue(resources, |stream| {
             // SAFETY: the caller vouches for the kernel and its arguments.
             self.timed(describe, || unsafe {
-                stream.launch(&*kernel.loaded, &shape, &bytes)
+                match kernel.starts_early {
+                    true => stream.launch_early(&*kernel.loaded, &shape, &bytes),
+                    false => stream.launch(&*kernel.loaded, &shape, &bytes),
+                }
             })
         })?;
         let launched = Launched {
