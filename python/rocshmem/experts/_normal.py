@@ -129,6 +129,7 @@ class NormalMode:
         check_counts(expert_alignment=expert_alignment, num_worst_tokens=num_worst_tokens)
         if expert_alignment == 0:
             raise ValueError("expert_alignment must be positive")
+        is_padded = num_worst_tokens > 0
         with self._turns.call(async_finish, previous_event) as call:
             values, scales = _read_tokens(call, x)
             (tokens, hidden), top_k, experts, counts = values.shape, 0, 0, None
@@ -143,24 +144,24 @@ class NormalMode:
             native.check_dispatch(
                 hidden, None if scales is None else scale_words, None if topk_idx is None else top_k
             )
-            if handle is None:
-                if is_token_in_rank is None or num_tokens_per_expert is None:
-                    raise ValueError(
-                        "a dispatch needs a handle, or the results of get_dispatch_layout"
-                    )
-                handle, counts = self._plan(
-                    call, tokens, is_token_in_rank, num_tokens_per_expert, num_worst_tokens
-                )
-                counts = [-(-count // expert_alignment) * expert_alignment for count in counts]
-                experts = len(num_tokens_per_expert)
-            route = self._route(call, handle, tokens)
             given = values, scales, topk_idx, topk_weights
-            rows = len(handle.origins)
-            received = [
-                None if it is None else call.empty((rows, it.shape[1]), it.dtype) for it in given
-            ]
+            kinds = [None if it is None else (it.shape[1], it.dtype) for it in given]
+            if handle is not None:
+                route, rows = self._route(call, handle, tokens), len(handle.origins)
+            elif is_token_in_rank is None or num_tokens_per_expert is None:
+                raise ValueError("a dispatch needs a handle, or the results of get_dispatch_layout")
+            else:
+                route = self._plan(call, tokens, is_token_in_rank, num_tokens_per_expert, is_padded)
+                experts = len(num_tokens_per_expert)
+                # From here until the dispatch is queued, the GPU idles.
+                rows, counts = (num_worst_tokens, []) if is_padded else self._count(call, route[1])
+                route.append(call.empty([rows], torch.int32))
+            received = [it and call.empty((rows, it[0]), it[1]) for it in kinds]
             sizes = (tokens, hidden, top_k, experts), scale_words, blocks
             native.dispatch(sizes, (*given, *received, *route), call.handle)
+        if counts is not None:
+            counts = [-(-count // expert_alignment) * expert_alignment for count in counts]
+        handle = handle or Handle(self, route[0], route[1], route[2], is_padded)
         out, out_scales, out_choices, out_weights = received
         assert out is not None
         result = out if out_scales is None else (out, out_scales)
@@ -211,30 +212,29 @@ class NormalMode:
         return blocks
 
     def _plan(
-        self, call: Call, tokens: int, goes_to: Tensor, by_expert: Tensor, worst_rows: int
-    ) -> tuple[Handle, list[int]]:
+        self, call: Call, tokens: int, goes_to: Tensor, by_expert: Tensor, is_padded: bool
+    ) -> list[Tensor]:
+        """Gives the places and the summary."""
         native, ranks = self._normal_exchange(), self.group_size
         goes_to = call.read("is_token_in_rank", goes_to, (tokens, ranks), torch.bool)
         by_expert = call.read("num_tokens_per_expert", by_expert, [-1], torch.int32, torch.int64)
-        if not worst_rows and call.stream is not None and torch.cuda.is_current_stream_capturing():
+        if not is_padded and call.stream is not None and torch.cuda.is_current_stream_capturing():
             raise ValueError(
                 "a graph can capture a dispatch only with a handle or num_worst_tokens"
             )
         places = call.empty((tokens, ranks), torch.int32)
         summary = call.empty([native.summary_len(ranks, len(by_expert))], torch.int32)
         native.plan((tokens, len(by_expert)), (places, summary, goes_to, by_expert), call.handle)
-        rows, counts = worst_rows, list[int]()
-        if not worst_rows:
-            # A GPU idles from the plan's end until the dispatch, so the copy is queued now.
-            words = summary.to("cpu", non_blocking=True).view(torch.uint32)
-            if call.stream is not None:
-                # Unlike PyTorch's wait, this one heeds Ctrl-C and raises if the job has failed.
-                self.world._native.synchronize(call.handle)
-            starts, counts = native.read_summary(words.tolist(), ranks)
-            rows = starts[-1]
-        return Handle(
-            self, places, summary, call.empty([rows], torch.int32), worst_rows > 0
-        ), counts
+        return [places, summary]
+
+    def _count(self, call: Call, summary: Tensor) -> tuple[int, list[int]]:
+        """Waits for the plan, and gives the rows, and those of each local expert."""
+        words = summary.to("cpu", non_blocking=True).view(torch.uint32)
+        if call.stream is not None:
+            # Unlike PyTorch's wait, this one heeds Ctrl-C and raises if the job has failed.
+            self.world._native.synchronize(call.handle)
+        starts, counts = _native.Normal.read_summary(words.tolist(), self.group_size)
+        return starts[-1], counts
 
     def _route(self, call: Call, handle: Handle, tokens: int) -> list[Tensor]:
         if not isinstance(handle, Handle) or handle.owner is not self:

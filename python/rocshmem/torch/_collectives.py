@@ -14,6 +14,7 @@ from torch.autograd.graph import increment_version
 from torch.compiler import is_compiling
 
 import rocshmem
+from rocshmem import _native
 from rocshmem._team import Operator
 
 from ._backend.algorithms import OPERATORS
@@ -50,7 +51,7 @@ def all_reduce_(tensor: torch.Tensor, op: Op = "sum", group: Group = None) -> to
     if is_compiling():
         torch.ops.rocshmem.all_reduce_(tensor, _operator(op), _name(group))
     else:
-        _all_reduce_(tensor, _operator(op), group)
+        _all_reduce_(tensor, op if isinstance(op, str) else _operator(op), group)
     return tensor
 
 
@@ -95,9 +96,10 @@ two_shot_all_reduce_ = all_reduce_
 
 
 def _all_reduce_(tensor: torch.Tensor, op: Operator, group: Group) -> None:
+    # The host's time limits a run of short sums, so this goes around `Team` and PyTorch's wrapper.
     team, stream = _place(tensor, group)
-    team.all_reduce(tensor, op, stream=stream)
-    increment_version(tensor)
+    _native.reduce(team._team, "all", tensor, tensor, op, stream)
+    torch._C._increment_version((tensor,))
 
 
 def _all_reduce(tensor: torch.Tensor, op: Operator, group: Group) -> torch.Tensor:
