@@ -2,9 +2,10 @@
 # Runs what pack.sh built on this host's GPU. It needs no cargo. The Python package's tests need
 # pip and pytest. They list what they skip for want of PyTorch, Triton, CuPy or mpi4py.
 #
-# usage: gpu-test.sh [--bin-dir DIR] [--sanitize] [FILTER...]
+# usage: gpu-test.sh [--bin-dir DIR] [--quick] [--sanitize] [FILTER...]
 #        gpu-test.sh [--bin-dir DIR] --python [PYTEST ARG...]
 #   --bin-dir DIR   where the programs are; by default dist/
+#   --quick         run the main tests of the suite at one PE count, and few of the Python package
 #   --sanitize      also run the suite under compute-sanitizer, at 2 PEs with few rounds
 #   FILTER          run only the suite's tests whose names contain one of these, and not pytest
 #   --python        run only pytest, in the folder of the Python package's tests
@@ -17,12 +18,14 @@ die() {
 }
 
 bin_dir=$(dirname "${BASH_SOURCE[0]}")/../dist
+quick=false
 sanitize=false
 only_python=false
 filters=()
 while (($#)); do
   case $1 in
     --bin-dir) bin_dir=${2:?--bin-dir needs a folder} && shift ;;
+    --quick) quick=true ;;
     --sanitize) sanitize=true ;;
     --python) only_python=true && shift && break ;;
     -*) die "unknown option $1" ;;
@@ -103,6 +106,14 @@ if $only_python; then
 fi
 
 suite=("$bin_dir/suite" --skip cpu_only:: --test-threads 6 --quiet --nocapture "${filters[@]}")
+python_tests=()
+if $quick; then
+  export ROCSHMEM_TEST_PES=${ROCSHMEM_TEST_PES:-3} ROCSHMEM_TEST_DIVISOR=${ROCSHMEM_TEST_DIVISOR:-100}
+  ((${#filters[@]} > 0)) || suite+=(atomics::by_the_caller barriers:: collectives::every_kind
+    collectives::spread:: collectives::staged:: copies::in_kernels cuda_graphs::replays
+    growth::it_grows_and_shrinks locks:: ordering:: stress::on_the_default waits::waits_and_tests)
+  python_tests=(test_torch.py -k 'collectives and not compile')
+fi
 [[ $ROCSHMEM_DEVICE == cuda ]] || suite+=(--skip cuda_graphs::)
 some_passed='^test result: ok\. [1-9]'
 step suite "$some_passed" env ROCSHMEM_TEST_PES="${ROCSHMEM_TEST_PES:-2,4,8}" \
@@ -153,5 +164,5 @@ if $sanitize; then
     --skip network --skip nodes:: --skip blocked_streams:: --skip overlap:: --skip cuda_graphs::sums \
     --skip cuda_graphs::a_graph --skip flushes:: --skip stress::over --skip strict:: --skip trace::
 fi
-((${#filters[@]} > 0)) || test_python
+((${#filters[@]} > 0)) || test_python "${python_tests[@]}"
 finish
