@@ -5,8 +5,8 @@
 //   receive n   waits for everyone's `arrived`, reads slots, and raises `released` on all
 //
 // On one node, a kernel that does both steps of one message saves the fence before `released`, and
-// leaves that flag to the next sender.
-// A normal combine, whose messages are many and short, saves the releases: see `exchange_in_step`.
+// leaves that flag to the next sender. A normal combine, whose messages are many and short, saves
+// the releases: see `exchange_in_step`.
 //
 // A dispatch leaves its tokens in the sender's own slot and, for each other node, in that of one
 // relay. Receivers load them from there. A relay passes the sender's flag on to its node.

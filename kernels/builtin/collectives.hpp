@@ -171,7 +171,7 @@ __global__ void __launch_bounds__(512, 2)
   detail::run_spread(plan);
 }
 
-// So does this, in blocks of half the most workers. Two of those bound it.
+// So does this with half the most workers, since the bound is the threads of two such blocks.
 __global__ void __launch_bounds__(abi::MOST_WORKERS + 2 * abi::CLERK_THREADS, 1)
     rocshmem_short_float_sum(Team<> team, uint64_t ticket, abi::WideRounds rounds, char* dest,
                              const char* source, size_t bytes, abi::ElementType type,

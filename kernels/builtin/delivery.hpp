@@ -90,19 +90,14 @@ extern "C" __global__ void rocshmem_scatter(rocshmem::abi::ScatterOffer* offer, 
   using namespace rocshmem;
   if (!delivery::take_offer(offer)) count = 0;
 
-  // The writes are across the bus, so each thread has several loads in flight, and a wave's are
-  // adjacent.
-  constexpr uint32_t BATCH = 8;
+  // The writes are across the bus, so each thread has several loads in flight.
+  constexpr uint32_t BATCH = 4;
   const auto* writes = reinterpret_cast<const vendor::Chunk*>(offer + 1);
-  const uint32_t size = Block::size();
-  for (uint32_t first = Block::rank(); first < count; first += size * BATCH) {
-    vendor::Chunk loaded[BATCH][1] = {};
+  for (uint32_t first = Block::rank() * BATCH; first < count; first += Block::size() * BATCH) {
+    vendor::Chunk loaded[BATCH];
+    vendor::load_remote(loaded, writes + first, 1);
     for (uint32_t i = 0; i < BATCH; ++i) {
-      if (first + i * size < count) vendor::load_remote(loaded[i], writes + (first + i * size), 0);
-    }
-    for (uint32_t i = 0; i < BATCH; ++i) {
-      if (first + i * size < count)
-        delivery::store(detail::bit_cast<abi::WordAccess>(loaded[i][0]));
+      if (first + i < count) delivery::store(detail::bit_cast<abi::WordAccess>(loaded[i]));
     }
   }
   delivery::end_offer(offer);

@@ -10,7 +10,8 @@ const CHUNK: usize = 16;
 /// Beyond so many received bytes, a second round takes less time than the traffic that it saves.
 const MOST_IN_ONE_ROUND: usize = 384 << 10;
 
-/// `None` if a sum with a source of `bytes` does not fit. All members can count on a `share` of multiprocessors.
+/// `None` if a sum with a source of `bytes` does not fit. All members can count on a `share` of
+/// multiprocessors.
 pub(super) fn plan(
     inboxes: Inboxes,
     members: usize,

@@ -49,8 +49,9 @@ ROCSHMEM_INLINE Awaited awaited_word(uint64_t team, const T* variable, Cmp cmp, 
   return {Operation::Wait, ANY_PE, variable, shown(value), shown(seen), team, cmp};
 }
 
-template <class T, class TeamWords>
-ROCSHMEM_INLINE Waited<T> await_watched(abi::State* state, const TeamWords& team, const T* variable,
+// `team` is the address of its sync words, which a caller may keep in memory.
+template <class T, class Address>
+ROCSHMEM_INLINE Waited<T> await_watched(abi::State* state, const Address& team, const T* variable,
                                         Cmp cmp, T value) {
   T seen;
   const bool ok = spin_until(
@@ -63,6 +64,7 @@ ROCSHMEM_INLINE Waited<T> await_watched(abi::State* state, const TeamWords& team
 // traced wait is recorded from its first poll.
 inline constexpr bool POLLS_FIRST = IS_LEAN && !CALLS_DIRECTLY && !strict::COMPILED;
 
+// Those polls. In other code it gives false at once.
 template <class T>
 ROCSHMEM_INLINE bool is_met_soon(const T* variable, Cmp cmp, T value, T& seen) {
   ROCSHMEM_NO_UNROLL
