@@ -138,7 +138,7 @@ ROCSHMEM_INLINE void p(const Ctx& ctx, T* dest, detail::Like<T> value, int pe) {
     vendor::store_if(direct, detail::as_word(detail::on_peer(ctx, dest, pe)), bits);
     // The peer is not mapped, the heap has grown, or the call is wrong.
     if (__builtin_expect(!direct, 0)) {
-      if (!detail::admit<T, /*by_call=*/true>(ctx.data, abi::Operation::Put, dest, 1, pe)) return;
+      if (!detail::admit(ctx.data, abi::Operation::Put, dest, 1, pe)) return;
       detail::put_word</*in_rows=*/true>(ctx, detail::as_word(dest), bits, pe);
     }
     detail::tally<Thread>(ctx, abi::Operation::Put, sizeof(T), pe, dest);

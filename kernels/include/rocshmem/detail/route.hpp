@@ -77,16 +77,9 @@ ROCSHMEM_RARE void refuse(abi::State* state, Operation operation, int pe, int n_
          is_pe ? shape : n_pes, count);
 }
 
-// For a loop of stores. If it has a call, ptxas lets other waves run after each turn, and a full
-// GPU then stores faster than if a few waves get ahead.
-template <class... Arguments>
-ROCSHMEM_INLINE_ON_AMD void refuse_by_call(Arguments... arguments) {
-  refuse(arguments...);
-}
-
 // Whether a call may go ahead, however old its context is. If not, the job fails and the caller
 // must touch nothing. Whatever is_valid or is_direct has refused must come here.
-template <class T, bool by_call = false>
+template <class T>
 ROCSHMEM_INLINE bool admit(const abi::ContextData& data, Operation operation, const T* address,
                            size_t count, int pe) {
   if (__builtin_expect(is_valid(data, address, count, pe), 1)) return true;
@@ -98,11 +91,7 @@ ROCSHMEM_INLINE bool admit(const abi::ContextData& data, Operation operation, co
       return false;
     }
   }
-  if constexpr (by_call && !IS_LEAN) {
-    if (!fits_now)
-      refuse_by_call(state_of(data), operation, pe, data.n_pes, static_cast<const void*>(address),
-                     ELEMENT_SHAPE<T>, count);
-  } else if (!fits_now) {
+  if (!fits_now) {
     ROCSHMEM_CALL_RARE(refuse)(state_of(data), operation, pe, data.n_pes, address, ELEMENT_SHAPE<T>,
                                count);
   }
