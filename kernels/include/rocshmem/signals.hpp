@@ -49,7 +49,7 @@ struct LoneWord {
   Bits bits;
 
   ROCSHMEM_INLINE LoneWord(const T* source, size_t count)
-      : is_lone(each(count == sizeof(Bits) / sizeof(T),
+      : is_lone(each(count == (sizeof(T) == 1 ? sizeof(Bits) : 1),
                      sizeof(T) > 1 || address_of(source) % sizeof(Bits) == 0)),
         bits(is_lone ? *reinterpret_cast<const Aliasing*>(source) : 0) {}
 };

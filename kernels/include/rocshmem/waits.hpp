@@ -69,7 +69,8 @@ template <class T>
 ROCSHMEM_INLINE bool is_met_soon(const T* variable, Cmp cmp, T value, T& seen) {
   ROCSHMEM_NO_UNROLL
   for (uint32_t poll = 0; POLLS_FIRST && poll < POLLS_PER_CHECK; ++poll) {
-    if (satisfies(seen = observe(variable), cmp, value)) return true;
+    seen = observe(variable);
+    if (satisfies(seen, cmp, value)) return true;
     vendor::relax(poll);
   }
   return false;

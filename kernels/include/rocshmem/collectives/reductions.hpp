@@ -36,6 +36,7 @@ ROCSHMEM_INLINE uint32_t reduction_detail(Type type, ReduceOp op, Reduction kind
 // The length of each of that many slices of `bytes`: whole cache lines, which keeps elements whole.
 ROCSHMEM_INLINE size_t slice_bytes(size_t bytes, size_t slices) {
   constexpr size_t GRAIN = 128;
+  // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a team has at least one member.
   return ((bytes - 1) / GRAIN / slices + 1) * GRAIN;
 }
 

@@ -151,16 +151,18 @@ ROCSHMEM_INLINE void copy_by_turns(Chunk* to, const Chunk* from, int count) {
   const auto size = static_cast<int>(Group::size());
   to += Group::rank();
   from += Group::rank();
+  const int step = N * size;
   ROCSHMEM_NO_UNROLL
-  for (int left = count - static_cast<int>(Group::rank()); left > 0; left -= N * size) {
+  for (int left = count - static_cast<int>(Group::rank()); left > 0; left -= step) {
     // Past the end the first is loaded again, since a branch would wait for the loads before it.
     Chunk chunks[N][1];
     for (int i = 0; i < N; ++i) Way::load(chunks[i], from + (i * size < left ? i * size : 0), 0);
     for (int i = 0; i < N; ++i) {
-      if (i == 0 || i * size < left) Way::store(to + i * size, chunks[i][0]);
+      const int at = i * size;
+      if (i == 0 || at < left) Way::store(to + at, chunks[i][0]);
     }
-    to = vendor::opaque(to + N * size);
-    from = vendor::opaque(from + N * size);
+    to = vendor::opaque(to + step);
+    from = vendor::opaque(from + step);
   }
 }
 
