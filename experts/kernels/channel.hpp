@@ -4,9 +4,7 @@
 //   send n      waits until all have released message n - 2, fills slots, and raises `arrived`
 //   receive n   waits for everyone's `arrived`, reads slots, and raises `released` on all
 //
-// On one node, a kernel that does both steps of one message saves the fence before `released`, and
-// leaves that flag to the next sender. A normal combine, whose messages are many and short, saves
-// the releases: see `exchange_in_step`.
+// A normal combine, whose messages are many and short, saves the releases: see `exchange_in_step`.
 //
 // A dispatch leaves its tokens in the sender's own slot and, for each other node, in that of one
 // relay. Receivers load them from there. A relay passes the sender's flag on to its node.
@@ -55,16 +53,8 @@ class Channel {
   template <class Send, class Receive>
   ROCSHMEM_INLINE bool run(u32 steps, Reach reach, int64_t* waited, Send send, Receive receive) {
     if (!open(steps)) return false;
-    if ((steps & SEND) != 0) {
-      // The kernel that has received the last message has ended. A later release follows this
-      // one, since it waits for this PE's `arrived`.
-      if (!spans_nodes() && received_ == sent_) release();
-      if (!send_step(reach, send)) return false;
-    }
-    if ((steps & RECEIVE) != 0) {
-      if (!receive_step(reach, waited, receive)) return false;
-      if (steps == RECEIVE || spans_nodes()) fence_and_release();
-    }
+    if ((steps & SEND) != 0 && !send_step(reach, send)) return false;
+    if ((steps & RECEIVE) != 0 && !receive_step(reach, waited, receive)) return false;
     close(steps);
     return true;
   }
@@ -76,9 +66,7 @@ class Channel {
     ROCSHMEM_NO_UNROLL
     for (u32 message = 0; message <= count; ++message) {
       if (message < count && !send_step(reach, [&] { send(message); })) return false;
-      if (message == 0) continue;
-      if (!receive_step(reach, nullptr, [&] { receive(message - 1); })) return false;
-      fence_and_release();
+      if (message > 0 && !receive_step(reach, nullptr, [&] { receive(message - 1); })) return false;
     }
     close(SEND | RECEIVE);
     return true;
@@ -141,15 +129,13 @@ class Channel {
   static constexpr unsigned long long TAKEN = ~0ULL;
   static constexpr u32 TERMS = sizeof(Terms) / sizeof(u32);
 
-  // Takes the counts that the `steps` advance, and reads the other. A kernel that finds one of
-  // its own taken overlaps another.
+  // Takes the counts that the `steps` advance. A kernel that finds one taken overlaps another.
   ROCSHMEM_INLINE bool open(u32 steps) {
     __shared__ u64 counts[2];
     bool overlaps = false;
     for_each(2, [&](u32 step) {
-      const bool takes = (steps >> step & 1) != 0;
-      counts[step] = atomicOr(count(step), takes ? TAKEN : 0);
-      overlaps = overlaps || (takes && counts[step] == TAKEN);
+      counts[step] = (steps >> step & 1) != 0 ? atomicExch(count(step), TAKEN) : 0;
+      overlaps = overlaps || counts[step] == TAKEN;
     });
     if (overlaps)
       fail_job(team, "two calls on one expert exchange run at once: order their streams");
@@ -177,16 +163,10 @@ class Channel {
   ROCSHMEM_INLINE bool receive_step(Reach reach, int64_t* waited, Receive receive) {
     if (!await_arrival(reach, waited)) return false;
     receive();
-    ++received_;
-    return true;
-  }
-
-  ROCSHMEM_INLINE void release() const {
-    raise(released(me()), received_, [](u32 /*pe*/) { return true; });
-  }
-  ROCSHMEM_INLINE void fence_and_release() const {
+    // Left to the next call, the release would need no fence, but would hold up a peer's sends.
     fence<Block>(team);  // The block's loads, and its earlier flags, precede this flag.
-    release();
+    raise(released(me()), ++received_, [](u32 /*pe*/) { return true; });
+    return true;
   }
 
   // The last wave has the least of a short message's rows to move, and so takes the flags.
