@@ -294,7 +294,8 @@ pub trait Stream: Any + Send + Sync {
     /// The same, but the kernel may start while the stream's last is still ending.
     ///
     /// # Safety
-    /// As for [`launch`](Self::launch). The kernel begins with `vendor::await_earlier_kernels`.
+    /// As for [`launch`](Self::launch). The kernel calls `vendor::await_earlier_kernels` before it
+    /// touches memory that an earlier one writes, or writes any that it reads.
     unsafe fn launch_early(
         &self,
         kernel: &dyn Kernel,

@@ -178,8 +178,7 @@ __global__ void __launch_bounds__(abi::MOST_WORKERS + 2 * abi::CLERK_THREADS, 1)
                              abi::ReduceOp op, abi::Reduction kind) {
   vendor::await_earlier_kernels();
   FLOAT_SUM;
-  if ((detail::address_of(dest) | detail::address_of(source) | bytes) % sizeof(vendor::Chunk) ==
-      0) {
+  if (detail::is_in_chunks(dest, source, bytes)) {
     detail::run_wide_rounds<detail::ByChunks>(plan, rounds);
   } else {
     detail::run_wide_rounds<detail::ByUnits>(plan, rounds);

@@ -85,7 +85,7 @@ impl Kernels<'_> {
         self.start(shape, call, false)
     }
 
-    /// For the kernels of `builtin/collectives.hpp`, which begin with `await_earlier_kernels`.
+    /// For the kernels of `builtin/collectives.hpp`, which call `await_earlier_kernels`.
     fn run_early<C: KernelCall>(&self, shape: Shape, call: C) -> Result<()> {
         self.start(shape, call, self.memory.allows_early_starts())
     }

@@ -76,7 +76,8 @@ ROCSHMEM_INLINE bool try_to_put_lone_word(const Ctx& ctx, T* dest, const LoneWor
                         : execute<AtomicOp::Add>(theirs, value, uint64_t{0}, Order::Release);
     return true;
   }
-  if (!each(is_near, is_gated(ctx))) return false;
+  // Several lanes do better to pass a gate together.
+  if (!each(is_near, is_gated(ctx)) || !vendor::is_lone_lane()) return false;
   return op == SignalOp::Set ? signal_through_gate<AtomicOp::Set>(heap, offset, value, put)
                              : signal_through_gate<AtomicOp::Add>(heap, offset, value, put);
 }

@@ -4,6 +4,7 @@
 //   wave_size, sync_wave, wave_any, wave_first, block_any   groups
 //   any_in_lockstep     `or` over the threads that cannot run without each other
 //   are_alike_among     whether all of a set of lanes have the same value
+//   is_lone_lane        whether no other lane of the wave is here together with the caller
 //   lanes_sharing       the lanes that are here together with one key, or none if the caller must
 //                       ask again; rank_among, count_of, first_among and sync_among work on them
 //   lanes_sharing_address   the same, with an address as the key
@@ -99,7 +100,8 @@ namespace rocshmem::vendor {
 
 // Keeps what follows from the value in its loop. Clang for AMD would compute that ahead, and hold
 // it in registers across calls.
-ROCSHMEM_INLINE unsigned unhoisted(unsigned value) {
+template <class T>
+ROCSHMEM_INLINE T unhoisted(T value) {
 #if defined(__AMDGCN__)
   asm volatile("" : "+v"(value));
 #endif

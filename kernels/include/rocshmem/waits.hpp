@@ -100,7 +100,7 @@ ROCSHMEM_INLINE Waited<T> await_in_group(const Ctx& ctx, const T* variable, Cmp 
   Waited<T> waited{T{}, true};
   if (Group::rank() == 0) {
     forget(variable);
-    // The flush is decided before the polls, since a branch after them would add to the latency.
+    // The flush is decided before the first polls, since a branch after them adds to the latency.
     const bool is_plain = each(is_valid(ctx.data, variable, 1, ctx.my_pe()), !needs_flush(ctx));
     if (!is_plain || !is_met_soon(variable, cmp, value, waited.value)) {
       forget(variable);

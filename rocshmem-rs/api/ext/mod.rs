@@ -267,7 +267,8 @@ impl Extension {
     /// gap between them.
     ///
     /// # Safety
-    /// It begins with `vendor::await_earlier_kernels()`.
+    /// It calls `vendor::await_earlier_kernels()` before it touches memory that an earlier kernel
+    /// writes, or writes any that it reads.
     pub unsafe fn starting_early(&self, mut kernel: crate::Kernel) -> crate::Kernel {
         kernel.starts_early = self.0.memory.allows_early_starts();
         kernel

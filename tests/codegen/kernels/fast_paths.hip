@@ -70,7 +70,12 @@ ROCSHMEM_INLINE T* array() {
 
 ROCSHMEM_INLINE uint64_t* word() { return reinterpret_cast<uint64_t*>(HEAP + BYTES); }
 
-using InLine = detail::Unnetworked<Context<>>;
+// A context whose calls need only NetworkOff's code.
+struct InLine {
+  static constexpr bool has_ipc = true;
+  static constexpr bool has_network = false;
+  const abi::ContextData& data;
+};
 
 template <class Group, class Ctx>
 ROCSHMEM_INLINE void put_and_signal(const Ctx& ctx, const Aligned* source, size_t bytes) {

@@ -74,7 +74,7 @@ ROCSHMEM_INLINE W share_with_host(const Ctx& ctx, W* word, W operand, W compare,
     auto* apply = &apply_gated<op, W>;
     if constexpr (op == AtomicOp::Add && !CALLS_DIRECTLY) {
       // A lone lane is spared one call.
-      if (vendor::count_of(vendor::lanes_sharing(0)) > 1) apply = &add_gated<W>;
+      if (!vendor::is_lone_lane()) apply = &add_gated<W>;
     }
     return vendor::indirect(apply)(state_of(ctx.data), heap, offset, operand, compare,
                                    world_pe(ctx.data, pe), releases);

@@ -122,15 +122,15 @@ template <class Group>
 inline constexpr unsigned COPY_ROW = std::is_same_v<Group, Thread> ? 1 : 32;
 
 // The group's rows take the tiles in turn.
-template <class Group, class Way, int N, bool skewed, class Count>
-ROCSHMEM_INLINE void copy_chunks(Chunk* to, const Chunk* from, Count count, unsigned skew) {
+template <class Group, class Way, int N, bool skewed>
+ROCSHMEM_INLINE void copy_chunks(Chunk* to, const Chunk* from, size_t count, unsigned skew) {
   constexpr unsigned ROW = COPY_ROW<Group>;
   constexpr unsigned TILE = N * ROW;
   const unsigned rank = Group::rank();
   const unsigned rows = Group::size() / ROW;
-  const Count tiled = N > 1 && rows > 0 ? count / TILE * TILE : 0;
+  const size_t tiled = N > 1 && rows > 0 ? count / TILE * TILE : 0;
   ROCSHMEM_NO_UNROLL
-  for (Count i = tiled + rank; i < count; i += Group::size()) {
+  for (size_t i = tiled + rank; i < count; i += Group::size()) {
     move_chunks<Way, 1, skewed>(to + i, from + i, 0, skew);
   }
   if constexpr (N > 1) {
@@ -139,7 +139,7 @@ ROCSHMEM_INLINE void copy_chunks(Chunk* to, const Chunk* from, Count count, unsi
     const unsigned step = (std::is_same_v<Group, Wave> && Wave::width() == ROW ? 1 : rows) * TILE;
     const unsigned first = rank / ROW * TILE + rank % ROW;
     ROCSHMEM_NO_UNROLL
-    for (Count i = first; i < tiled; i += step) {
+    for (size_t i = first; i < tiled; i += step) {
       move_chunks<Way, N, skewed>(to + i, from + i, ROW, skew);
     }
   }
@@ -161,8 +161,9 @@ ROCSHMEM_INLINE void copy_by_turns(Chunk* to, const Chunk* from, int count) {
       const int at = i * size;
       if (i == 0 || at < left) Way::store(to + at, chunks[i][0]);
     }
-    to = vendor::opaque(to + step);
-    from = vendor::opaque(from + step);
+    // Hidden from both vendors' compilers, which would keep a pointer for each of the N chunks.
+    to = vendor::unhoisted(vendor::opaque(to + step));
+    from = vendor::unhoisted(vendor::opaque(from + step));
   }
 }
 

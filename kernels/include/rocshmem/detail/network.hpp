@@ -14,14 +14,6 @@ ROCSHMEM_INLINE bool uses_network(const Ctx& ctx) {
   return Ctx::has_network && __builtin_expect(ctx.data.uses_network != 0, 0);
 }
 
-// A context of a job that uses no network, for calls that then need only NetworkOff's code.
-template <class Ctx>
-struct Unnetworked {
-  static constexpr bool has_ipc = Ctx::has_ipc;
-  static constexpr bool has_network = false;
-  const abi::ContextData& data;
-};
-
 // Whether `pe`, which exists, is reached through the network.
 template <class Ctx>
 ROCSHMEM_INLINE bool is_remote(const Ctx& ctx, int pe) {

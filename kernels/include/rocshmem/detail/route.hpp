@@ -37,7 +37,7 @@ ROCSHMEM_INLINE bool is_symmetric(const abi::ContextData& data, const T* address
   const bool has_room =
       either(count <= abi::HEAP_GRANULE / sizeof(T), count <= data.heap_size / sizeof(T));
   // The offsets below `bound` are valid, so 0 refuses all. Whatever does not depend on the address
-  // goes into the bound, which a loop then computes once.
+  // goes into the bound, which a loop can then compute once. Lean code's calls share no bound.
   const uint64_t bound =
       each(exists(data, pe), has_room) ? forgotten(data.heap_size) - count * sizeof(T) + 1 : 0;
   const bool fits =
