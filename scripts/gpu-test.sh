@@ -127,10 +127,9 @@ selftest=("$bin_dir/rocshmem" selftest)
 step selftest '^check: passed' "${selftest[@]}" -n 4
 step 'selftest on two nodes' '^check: passed' env ROCSHMEM_NET=tcp \
   "$bin_dir/rocshmem" run -n 4 --nodes 2 "${selftest[@]}"
-step bfs '^check: passed' env ROCSHMEM_TIMEOUT=20 "$bin_dir/bfs"
 step 'moe, traced' '^rocshmem: PE . waited .* in a kernel' env ROCSHMEM_TIMEOUT=20 \
   ROCSHMEM_TRACE="$scratch/trace.json" "$bin_dir/moe"
-for example in jacobi cg moe; do
+for example in jacobi cg bfs moe; do
   step "$example" '^check: passed' env ROCSHMEM_TIMEOUT=20 "$bin_dir/$example"
   step "$example, strict" '^check: passed' env ROCSHMEM_TIMEOUT=20 ROCSHMEM_CHECK=1 "$bin_dir/$example"
 done

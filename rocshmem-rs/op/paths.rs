@@ -1,4 +1,5 @@
-//! The one place that picks an operation's way to memory.
+//! Picks an operation's way to memory. `api/dispatch.rs` asks for the proxy's first, and may defer
+//! a non-blocking call to a stream.
 //!
 //! | Operation | Host heap | Device heap | Peer not mapped |
 //! |---|---|---|---|

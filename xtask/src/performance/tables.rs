@@ -11,9 +11,12 @@ use super::run::HOST_GROUP;
 const HEADLINES: [(&str, &str); 10] = [
     ("put_signal_rtt", "in a kernel: put with signal, round trip"),
     ("cpp_signal_rtt", "the same, through NVSHMEM's interface"),
-    ("put_block_256", "in a kernel: put by one block of 256"),
+    ("put_block_256", "in a kernel: one block of 256 puts 64 MiB"),
     ("barrier", "in a kernel: barrier of 8 PEs"),
-    ("reduce_4B", "in a kernel: 4-byte sum over 8 PEs"),
+    (
+        "reduce_4B",
+        "in a kernel: sum of one float over 8 PEs, with a constant count",
+    ),
     ("stream_sum_16KiB", "in a graph: 16 KiB sum over 4 PEs"),
     ("stream_sum_1MiB", "the same, 1 MiB"),
     ("stream_sum_64MiB", "the same, 64 MiB"),
