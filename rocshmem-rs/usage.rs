@@ -6,9 +6,12 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Weak};
+use std::thread;
 
 use parking_lot::Mutex;
+use rocshmem_bootstrap::interrupt;
 use rocshmem_device::{Device, Stream};
 
 use crate::Result;
@@ -195,7 +198,29 @@ impl Usage {
         let streams = self.streams.lock().clone();
         let each = streams.iter().map(|stream| stream.synchronize());
         let queued = each.fold(Ok(()), Result::and);
-        queued.and(self.monitor.fail_on_error(self.device.synchronize()))
+        queued.and(self.monitor.fail_on_error(self.synchronize_device()))
+    }
+
+    /// A driver cannot be asked whether a whole device is idle, and its wait would not run this
+    /// thread's interrupt hook. So with a hook, another thread waits there.
+    fn synchronize_device(&self) -> rocshmem_device::Result<()> {
+        let device = &*self.device;
+        if !interrupt::is_hooked() {
+            return device.synchronize();
+        }
+        thread::scope(|scope| {
+            let (sender, outcome) = mpsc::channel();
+            let waiter = thread::Builder::new().name("rocshmem-drain".into());
+            let _ = waiter.spawn_scoped(scope, move || sender.send(device.synchronize()));
+            loop {
+                match outcome.recv_timeout(interrupt::INTERVAL) {
+                    Ok(result) => return result,
+                    Err(RecvTimeoutError::Timeout) => interrupt::poll(),
+                    // The thread could not be started.
+                    Err(RecvTimeoutError::Disconnected) => return device.synchronize(),
+                }
+            }
+        })
     }
 
     /// Ends every stream, once its work is done.

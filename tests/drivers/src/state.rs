@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::ffi::{c_char, c_int};
 use std::sync::{LazyLock, Mutex};
+use std::time::Duration;
 
 use crate::cuda::Cuda;
 use crate::memory::AddressSpace;
@@ -55,6 +56,8 @@ pub struct State {
     pub has_nvml_started: bool,
     /// Copies by one context to another's allocation.
     pub copies_across_contexts: usize,
+    /// How long the next wait for a whole device lasts.
+    pub foreign_kernel: Duration,
     misuses: usize,
 }
 

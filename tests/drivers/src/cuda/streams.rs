@@ -1,7 +1,8 @@
 //! Streams and events. Work takes effect at once, but counts as running until its stream is
 //! synchronized.
 
-use std::slice;
+use std::time::Duration;
+use std::{mem, slice, thread};
 
 use cudarc::driver::sys::{CUDA_MEMCPY2D, CUstreamBatchMemOpParams, CUstreamBatchMemOpType};
 
@@ -78,7 +79,12 @@ entry_points! {
         stream.finished = stream.queued;
     }
 
+    fn double_run_foreign_kernel(state, milliseconds: u64) {
+        state.foreign_kernel = Duration::from_millis(milliseconds);
+    }
+
     fn cuCtxSynchronize(state) {
+        thread::sleep(mem::take(&mut state.foreign_kernel));
         let context = state.cuda.current()?;
         for stream in state.cuda.streams.values_mut().filter(|stream| stream.context == context) {
             stream.finished = stream.queued;

@@ -1,6 +1,7 @@
 //! Whole worlds on the CUDA back end. No kernel runs, so these use copies alone, and PEs wait for
 //! each other outside the world.
 
+use std::cell::Cell;
 use std::mem::offset_of;
 use std::sync::Mutex;
 
@@ -231,4 +232,20 @@ fn a_host_heap_keeps_its_pieces_while_a_kernel_runs() {
             assert_eq!(count("double_live_objects"), before - 1);
         },
     );
+}
+
+#[test]
+fn a_wait_for_the_programs_own_kernel_asks_for_interrupts() {
+    in_world(&[""], &[], |_, world| {
+        let (extension, asked) = (world.extension(), Cell::new(0));
+        let is_interrupted = || {
+            asked.set(asked.get() + 1);
+            false
+        };
+        // SAFETY: it takes a number of milliseconds.
+        unsafe { call("double_run_foreign_kernel", [1000, 0]) };
+        let drained = extension.interruptible(is_interrupted, || extension.drain());
+        drained.unwrap();
+        assert!(asked.get() >= 2, "it has asked {} times", asked.get());
+    });
 }
