@@ -64,7 +64,7 @@ def init(
         raise ValueError(f"pe is {pe}, but there are {n_pes} PEs")
     else:
         meeting = _over_store(store, pe, n_pes) if unique_id is None else (unique_id, pe, n_pes)
-    return World(_native.World(meeting, wants_gpu, ordinal, timeout))
+    return World(_native.World(meeting, wants_gpu, ordinal, timeout, None))
 
 
 def _parse_device(device: object) -> tuple[bool | None, int | None]:

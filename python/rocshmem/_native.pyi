@@ -17,6 +17,7 @@ class World:
         wants_gpu: bool | None,
         ordinal: int | None,
         timeout: timedelta | None,
+        needed_bytes: int | None,
     ) -> Self: ...
     @property
     def backend(self) -> str: ...

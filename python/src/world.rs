@@ -64,6 +64,7 @@ impl World {
         wants_gpu: Option<bool>,
         ordinal: Option<usize>,
         timeout: Option<Duration>,
+        needed_bytes: Option<u64>,
     ) -> PyResult<Self> {
         let mut builder = Builder::new().settings(|settings| match wants_gpu {
             Some(true) => settings.device = gpu_vendor(settings.device),
@@ -73,6 +74,14 @@ impl World {
         if let Some(timeout) = timeout {
             builder = builder.settings(|settings| {
                 settings.timeout = Some(settings.timeout.map_or(timeout, |set| set.min(timeout)));
+            });
+        }
+        if let Some(bytes) = needed_bytes {
+            // An AMD GPU's heap cannot grow, so by default it is large.
+            builder = builder.settings(|settings| {
+                if settings.device == DeviceChoice::Hip && settings.heap_size == 0 {
+                    settings.heap_size = bytes;
+                }
             });
         }
         if let Some(ordinal) = ordinal {

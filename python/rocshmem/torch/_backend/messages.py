@@ -53,6 +53,10 @@ class Rings:
         self.chunk_bytes = max(RINGS_BYTES // (DEPTH * world.n_pes) // 128 * 128, LEAST_CHUNK_BYTES)
         self._memory = world.empty(world.n_pes * DEPTH * self.chunk_bytes, "uint8")
 
+    @staticmethod
+    def most_bytes(n_pes: int) -> int:
+        return RINGS_BYTES + n_pes * DEPTH * LEAST_CHUNK_BYTES
+
     def chunk(self, sender: int, number: int, count: int) -> rocshmem.Array:
         start = (sender * DEPTH + number % DEPTH) * self.chunk_bytes
         return self._memory[start : start + count]

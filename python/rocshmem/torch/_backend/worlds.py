@@ -13,6 +13,8 @@ from torch import Tensor
 from torch._C._distributed_c10d import PrefixStore, Store
 
 import rocshmem
+from rocshmem import _native
+from rocshmem._init import _over_store
 
 from . import algorithms
 from .cpu import CpuRunner
@@ -115,13 +117,12 @@ class Worlds:
             raise rocshmem.StateError("a forked child is no member of its parent's process group")
 
     def _join(self, device: torch.device) -> rocshmem.World:
-        return rocshmem.init(
-            store=PrefixStore(device.type, self._store),
-            pe=self._rank,
-            n_pes=self._size,
-            device=device,
-            timeout=self._timeout,
-        )
+        meeting = _over_store(PrefixStore(device.type, self._store), self._rank, self._size)
+        is_gpu = device.type == "cuda"
+        # On a GPU the group allocates only its rings.
+        needed_bytes = Rings.most_bytes(self._size) if is_gpu else None
+        native = _native.World(meeting, is_gpu, device.index, self._timeout, needed_bytes)
+        return rocshmem.World(native)
 
     def _on_gpu(self, device: torch.device) -> GpuRunner:
         if self._gpu is None:
