@@ -148,6 +148,14 @@ class World(Team):
             memory = self._native.allocate(*request, _LAST_PATIENCE)
         return Array._of(self, memory, shape)
 
+    def _synchronize(self) -> None:
+        """Waits for the whole GPU, and checks the job. PyTorch's wait would not heed Ctrl-C."""
+        if self._gpu is None:
+            self.check()
+        else:
+            current_streams(self._gpu)  # It refuses a capture, which a wait would spoil.
+            self._native.synchronize_device()
+
     def _await_current_streams(self) -> None:
         if self._gpu is not None:
             for handle in current_streams(self._gpu):
@@ -168,6 +176,9 @@ def _leave() -> None:
     # An interactive session outlives its exceptions.
     uncaught = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
     if cause := _cause_of_failure(uncaught or sys.exception()):
+        # An abort waits for the whole GPU, and so for the other worlds' kernels too.
+        for world in worlds:
+            world.fail(cause)
         for world in worlds:
             world.abort(cause)
         return

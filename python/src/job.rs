@@ -1,16 +1,19 @@
 //! What all Python objects of one world share.
 
 use std::cell::Cell;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
 
-use parking_lot::{MappedRwLockReadGuard, RwLock, RwLockReadGuard};
+use parking_lot::{MappedRwLockReadGuard, Mutex, RwLock, RwLockReadGuard};
 use pyo3::prelude::*;
 use rocshmem::ext::Extension;
 use rocshmem::{Backend, Error, Result, World};
 
 use crate::errors::exception;
 use crate::reclaim::{Borrowed, Dropped};
+
+/// This process's jobs. Only a thread with the GIL takes the lock, so a fork finds it free.
+static JOBS: Mutex<Vec<Weak<Job>>> = Mutex::new(Vec::new());
 
 pub(crate) struct Job {
     pub extension: Extension,
@@ -24,15 +27,19 @@ pub(crate) struct Job {
 }
 
 impl Job {
-    pub fn new(world: World) -> Self {
-        Self {
+    pub fn new(_: Python<'_>, world: World) -> Arc<Self> {
+        let job = Arc::new(Self {
             extension: world.extension(),
             world: RwLock::new(Some(world)),
             dropped: Arc::default(),
             dropped_teams: Dropped::default(),
             borrowed: Borrowed::default(),
             is_failure_excused: AtomicBool::new(false),
-        }
+        });
+        let mut jobs = JOBS.lock();
+        jobs.retain(|other| other.strong_count() > 0);
+        jobs.push(Arc::downgrade(&job));
+        job
     }
 
     /// Finalize waits for the result, so only code without the GIL may hold it.
@@ -62,7 +69,9 @@ impl Job {
     ) -> PyResult<T> {
         let (result, raised) = py.detach(|| {
             let raised = Cell::new(None);
-            let is_interrupted = || match Python::try_attach(|py| py.check_signals()) {
+            let check =
+                |py: Python<'_>| py.check_signals().inspect_err(|_| self.fail_neighbours(py));
+            let is_interrupted = || match Python::try_attach(check) {
                 Some(Err(error)) => {
                     raised.set(Some(error));
                     true
@@ -74,6 +83,17 @@ impl Job {
         });
         let result = result.map_err(|error| self.raise(error));
         raised.map_or(result, Err)
+    }
+
+    /// Fails the other jobs on this one's GPU, whose kernels may be what a wait is held by.
+    fn fail_neighbours(&self, _: Python<'_>) {
+        let Some(gpu) = self.gpu() else { return };
+        let jobs = Vec::from_iter(JOBS.lock().iter().filter_map(Weak::upgrade));
+        for job in jobs {
+            if job.gpu() == Some(gpu) && !std::ptr::eq(&*job, self) {
+                job.extension.fail("it was interrupted");
+            }
+        }
     }
 
     pub fn raise(&self, error: Error) -> PyErr {

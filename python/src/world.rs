@@ -101,7 +101,7 @@ impl World {
             py.check_signals()?;
         }
         let world = py.detach(|| pending.wait()).map_err(init_error)?;
-        let job = Job::new(world).into();
+        let job = Job::new(py, world);
         Ok(Self { job })
     }
 
@@ -178,8 +178,19 @@ impl World {
         Queue::of(&self.job, stream)?.run(stream.py(), &self.job, rocshmem::Stream::synchronize)
     }
 
+    /// Waits for all streams of the device, whoever has made them.
+    fn synchronize_device(&self, py: Python<'_>) -> PyResult<()> {
+        let world = &self.job.extension;
+        (self.job).wait(py, || world.drain().and_then(|()| world.check()))
+    }
+
     fn check(&self) -> PyResult<()> {
         (self.job.extension.check()).map_err(|error| self.job.raise(error))
+    }
+
+    /// Fails the job, and waits for nothing.
+    fn fail(&self, py: Python<'_>, cause: &str) {
+        py.detach(|| self.job.extension.fail(cause));
     }
 
     /// Fails the job, and waits until this PE's kernels have drained.

@@ -31,7 +31,7 @@ def group_on_streams(world, is_queued):
     """PyTorch's own copies are not queued, so with `is_queued` only a dense all-reduce works."""
     if world.device != "cpu":
         pytest.skip("every test runs this code on a GPU")
-    from rocshmem.torch._backend.gpu import GpuRunner
+    from rocshmem.torch._backend.gpu import GpuLink, GpuRunner
 
     with own_group(world) as group, pytest.MonkeyPatch.context() as patch:
         cpu = group._worlds._cpu
@@ -40,6 +40,8 @@ def group_on_streams(world, is_queued):
             patch.setattr(torch.cuda, name, lambda *_, **__: stream)
         for name in ("stream", "device"):
             patch.setattr(torch.cuda, name, contextlib.nullcontext)
+        if not is_queued:
+            patch.setattr(GpuLink, "wait", lambda _: None)
         patch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
         patch.setattr(torch.Tensor, "record_stream", lambda *_: None)
         patch.setattr(group._worlds, "run", GpuRunner(cpu.world, cpu.link.device, cpu, True).run)

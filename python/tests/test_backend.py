@@ -567,6 +567,15 @@ def test_the_gpu_path_raises_when_a_kernel_has_left_garbage(world):
             dist.all_reduce(torch.ones(0), group=group) if world.my_pe == 1 else call(group)
 
 
+@on_pes(3, links=ONE_LINK)
+def test_ctrl_c_ends_the_gpu_paths_wait_for_sizes(world):
+    with group_on_streams(world, is_queued=True) as group:
+        if world.my_pe == 0:
+            with pytest.raises(KeyboardInterrupt):
+                interrupt_in("_read")
+                dist.all_to_all_single(torch.ones(3), torch.ones(3), [1] * 3, [1] * 3, group)
+
+
 @on_pes(3)
 def test_a_graph_replays_collectives(world):
     need_gpu(world)

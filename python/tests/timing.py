@@ -13,7 +13,9 @@ def interrupt_in(function):
     interval, main = sys.getswitchinterval(), threading.main_thread().ident
 
     def is_waiting():
-        frames = traceback.walk_stack(sys._current_frames()[main])
+        # The thread has no frame between a script's end and the handlers of its exit.
+        top = sys._current_frames().get(main)
+        frames = traceback.walk_stack(top) if top else ()
         return any(frame.f_code.co_qualname == function for frame, _ in frames)
 
     def watch():

@@ -76,9 +76,7 @@ class Buffer(NormalMode, LowLatencyMode):
 
     def synchronize(self) -> None:
         """Waits for the GPU, and raises `JobError` if the calls' results cannot be trusted."""
-        if self.device.type == "cuda":
-            torch.cuda.synchronize(self.device)
-        self.world.check()
+        self.world._synchronize()
 
     def destroy(self) -> None:
         """Waits for the calls, and frees the memory. Collective."""

@@ -121,6 +121,8 @@ class Handle:
         self._index = CPU if device.type == "cpu" else device.index
         # Word `channel * world_size + source` counts the signals that have not been awaited.
         self._pad = team.world.zeros(self.signal_pad_size // 4, "int32")
+        # PyTorch's copy would wait for the stream, and not heed Ctrl-C.
+        self._await_stream()
         # Made now, since a graph's capture could not copy them to the GPU.
         self._tables = torch.tensor([self.buffer_ptrs, self.signal_pad_ptrs], device=device)
 
@@ -153,6 +155,7 @@ class Handle:
     def get_remote_tensor(
         self, peer: int, sizes: Sequence[int], dtype: torch.dtype
     ) -> torch.Tensor:
+        """A view of a mapped rank's copy, from its start."""
         return self.get_buffer(peer, sizes, dtype)
 
     def get_signal_pad(

@@ -48,10 +48,8 @@ def get_world(device: Device = None) -> rocshmem.World:
 
 def synchronize() -> None:
     """Waits for the GPUs that have symmetric tensors, and raises `JobError` if a job has failed."""
-    for index, world in worlds.items():
-        if index != CPU:
-            torch.cuda.synchronize(index)
-        world.check()
+    for world in worlds.values():
+        world._synchronize()
 
 
 def current_stream(index: int) -> int | None:

@@ -118,6 +118,7 @@ def all_reduce(link: Link, tensor: Tensor, reduction: Reduction) -> None:
 
 
 def sum_sparse(link: Link, tensor: Tensor) -> None:
+    link.wait()
     own, n_pes = tensor.detach().coalesce(), link.world.n_pes
     counts = _integers(link, [0] * n_pes)
     all_gather_single(link, counts, _integers(link, [own._nnz()]))
@@ -126,6 +127,7 @@ def sum_sparse(link: Link, tensor: Tensor) -> None:
     values = own.values().new_empty((sum(lengths), *own.values().shape[1:]))
     exchange(link, indices.split_with_sizes(lengths), [own.indices().t()] * n_pes)
     exchange(link, values.split_with_sizes(lengths), [own.values()] * n_pes)
+    link.wait()
     total = torch.sparse_coo_tensor(indices.t(), values, own.shape, check_invariants=True)
     with torch.no_grad():
         tensor.copy_(total.coalesce())
@@ -247,10 +249,10 @@ def _longest_part(link: Link, expected: list[int], sent: list[int]) -> int:
 
 
 def _integers(link: Link, values: list[int]) -> Tensor:
+    link.wait()
     return torch.tensor(values, dtype=torch.int64, device=link.device)
 
 
 def _read(link: Link, integers: Tensor) -> list[int]:
-    values = integers.tolist()
-    link.world.check()
-    return values
+    link.wait()
+    return integers.tolist()

@@ -42,6 +42,12 @@ class GpuLink:
     def all_to_all(self, out: Tensor, x: Tensor) -> None:
         self.world.staged.all_to_all(out, x, stream=self.stream)
 
+    def wait(self) -> None:
+        """Precedes a call of PyTorch's that waits for the stream, and would not heed Ctrl-C."""
+        if self.for_sizes is not None:
+            raise ValueError("a graph cannot capture this collective, for which the host waits")
+        self.world._native.synchronize(self.stream)
+
 
 class CpuLink:
     """Copies through symmetric buffers, which on a CPU is faster than those kernels.
@@ -81,6 +87,9 @@ class CpuLink:
 
     def all_to_all(self, out: Tensor, x: Tensor) -> None:
         self._in_rounds(out, self.world.n_pes, x, self.world.n_pes, self.world.all_to_all)
+
+    def wait(self) -> None:
+        """Its calls are complete when they return."""
 
     def _in_rounds(
         self,

@@ -174,6 +174,11 @@ class Receive(Transfer):
     source_rank = _source_rank
 
     def _store(self) -> None:
+        if (data := self.data) is not None and data.is_cpu:
+            # PyTorch's copy to a GPU would wait for the stream, and not heed Ctrl-C. The message
+            # has arrived, whatever has since become of the group.
+            with contextlib.suppress(rocshmem.Error):
+                self._messages.await_stream(self._tensors[0])
         data, self.data = self.data, None
         if data is not None and len(data) > 0:
             store(self._tensors[0], data.view(self._tensors[0].dtype))
@@ -230,7 +235,7 @@ class Messages:
 
     def send(self, tensor: Tensor, dest: int, tag: int) -> Work:
         data, rings = as_bytes(readable(tensor)), self._rings
-        self._await_stream(tensor)
+        self.await_stream(tensor)
         if tensor.is_cuda and self.gpu_rings:
             rings = self.gpu_rings
         else:
@@ -240,7 +245,7 @@ class Messages:
         return work
 
     def receive(self, tensor: Tensor, source: int | None, tag: int) -> Work:
-        self._await_stream(tensor)
+        self.await_stream(tensor)
         work = Receive(self, tensor, source, tag)
         self._post(lambda: self._match(work))
         return work
@@ -265,7 +270,7 @@ class Messages:
         for waiter in waiters:
             waiter.join()
 
-    def _await_stream(self, tensor: Tensor) -> None:
+    def await_stream(self, tensor: Tensor) -> None:
         if tensor.is_cuda:
             if torch.cuda.is_current_stream_capturing():
                 raise ValueError("a graph cannot capture send or recv, which the host drives")
