@@ -17,6 +17,7 @@ from backend_streams import group_on_streams
 from jobs import WAIT_LIMIT, on_pes
 from timing import interrupt_in
 from torch_jobs import (
+    COMPILER,
     assert_equal,
     dist,
     need_gpu,
@@ -639,7 +640,7 @@ def test_ddp(world):
     assert_trains_like_one_rank(world, functools.partial(ddp, find_unused_parameters=True))
 
 
-@on_pes(3, links=ONE_LINK)
+@on_pes(3)
 def test_fsdp2(world):
     from torch.distributed.fsdp import fully_shard
 
@@ -650,7 +651,7 @@ def test_fsdp2(world):
     assert_trains_like_one_rank(world, shard)
 
 
-@on_pes(3, links=ONE_LINK)
+@on_pes(3)
 def test_tensor_parallelism(world):
     from torch.distributed.tensor import parallel
 
@@ -661,7 +662,7 @@ def test_tensor_parallelism(world):
     assert_trains_like_one_rank(world, split, splits_batch=False)
 
 
-@on_pes(3, links=ONE_LINK)
+@on_pes(3)
 def test_a_pipeline(world):
     from torch.distributed.pipelining import PipelineStage, Schedule1F1B
 
@@ -685,5 +686,5 @@ def test_collectives_compile(world):
         dist.all_gather_into_tensor(out := tensor.new_empty(6), tensor)
         return out * 2
 
-    compiled = torch.compile(function, fullgraph=True, backend="aot_eager")
+    compiled = torch.compile(function, fullgraph=True, backend=COMPILER)
     assert compiled(torch.ones(2, device=world.device), dist.group.WORLD).tolist() == [12] * 6

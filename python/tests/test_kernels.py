@@ -299,3 +299,32 @@ def test_code_is_not_cached_if_a_header_changes_during_its_compilation(tmp_path)
         return text, [header]
 
     assert [_kernels._cache.cached("race", make) for _ in range(2)] == [b"old", b"new"]
+
+
+def test_a_pytorch_extension_gets_the_headers_and_the_context(tmp_path):
+    pytest.importorskip("torch")
+    if not shutil.which("ninja"):
+        pytest.skip("there is no ninja")
+    script = """
+        import rocshmem
+        from torch.utils.cpp_extension import load_inline
+
+        source = '''
+            #include <cstring>
+            #include <pybind11/pybind11.h>
+            #include <rocshmem/device.hpp>
+
+            PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) {
+              module.def("place", [](const std::string& bytes) {
+                rocshmem::Context<> ctx;
+                std::memcpy(&ctx, bytes.data(), sizeof ctx);
+                return 10 * ctx.n_pes() + ctx.my_pe();
+              });
+            }'''
+        world = rocshmem.init()
+        # PyTorch's own headers would take half a minute.
+        flags = {"extra_cflags": list(world.compiler_flags()), "no_implicit_headers": True}
+        module = load_inline("place", source, **flags)
+        assert module.place(world.context_bytes()) == 10
+    """
+    jobs.run(script, 1, ROCSHMEM_DEVICE="cpu", TORCH_EXTENSIONS_DIR=str(tmp_path))

@@ -2,20 +2,16 @@
 
 import contextlib
 import gc
-import os
 import time
 import weakref
 from unittest import mock
 
 import pytest
 from jobs import on_pes
-from torch_jobs import assert_equal, dist, need_gpu, numbers, start, torch
+from torch_jobs import COMPILER, assert_equal, dist, need_gpu, numbers, start, torch
 from torch_jobs import rocshmem_torch as symm
 
 import rocshmem
-
-# "inductor" takes half a minute longer.
-COMPILER = os.environ.get("ROCSHMEM_TEST_COMPILER", "aot_eager")
 
 
 def filled(world, *size):
@@ -211,9 +207,11 @@ def every_collective(tensor, out, group=None):
 
 
 @on_pes(3, links=("ipc",))
-def test_collectives_compile(world):
+def test_collectives_compile_with_inductor(world):
     eager, compiled = ([filled(world, 6), filled(world, 6)] for _ in range(2))
-    function = torch.compile(every_collective, fullgraph=True, backend="aot_eager")
+    # These spare the trials of vector instructions, a precompiled header and a pool of processes.
+    quick = {"cpp.vec_isa_ok": False, "cpp_cache_precompile_headers": False, "compile_threads": 1}
+    function = torch.compile(every_collective, fullgraph=True, options=quick)
     for _ in range(2):
         assert_equal(function(*compiled, dist.group.WORLD), every_collective(*eager))
         assert_equal(torch.cat(compiled), torch.cat(eager))
@@ -270,7 +268,7 @@ def test_a_compiled_function_keeps_its_order_around_a_barrier(world):
     handle = symm.rendezvous(tensor)
     theirs = handle.get_buffer(after, (4,), torch.float32)
 
-    @torch.compile(backend="aot_eager")
+    @torch.compile(backend=COMPILER)
     def function():
         tensor.mul_(10)
         handle.barrier()

@@ -11,6 +11,9 @@ torch = pytest.importorskip("torch")
 dist = pytest.importorskip("torch.distributed")
 rocshmem_torch = pytest.importorskip("rocshmem.torch")
 
+# Inductor is slow to start, so by default only one test has it.
+COMPILER = os.environ.get("ROCSHMEM_TEST_COMPILER", "aot_eager")
+
 
 @functools.cache
 def start(world):
