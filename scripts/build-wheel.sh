@@ -15,4 +15,12 @@ export ROCSHMEM_NVCC=${ROCSHMEM_NVCC:-nvcc} ROCSHMEM_HIPCC=${ROCSHMEM_HIPCC:-hip
 export ROCSHMEM_CUDA_ARCHS=${ROCSHMEM_CUDA_ARCHS:-sm_80,sm_90,sm_100,sm_120}
 # With these, maturin refuses a module that links to a library that a bare system lacks.
 export MATURIN_PEP517_ARGS="${MATURIN_PEP517_ARGS:-} --compatibility pypi --auditwheel check"
-python3 -m pip wheel --no-deps --no-cache-dir --wheel-dir "${1:-$root/dist}" "${2:-$root/python}"
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+python3 -m pip wheel --no-deps --no-cache-dir --wheel-dir "$scratch" "${2:-$root/python}"
+
+bytes=$(stat -c %s "$scratch"/*.whl)
+if ((bytes >= 40 * 1000 * 1000)); then
+  echo "the wheel has $bytes bytes, but must stay under 40 MB" >&2 && exit 1
+fi
+install -D -m 644 -t "${1:-$root/dist}" "$scratch"/*.whl
