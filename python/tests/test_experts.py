@@ -148,6 +148,22 @@ def test_sending_waits_for_nobody_and_the_statistics_show_the_slow_rank(world):
     with_longer_pauses(world, shows_the_slow_rank)
 
 
+@on_pes(2, links=("ipc",))
+def test_two_sends_after_a_whole_call_wait_for_nobody(world):
+    buffer, layer = buffer_of(world), Layer(2)
+    batch = own_batch(world, layer)
+    dispatch_quickly(buffer, layer, batch)
+    if world.my_pe == 1:
+        world.all_gather_bytes("the other has sent", b"")
+    hooks = [dispatch_quickly(buffer, layer, batch, return_recv_hook=True)[-1] for _ in range(2)]
+    if world.my_pe == 0:
+        buffer.synchronize()
+        world.all_gather_bytes("the other has sent", b"")
+    for hook in hooks:
+        hook()
+    buffer.synchronize()
+
+
 def dispatch(buffer, layer, x, choices, weights, **options):
     by_rank, _, by_expert, goes_to, _ = buffer.get_dispatch_layout(choices, layer.experts)
     return buffer.dispatch(x, None, by_rank, None, goes_to, by_expert, choices, weights, **options)
