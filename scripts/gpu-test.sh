@@ -161,7 +161,8 @@ if $sanitize; then
     ROCSHMEM_TEST_SERIAL_KERNELS=1 ROCSHMEM_TEST_WRAPPER="$wrapper" "${suite[@]}" \
     --skip on_a_device_heap --skip absent_pes --skip failures::stalls --skip cycles_of_init \
     --skip network --skip nodes:: --skip blocked_streams:: --skip overlap:: --skip cuda_graphs::sums \
-    --skip cuda_graphs::a_graph --skip flushes:: --skip stress::over --skip strict:: --skip trace::
+    --skip cuda_graphs::a_graph --skip flushes:: --skip stress::over --skip strict:: --skip trace:: \
+    --skip portions_that_change
 fi
 ((${#filters[@]} > 0)) || test_python "${python_tests[@]}"
 finish

@@ -76,11 +76,12 @@ ROCSHMEM_INLINE uint32_t finish_part(abi::SyncWords* words, bool has_moved) {
   uint32_t finished = has_moved ? 1 : 1 + GAVE_UP;
   if (Block::rank() == 0) {
     if (!has_moved)
-      vendor::update<AtomicOp::Or>(words->abandoned + blockIdx.x / 32, 1U << blockIdx.x % 32);
+      vendor::update_among_blocks<AtomicOp::Or>(words->abandoned + blockIdx.x / 32,
+                                                1U << blockIdx.x % 32);
     // Release, for the block's part and its mark. The last block's next fence acquires them, and
     // releases them to the system.
     vendor::fence_among_blocks();
-    finished += vendor::update<AtomicOp::Add>(&words->finished, finished);
+    finished += vendor::update_among_blocks<AtomicOp::Add>(&words->finished, finished);
   }
   return static_cast<uint32_t>(Block::first(finished));
 }

@@ -245,7 +245,7 @@ ROCSHMEM_INLINE void claim_staging(const StagedCall& call, uint32_t* published) 
     uint32_t* taken = state_of(call.team.data)->staging_taken;
     ROCSHMEM_NO_UNROLL
     for (unsigned area = 0; area < abi::STAGING_AREAS && claim == 0; ++area) {
-      if (vendor::update<AtomicOp::Swap>(taken + area, 1U) == 0) claim = area + 1;
+      if (vendor::update_among_blocks<AtomicOp::Swap>(taken + area, 1U) == 0) claim = area + 1;
     }
     vendor::fence_among_blocks();  // Acquire: pairs with the release in `run_staged`.
     vendor::store(published, static_cast<uint32_t>(claim));
@@ -296,7 +296,7 @@ ROCSHMEM_INLINE void run_staged(const StagedCall& call) {
     if (Block::rank() == 0) {
       if (!is_first) vendor::fence_among_blocks();  // Release: the block is done with its rows.
       const uint32_t step = may_move ? 1 : GAVE_UP;
-      counted = vendor::update<AtomicOp::Add>(&words->finished, step) + step;
+      counted = vendor::update_among_blocks<AtomicOp::Add>(&words->finished, step) + step;
     }
     if (is_first && may_move) has_areas = read_claims(team, published, claims);
     counted = static_cast<uint32_t>(Block::first(counted));

@@ -15,7 +15,8 @@ ROCSHMEM_INLINE void show_ticket(const Team<>& team, uint64_t ticket) {
   abi::SyncWords* words = sync_words(team);
   vendor::fence_among_blocks();  // Release: all that this block has done.
   if (gridDim.x > 1) {
-    if (vendor::update<AtomicOp::Add>(&words->ended, uint64_t{1}) != gridDim.x - 1) return;
+    if (vendor::update_among_blocks<AtomicOp::Add>(&words->ended, uint64_t{1}) != gridDim.x - 1)
+      return;
     vendor::store(&words->ended, uint64_t{0});
     vendor::fence_among_blocks();  // Acquire and release: the same of the other blocks.
   }

@@ -104,7 +104,8 @@ class Clerk {
   // Counts this block among those that have read the counters. The last may advance them.
   ROCSHMEM_INLINE void count_block() {
     if (Wave::rank() == 0)
-      earlier_blocks_ = vendor::update<AtomicOp::Add>(&sync_words(team_)->finished, 1U);
+      earlier_blocks_ =
+          vendor::update_among_blocks<AtomicOp::Add>(&sync_words(team_)->finished, 1U);
     session_.check_claim();
   }
   // Only the first lane knows.

@@ -6,7 +6,7 @@
 
 namespace rocshmem::abi {
 
-inline constexpr uint64_t HASH = 0x5dbf88fdb64eeb02ULL;
+inline constexpr uint64_t HASH = 0x2f3b1cca36316f5bULL;
 inline constexpr uint32_t HEAP_GRANULE = 128;
 inline constexpr uint32_t TICKS_PER_BEAT_LOG2 = 16;
 inline constexpr uint32_t SERVICE_SLOTS = 32;

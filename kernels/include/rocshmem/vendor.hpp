@@ -23,6 +23,8 @@
 //   load, store, store_if, update, compare_swap             relaxed atomics on global memory
 //   load_acquire, store_release, fence_acq_rel, fence_seq_cst
 //   fence_among_blocks  acquire and release among one device's blocks
+//   update_among_blocks   for a word that only they update. It may be in a host heap, where many
+//                       GPUs have no atomics of system scope
 //   fence_dependent     orders an atomic or a load before an access that overlaps it, or before an
 //                       atomic that depends on its value
 //   await_earlier_kernels   the first step of a kernel that may start before its stream's last ends

@@ -149,6 +149,31 @@ mod nvidia {
     test_on!([sm_80, sm_90] { a_warm_span_reads_the_cache_only_after_an_acquire });
 }
 
+mod host_heap {
+    use super::*;
+
+    /// A heap may be in host memory, where many GPUs have no atomics of system scope.
+    fn collectives_need_only_the_devices_atomics(target: Target) {
+        let builtin = "../../../kernels/builtin/builtin.hip";
+        let on_streams = "rocshmem_float_sum rocshmem_short_float_sum rocshmem_staged";
+        for (source, names) in [
+            ("full_block.hip", "three_collectives"),
+            (builtin, on_streams),
+        ] {
+            let listing = target
+                .compile(source, &["-DROCSHMEM_NETWORK=0"])
+                .disassemble();
+            for name in names.split(' ') {
+                listing
+                    .kernel(name)
+                    .each_is(Dialect::of(target).atomic, r"\.STRONG\.GPU");
+            }
+        }
+    }
+
+    test_on!([sm_90] { collectives_need_only_the_devices_atomics });
+}
+
 mod amd {
     use super::*;
 

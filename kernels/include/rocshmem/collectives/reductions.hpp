@@ -110,7 +110,8 @@ struct Reduce : Plan {
       return true;
     }
     round.fold(arithmetic, team.n_pes(), [&](unsigned index, uint64_t result) {
-      round.second().post_to_all(team, index, result);
+      ROCSHMEM_NO_UNROLL
+      for (int pe = 0; pe < team.n_pes(); ++pe) round.second().post(pe, index, result);
     });
     round.second().gather(divided(dest, portion, count));
     return true;

@@ -82,24 +82,12 @@ class Round {
     return next;
   }
 
-  // `team` is the session's, whose own reference may be parked in memory.
-  ROCSHMEM_INLINE void post_to_all(const Ctx& team, unsigned index, uint64_t payload) const {
-    if constexpr (Ctx::has_network || is_apart<Ctx>) {
-      ROCSHMEM_NO_UNROLL
-      for (int pe = 0; pe < team.n_pes(); ++pe) post(pe, index, payload);
-    } else {
-      // Looked up together, since each address takes longer than its store.
-      constexpr int BATCH = 4;
-      auto* own = reinterpret_cast<Chunk*>(own_packet(index));
-      ROCSHMEM_NO_UNROLL
-      for (int first = 0; first < team.n_pes(); first += BATCH) {
-        Chunk* to[BATCH];
-        for (int i = 0; i < BATCH; ++i) to[i] = on_peer(team, own, first + i);
-        for (int i = 0; i < BATCH; ++i) {
-          if (first + i < team.n_pes()) vendor::store_remote(to[i], seal(payload, sequence_));
-        }
-      }
-    }
+  ROCSHMEM_INLINE void post(int pe, unsigned index, uint64_t payload) const {
+    const Ctx& team = session_.team;
+    // Otherwise a loop over members keeps it, widened, across the network's calls.
+    if constexpr (Ctx::has_network) forget(index);
+    Packet* own = round_packets(team, sequence_) + size_t{packets_} * team.my_pe();
+    post_packet(team, own + index, payload, sequence_, pe);
   }
 
   // Receives each member's portion, or the root's alone.
@@ -187,18 +175,6 @@ class Round {
  private:
   // The polls of a whole batch before a wait counts as long.
   static constexpr int QUICK_POLLS = 16;
-
-  // Where each member receives that packet of this one.
-  ROCSHMEM_INLINE Packet* own_packet(unsigned index) const {
-    const Ctx& team = session_.team;
-    return round_packets(team, sequence_) + size_t{packets_} * team.my_pe() + index;
-  }
-
-  ROCSHMEM_INLINE void post(int pe, unsigned index, uint64_t payload) const {
-    // Otherwise a loop over members keeps it, widened, across the network's calls.
-    if constexpr (Ctx::has_network) forget(index);
-    post_packet(session_.team, own_packet(index), payload, sequence_, pe);
-  }
 
   // Visits those of this thread's packets from `first` on that are sent.
   template <unsigned batch, class Visit>

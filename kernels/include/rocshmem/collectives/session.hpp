@@ -107,7 +107,7 @@ class Session {
   ROCSHMEM_INLINE void enter(Entry entry) {
     if (entry == Entry::None || Group::rank() != Group::size() - 1) return;
     abi::SyncWords* words = sync_words(team);
-    found_claim_ = vendor::update<abi::AtomicOp::Swap>(&words->claim, turn_ + 1);
+    found_claim_ = vendor::update_among_blocks<abi::AtomicOp::Swap>(&words->claim, turn_ + 1);
     announce(words, signature_, turn_, entry == Entry::WithLayout || is_strict());
   }
 

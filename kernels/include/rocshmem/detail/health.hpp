@@ -63,7 +63,8 @@ ROCSHMEM_INLINE bool claim_fault(abi::State* state) {
   // lets other threads give up.
   vendor::fence_acq_rel();
   vendor::store(&state->failed, 1U);
-  return is_news && vendor::update<abi::AtomicOp::Swap>(&state->fault_claimed, 1U) == 0;
+  return is_news &&
+         vendor::update_among_blocks<abi::AtomicOp::Swap>(&state->fault_claimed, 1U) == 0;
 }
 
 ROCSHMEM_INLINE void publish(abi::Report* record, Problem problem, const Awaited& about) {
@@ -118,7 +119,7 @@ ROCSHMEM_INLINE void show_wait(abi::State* state, const Awaited& awaited, uint32
   } else {
     const uint32_t last = vendor::load(claim);
     if (last == period || last == BEING_WRITTEN ||
-        vendor::update<abi::AtomicOp::Swap>(claim, BEING_WRITTEN) == BEING_WRITTEN)
+        vendor::update_among_blocks<abi::AtomicOp::Swap>(claim, BEING_WRITTEN) == BEING_WRITTEN)
       return;
     vendor::fence_acq_rel();  // Acquire: pairs with the last owner's release below.
   }
