@@ -34,7 +34,8 @@ ROCSHMEM_INLINE void send(const Ctx& ctx, Packet* mailbox, const T* source, size
   detail::tally<Group>(ctx, abi::Operation::Message, count * sizeof(T), pe, mailbox);
   detail::strict::order_for<Group>(ctx.data, detail::strict::Verb::Settle, pe);
   for (size_t i = Group::rank(); i < packets; i += Group::size()) {
-    detail::post_packet(ctx, mailbox + i, detail::Payload<T>::read(source, count, i), sequence, pe);
+    detail::post_packet(ctx, mailbox + i, detail::Payload<T, size_t>::read(source, count, i),
+                        sequence, pe);
   }
   vendor::finish_remote_stores();
   Group::sync();
@@ -56,7 +57,7 @@ ROCSHMEM_INLINE bool receive(const Ctx& ctx, T* dest, const Packet* mailbox, siz
           return detail::Awaited{abi::Operation::Message, detail::ANY_PE, mailbox + i, sequence,
                                  seen.words[1]};
         });
-    detail::Payload<T>::write(dest, count, i, detail::unseal(seen));
+    detail::Payload<T, size_t>::write(dest, count, i, detail::unseal(seen));
   }
   return !Group::any(!ok);
 }

@@ -134,10 +134,10 @@ ROCSHMEM_INLINE void p(const Ctx& ctx, T* dest, detail::Like<T> value, int pe) {
         return detail::tally<Thread>(ctx, abi::Operation::Put, sizeof(T), pe, dest);
       }
     }
-    const bool direct = detail::is_direct(ctx, dest, pe);
-    vendor::store_if(direct, detail::as_word(detail::on_peer(ctx, dest, pe)), bits);
-    // The peer is not mapped, the heap has grown, or the call is wrong.
-    if (__builtin_expect(!direct, 0)) {
+    if (__builtin_expect(detail::is_direct(ctx, dest, pe), 1)) {
+      vendor::store(detail::as_word(detail::on_peer(ctx, dest, pe)), bits);
+    } else {
+      // The peer is not mapped, the heap has grown, or the call is wrong.
       if (!detail::admit(ctx.data, abi::Operation::Put, dest, 1, pe)) return;
       detail::put_word</*in_rows=*/true>(ctx, detail::as_word(dest), bits, pe);
     }

@@ -20,7 +20,7 @@
 //   poll                called by whatever a thread may spin on, so that those others get turns
 //   FITS_ANY_BLOCK      whether the compiler sees to it that a kernel launches with 1024 threads
 //   HAS_LARGE_L1        whether warm_cache pays, with which a wave reads a range into that cache
-//   load, store, store_if, update, compare_swap             relaxed atomics on global memory
+//   load, store, update, compare_swap                       relaxed atomics on global memory
 //   load_acquire, store_release, fence_acq_rel, fence_seq_cst
 //   fence_among_blocks  acquire and release among one device's blocks
 //   update_among_blocks   for a word that only they update. It may be in a host heap, where many

@@ -113,6 +113,7 @@ struct Reduce : Plan {
       ROCSHMEM_NO_UNROLL
       for (int pe = 0; pe < team.n_pes(); ++pe) round.second().post(pe, index, result);
     });
+    Group::sync();  // Idle threads' polls would slow the few that fold.
     round.second().gather(divided(dest, portion, count));
     return true;
   }

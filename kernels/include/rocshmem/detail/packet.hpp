@@ -34,31 +34,34 @@ ROCSHMEM_INLINE vendor::Chunk peek(const Packet* packet) {
   return seen[0];
 }
 
-// The `index`th eight bytes of `count` elements, moved in units that suit T's alignment.
-template <class T>
+// The `index`th eight bytes of `count` elements, moved in units that suit T's alignment. A caller
+// whose counts are small saves time with a `Count` of 32 bits.
+template <class T, class Count = unsigned>
 struct Payload {
-  static constexpr size_t UNIT =
-      alignof(T) < abi::PACKET_PAYLOAD ? alignof(T) : abi::PACKET_PAYLOAD;
-  static constexpr size_t UNITS = abi::PACKET_PAYLOAD / UNIT;
+  static constexpr Count UNIT = alignof(T) < abi::PACKET_PAYLOAD ? alignof(T) : abi::PACKET_PAYLOAD;
+  static constexpr Count UNITS = abi::PACKET_PAYLOAD / UNIT;
   using Unit __attribute__((may_alias)) = WordOfSize<UNIT>;
 
-  static ROCSHMEM_INLINE uint64_t read(const T* elements, size_t count, size_t index) {
+  static ROCSHMEM_INLINE uint64_t read(const T* elements, Count count, Count index) {
+    const Count first = index * UNITS;
     uint64_t payload = 0;
-    for (size_t i = 0; i < UNITS; ++i) {
-      const size_t unit = index * UNITS + i;
-      if (unit * UNIT < count * sizeof(T))
-        payload |= uint64_t{reinterpret_cast<const Unit*>(elements)[unit]} << (i * UNIT * 8);
+    for (Count i = 0; i < UNITS; ++i) {
+      if (first + i < units_in(count))
+        payload |= uint64_t{(reinterpret_cast<const Unit*>(elements) + first)[i]} << (i * UNIT * 8);
     }
     return payload;
   }
 
-  static ROCSHMEM_INLINE void write(T* elements, size_t count, size_t index, uint64_t payload) {
-    for (size_t i = 0; i < UNITS; ++i) {
-      const size_t unit = index * UNITS + i;
-      if (unit * UNIT < count * sizeof(T))
-        reinterpret_cast<Unit*>(elements)[unit] = static_cast<Unit>(payload >> (i * UNIT * 8));
+  static ROCSHMEM_INLINE void write(T* elements, Count count, Count index, uint64_t payload) {
+    const Count first = index * UNITS;
+    for (Count i = 0; i < UNITS; ++i) {
+      if (first + i < units_in(count))
+        (reinterpret_cast<Unit*>(elements) + first)[i] =
+            static_cast<Unit>(payload >> (i * UNIT * 8));
     }
   }
+
+  static ROCSHMEM_INLINE Count units_in(Count count) { return count * Count{sizeof(T) / UNIT}; }
 };
 
 // The packets for `count` elements; SIZE_MAX, which no heap holds, on overflow.
