@@ -80,7 +80,8 @@ class Session {
     const Chunk counters = *reinterpret_cast<const Chunk*>(sync_words(team));
     barriers_ = uint64_t{counters.words[1]} << 32 | counters.words[0];
     rounds_ = counters.words[2];
-    is_live_ = each(counters.words[3] == team.data.generation, team.is_valid());
+    generation_ = counters.words[3];
+    compare_generation(team.data.generation);
   }
 
   // Notes the call's turn, before its first step moves a counter on. The constructor does not, so
@@ -143,6 +144,7 @@ class Session {
     const int first = static_cast<int>(Group::rank());
     // Release for the flags below. It comes before any use of the counters, to hide their load.
     if (first < (is_small(team) ? team.n_pes() : 1)) vendor::fence_acq_rel();
+    if (entry == Entry::Plain) compare_generation(vendor::not_before_here(team.data.generation));
     if (!is_live_) return false;
     if (entry != Entry::None) note_turn();
     const uint64_t mark = next_barrier();
@@ -278,6 +280,10 @@ class Session {
     report(state_of(team.data), Problem::AlreadyInCollective, operation, ANY_PE, nullptr, 0, 0);
   }
 
+  ROCSHMEM_INLINE void compare_generation(uint32_t teams) {
+    is_live_ = each(generation_ == teams, team.is_valid());
+  }
+
   // Strict mode compares buffers at every size.
   ROCSHMEM_INLINE bool is_strict() const { return strict::COMPILED && strict::is_on(team.data); }
 
@@ -290,6 +296,7 @@ class Session {
   uint32_t hash_;
   uint64_t barriers_;
   uint32_t rounds_;
+  uint32_t generation_;
   uint32_t turn_ = 0;
   uint32_t found_claim_ = 0;  // Only the thread that enters finds another value.
   bool is_live_;
