@@ -6,11 +6,11 @@ usage: rocshmem run -n 4 python3 sums.py FOLDER CASE...
 import statistics
 import sys
 import time
-from collections.abc import Callable
 
 import torch
 import torch.distributed as dist
 import torch_peer
+from torch_peer import Call
 
 import rocshmem.torch as symm
 
@@ -19,21 +19,25 @@ EAGER_CALLS = 1000
 TINY = 2.0**-120
 
 
-def eagerly(prepare: Callable[[], object], call: Callable[[], object]) -> float:
-    """The median seconds of one call among many, on the host's clock, with the GPU's work."""
-    seconds: list[float] = []
-    for _ in range(torch_peer.REPEATS + 1):
-        prepare()
-        torch.cuda.synchronize()
-        started = time.perf_counter()
-        for _ in range(EAGER_CALLS):
-            call()
-        torch.cuda.synchronize()
-        seconds.append(time.perf_counter() - started)
-    return statistics.median(seconds[1:]) / EAGER_CALLS
+def time_once(prepare: Call, call: Call) -> float:
+    """The seconds of one call among many, on the host's clock, with the GPU's work."""
+    prepare()
+    torch.cuda.synchronize()
+    started = time.perf_counter()
+    for _ in range(EAGER_CALLS):
+        call()
+    torch.cuda.synchronize()
+    return (time.perf_counter() - started) / EAGER_CALLS
 
 
-def measure(name: str, timer: torch_peer.Timer) -> float:
+def eagerly(ways: list[tuple[Call, Call]]) -> list[float]:
+    """Each way's median. They take turns, since a shared host's speed drifts by a half."""
+    turns = [[time_once(*way) for way in ways] for _ in range(torch_peer.REPEATS + 1)]
+    return [statistics.median(seconds) for seconds in zip(*turns[1:], strict=True)]
+
+
+def measure(name: str) -> tuple[float, float]:
+    """Our seconds, and those of PyTorch's fastest way."""
     tensor = symm.empty(torch_peer.elements(name), dtype=torch.bfloat16, device="cuda")
     handle = symm.rendezvous(tensor)
     if "plain" in name:
@@ -52,22 +56,22 @@ def measure(name: str, timer: torch_peer.Timer) -> float:
         torch_peer.dawdle()
         handle.barrier()
 
-    seconds = timer(prepare, call)
+    ways = [(prepare, call), *torch_peer.ways(name)]
+    ours, *theirs = [torch_peer.replay(*way) for way in ways] if "plain" in name else eagerly(ways)
     prepare()
     call()
     symm.synchronize()
     if not (tensor == sum(range(handle.world_size + 1)) * TINY).all():
         sys.exit(f"{name}: wrong data")
-    return seconds
+    return ours, min(theirs)
 
 
 def main(folder: str, *names: str) -> None:
     torch_peer.join(folder)
     lines = [f"version {torch.__version__}"]
     for name in names:
-        timer = torch_peer.replay if "plain" in name else eagerly
-        lines.append(f"measured {name} {measure(name, timer):.12f}")
-        lines.append(f"baseline {name} {torch_peer.measure(name, timer):.12f}")
+        ours, theirs = measure(name)
+        lines += [f"measured {name} {ours:.12f}", f"baseline {name} {theirs:.12f}"]
     if dist.get_rank() == 0:
         print(*lines, sep="\n")
     dist.destroy_process_group()

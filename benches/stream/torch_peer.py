@@ -17,14 +17,14 @@ REPEATS = 7
 # About 0.3 ms, in which the host queues what is timed.
 DAWDLE_CYCLES = 500_000
 
-Timer = Callable[[Callable[[], object], Callable[[], object]], float]
+Call = Callable[[], object]
 
 
 def dawdle() -> None:
     torch.cuda._sleep(DAWDLE_CYCLES)  # type: ignore[no-untyped-call]
 
 
-def replay(prepare: Callable[[], object], call: Callable[[], object]) -> float:
+def replay(prepare: Call, call: Call) -> float:
     """The median seconds of one call in a graph of many. `prepare` ends with a barrier."""
     call()
     graph = torch.cuda.CUDAGraph()
@@ -49,8 +49,8 @@ def elements(name: str) -> int:
     return int(size[:-3]) * {"KiB": 1 << 10, "MiB": 1 << 20}[size[-3:]] // 2
 
 
-def measure(name: str, timer: Timer = replay) -> float:
-    """A barrier, a sum between two copies, or the better of the two sums."""
+def ways(name: str) -> list[tuple[Call, Call]]:
+    """A barrier, a sum between two copies, or the two sums. Each follows what prepares it."""
     assert dist.group.WORLD is not None
     group = dist.group.WORLD.group_name
     tensor = symm_mem.empty(elements(name), dtype=torch.bfloat16, device=torch.device("cuda"))
@@ -62,7 +62,7 @@ def measure(name: str, timer: Timer = replay) -> float:
         handle.barrier()
 
     if name == "stream_barrier":
-        return timer(prepare, handle.barrier)
+        return [(prepare, handle.barrier)]
     sums = torch.ops.symm_mem
     if "plain" in name:
         plain = torch.full_like(tensor, 2.0**-120)
@@ -72,11 +72,11 @@ def measure(name: str, timer: Timer = replay) -> float:
             sums.two_shot_all_reduce_(tensor, "sum", group)
             plain.copy_(tensor)
 
-        return timer(prepare, staged)
-    return min(
-        timer(prepare, lambda: sums.one_shot_all_reduce(tensor, "sum", group)),
-        timer(prepare, lambda: sums.two_shot_all_reduce_(tensor, "sum", group)),
-    )
+        return [(prepare, staged)]
+    return [
+        (prepare, lambda: sums.one_shot_all_reduce(tensor, "sum", group)),
+        (prepare, lambda: sums.two_shot_all_reduce_(tensor, "sum", group)),
+    ]
 
 
 def join(folder: str) -> None:
@@ -88,7 +88,7 @@ def join(folder: str) -> None:
 
 def main(folder: str, *names: str) -> None:
     join(folder)
-    lines = [f"measured {name} {measure(name):.12f}" for name in names]
+    lines = [f"measured {name} {min(replay(*way) for way in ways(name)):.12f}" for name in names]
     if dist.get_rank() == 0:
         print(f"version {torch.__version__}", *lines, sep="\n")
     dist.destroy_process_group()
