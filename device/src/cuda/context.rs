@@ -50,7 +50,11 @@ pub(super) use {call, query};
 pub(super) struct Context(pub usize);
 
 /// Restores the thread's earlier context and capture mode when dropped.
-pub(super) struct Current(CUstreamCaptureMode, PhantomData<*const ()>);
+pub(super) struct Current {
+    mode: CUstreamCaptureMode,
+    has_pushed: bool,
+    _stays_on_its_thread: PhantomData<*const ()>,
+}
 
 impl Context {
     pub fn raw(self) -> sys::CUcontext {
@@ -60,12 +64,20 @@ impl Context {
     /// While any thread captures a graph, the driver would refuse some of our calls and spoil that
     /// capture. They concern other streams, so this also lifts that ban.
     pub fn enter(self) -> Result<Current> {
-        // SAFETY: the context is alive.
-        unsafe { call!(cuCtxPushCurrent_v2(self.raw())) }?;
-        let relaxed = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
-        let mut current = Current(relaxed, PhantomData);
+        // The program's threads mostly have it already, and asking is much faster than pushing.
+        // SAFETY: it writes only to its first argument.
+        let has_pushed = unsafe { query!(cuCtxGetCurrent()) }? != self.raw();
+        if has_pushed {
+            // SAFETY: the context is alive.
+            unsafe { call!(cuCtxPushCurrent_v2(self.raw())) }?;
+        }
+        let mut current = Current {
+            mode: CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED,
+            has_pushed,
+            _stays_on_its_thread: PhantomData,
+        };
         // SAFETY: it swaps its argument with the thread's mode.
-        unsafe { call!(cuThreadExchangeStreamCaptureMode(&mut current.0)) }?;
+        unsafe { call!(cuThreadExchangeStreamCaptureMode(&mut current.mode)) }?;
         Ok(current)
     }
 }
@@ -74,8 +86,10 @@ impl Drop for Current {
     fn drop(&mut self) {
         // SAFETY: these undo what this thread did on entering.
         unsafe {
-            let _ = call!(cuThreadExchangeStreamCaptureMode(&mut self.0));
-            let _ = query!(cuCtxPopCurrent_v2());
+            let _ = call!(cuThreadExchangeStreamCaptureMode(&mut self.mode));
+            if self.has_pushed {
+                let _ = query!(cuCtxPopCurrent_v2());
+            }
         }
     }
 }
