@@ -4,7 +4,6 @@
 //! When the stream is found idle, the notes of the calls up to then go. Nothing is freed or reused
 //! while a stream has a note of it.
 
-use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Weak};
@@ -13,6 +12,7 @@ use std::thread;
 use parking_lot::Mutex;
 use rocshmem_bootstrap::interrupt;
 use rocshmem_device::{Device, Stream};
+use rustc_hash::FxHashMap;
 
 use crate::Result;
 use crate::monitor::{Declined, Monitor};
@@ -38,7 +38,7 @@ pub(crate) struct Tracked {
 #[derive(Default)]
 struct Uses {
     calls: u64,
-    last_calls: HashMap<Resource, u64>,
+    last_calls: FxHashMap<Resource, u64>,
     /// The calls that the program has synchronized with.
     reported: u64,
     /// A kernel's refused collective, which may have been among the later calls.

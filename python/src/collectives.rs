@@ -78,8 +78,10 @@ impl<'a> Call<'a> {
         let (team, job) = (self.team, &*self.team.job);
         let both = self.out.in_heap(job).zip(self.source().in_heap(job));
         let symmetric = both.filter(|_| !team.is_staged);
-        let local = |operand| Operand::local(operand, job, symmetric.is_none());
-        let (out, source) = (local(&self.out)?, local(self.source())?);
+        let (out, source) = match symmetric {
+            Some((out, source)) => (out.into(), source.into()),
+            None => (self.out.local(job, true)?, self.source().local(job, true)?),
+        };
         match (self.queue, symmetric) {
             (Some(queue), _) => {
                 queue.run(self.py, job, |stream| queued(stream, out, source))?;

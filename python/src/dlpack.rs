@@ -1,6 +1,8 @@
-//! Exports memory as a DLPack capsule. The structs have the layout of `dlpack.h`.
+//! Exports memory as a DLPack capsule, and views arrays through their class's table of C functions.
+//! The structs have the layout of `dlpack.h`.
 
 use std::ffi::{CStr, c_void};
+use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
@@ -9,7 +11,13 @@ use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 use rocshmem::Backend;
 
+use crate::dtype::DTYPES;
 use crate::memory::{Keeper, Memory};
+use crate::operand::{Elements, Place};
+
+const CPU: i32 = 1;
+const CUDA: i32 = 2;
+const ROCM: i32 = 10;
 
 #[repr(C)]
 pub(crate) struct Device {
@@ -20,9 +28,9 @@ pub(crate) struct Device {
 impl Device {
     pub fn of(memory: &Memory) -> Self {
         let kind = match memory.backend {
-            Backend::Cpu => 1,
-            Backend::Cuda => 2,
-            Backend::Hip => 10,
+            Backend::Cpu => CPU,
+            Backend::Cuda => CUDA,
+            Backend::Hip => ROCM,
         };
         let id = memory.gpu.unwrap_or(0) as i32;
         Self { kind, id }
@@ -142,4 +150,67 @@ pub(crate) fn export<'py>(
         deleter: delete,
     };
     wrap(py, Export { managed, _parts })
+}
+
+type View = unsafe extern "C" fn(*mut ffi::PyObject, *mut Tensor) -> i32;
+
+/// The start of a `DLPackExchangeAPI`.
+#[repr(C)]
+struct ExchangeApi {
+    version: [u32; 2],
+    _others: [*const c_void; 4],
+    view: Option<View>,
+}
+
+/// Views the arrays of exactly one class.
+pub(crate) struct Viewer {
+    class: Py<PyAny>,
+    view: View,
+}
+
+impl Viewer {
+    /// `None` if the class has no such function.
+    pub fn of(class: &Bound<'_, PyAny>) -> PyResult<Option<Self>> {
+        let Some(capsule) = class.getattr_opt("__dlpack_c_exchange_api__")? else {
+            return Ok(None);
+        };
+        let table = (capsule.cast::<PyCapsule>()?).pointer_checked(Some(c"dlpack_exchange_api"))?;
+        let table = table.cast::<ExchangeApi>().as_ptr();
+        // SAFETY: a capsule of that name has a table that lives as long as the process. All versions
+        // start with their number.
+        let view = unsafe { ((*table).version[0] == 1).then(|| (*table).view) };
+        let class = class.clone().unbind();
+        Ok(view.flatten().map(|view| Self { class, view }))
+    }
+
+    /// `None` unless it has elements of one of our types, in C order, on a CPU or a GPU.
+    pub fn view(&self, array: &Bound<'_, PyAny>) -> Option<(Elements, Place)> {
+        if array.get_type_ptr().cast() != self.class.as_ptr() {
+            return None;
+        }
+        let mut tensor = MaybeUninit::uninit();
+        // SAFETY: the array is of the function's class, and this thread has the GIL.
+        if unsafe { (self.view)(array.as_ptr(), tensor.as_mut_ptr()) } != 0 {
+            drop(PyErr::take(array.py()));
+            return None;
+        }
+        // SAFETY: the call has filled it in.
+        let tensor = unsafe { tensor.assume_init() };
+        let mut count = 1;
+        for axis in (0..tensor.dimensions as usize).rev() {
+            // SAFETY: both have an entry for each dimension, until Python code runs again.
+            let [extent, stride] =
+                [tensor.shape, tensor.strides].map(|it| unsafe { *it.add(axis) });
+            count = (extent == 1 || stride == count).then(|| count * extent)?;
+        }
+        let kind = (tensor.code, usize::from(tensor.bits), tensor.lanes);
+        let dtype = DTYPES.iter().find(|it| (it.code, 8 * it.size, 1) == kind)?;
+        let place = match tensor.device.kind {
+            CPU => Place::Host,
+            CUDA | ROCM => Place::Gpu(Some(tensor.device.id as usize)),
+            _ => return None,
+        };
+        let address = tensor.data + tensor.byte_offset;
+        (tensor.data != 0).then_some(((address, count as usize, dtype), place))
+    }
 }

@@ -17,6 +17,7 @@ mod reclaim;
 mod rma;
 mod stream;
 mod team;
+mod tensor;
 mod triton;
 mod words;
 mod world;

@@ -5,13 +5,15 @@ use pyo3::buffer::PyUntypedBuffer;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
-use pyo3::types::PyDict;
 use rocshmem::{LocalSlice, SymSlice};
 
-use crate::dtype::{self, DTYPES, Dtype};
+use crate::dtype::{self, Dtype};
 use crate::job::Job;
 use crate::memory::Memory;
+use crate::tensor;
+
+/// Their address, count and type.
+pub(crate) type Elements = (u64, usize, &'static Dtype);
 
 /// Contiguous elements, which stay in place while this lives.
 pub(crate) struct Operand {
@@ -38,34 +40,6 @@ enum Owner {
     Buffer(PyUntypedBuffer),
 }
 
-/// PyTorch's tensor class and dtypes. Its DLPack export would take longer than a kernel launch.
-struct Torch {
-    tensor: Py<PyAny>,
-    dtypes: Vec<(Py<PyAny>, &'static Dtype)>,
-}
-
-impl Torch {
-    /// `None` until the program has imported it.
-    fn get(py: Python<'_>) -> PyResult<Option<&'static Self>> {
-        static TORCH: PyOnceLock<Torch> = PyOnceLock::new();
-        static MODULES: PyOnceLock<Py<PyDict>> = PyOnceLock::new();
-        if let Some(torch) = TORCH.get(py) {
-            return Ok(Some(torch));
-        }
-        let modules = MODULES.import(py, "sys", "modules")?;
-        let Some(module) = modules.get_item(intern!(py, "torch"))? else {
-            return Ok(None);
-        };
-        let Some(tensor) = module.getattr_opt("Tensor")? else {
-            return Ok(None);
-        };
-        let find = |dtype: &'static Dtype| Some((module.getattr(dtype.name).ok()?.unbind(), dtype));
-        let dtypes = DTYPES.iter().filter_map(find).collect();
-        let tensor = tensor.unbind();
-        Ok(Some(TORCH.get_or_init(py, || Self { tensor, dtypes })))
-    }
-}
-
 impl Operand {
     /// One that the call only reads.
     pub fn of(name: &'static str, object: &Bound<'_, PyAny>) -> PyResult<Self> {
@@ -76,10 +50,8 @@ impl Operand {
             let place = memory.gpu.map_or(Place::Host, |gpu| Place::Gpu(Some(gpu)));
             return Ok(Self::new(name, object, (address, count, dtype), place));
         }
-        if let Some(torch) = Torch::get(py)?
-            && object.is_instance(torch.tensor.bind(py))?
-        {
-            return Self::of_tensor(name, object, torch);
+        if let Some((elements, place)) = tensor::describe(name, object)? {
+            return Ok(Self::new(name, object, elements, place));
         }
         match object.getattr_opt(intern!(py, "__cuda_array_interface__"))? {
             Some(interface) => Self::of_cuda_array(name, object, &interface),
@@ -99,7 +71,7 @@ impl Operand {
     fn new(
         name: &'static str,
         object: &Bound<'_, PyAny>,
-        (address, count, dtype): (u64, usize, &'static Dtype),
+        (address, count, dtype): Elements,
         place: Place,
     ) -> Self {
         Self {
@@ -111,35 +83,6 @@ impl Operand {
             is_read_only: false,
             _owner: Owner::Object(object.clone().unbind()),
         }
-    }
-
-    fn of_tensor(name: &'static str, tensor: &Bound<'_, PyAny>, torch: &Torch) -> PyResult<Self> {
-        let py = tensor.py();
-        let given = tensor.getattr(intern!(py, "dtype"))?;
-        let known = torch.dtypes.iter().find(|(dtype, _)| dtype.is(&given));
-        let dtype = known.ok_or_else(|| dtype::unknown(&given.to_string()))?.1;
-        let ask = |method| tensor.call_method0(method);
-        if !ask(intern!(py, "is_contiguous"))?.is_truthy()?
-            || dtype.kind == 'c' && ask(intern!(py, "is_conj"))?.is_truthy()?
-        {
-            return Err(not_contiguous(name));
-        }
-        let address = ask(intern!(py, "data_ptr"))?.extract()?;
-        let count = ask(intern!(py, "numel"))?.extract()?;
-        let place = if tensor.getattr(intern!(py, "is_cuda"))?.is_truthy()? {
-            Place::Gpu(Some(ask(intern!(py, "get_device"))?.extract()?))
-        } else if tensor.getattr(intern!(py, "is_cpu"))?.is_truthy()? {
-            Place::Host
-        } else {
-            let device = tensor.getattr("device")?;
-            return Err(PyValueError::new_err(format!("{name} is on {device}")));
-        };
-        if address == 0 && count > 0 {
-            let class = tensor.get_type().name()?;
-            let problem = format!("{name} is a {class}, which has no memory of its own");
-            return Err(PyTypeError::new_err(problem));
-        }
-        Ok(Self::new(name, tensor, (address, count, dtype), place))
     }
 
     fn of_cuda_array(
@@ -290,6 +233,6 @@ impl Operand {
     }
 }
 
-fn not_contiguous(name: &str) -> PyErr {
+pub(crate) fn not_contiguous(name: &str) -> PyErr {
     PyValueError::new_err(format!("{name} is not contiguous in C order"))
 }

@@ -187,6 +187,32 @@ def test_bad_arguments(world):
         symm.rendezvous(tensors[world.my_pe % 2], other_group)
 
 
+@on_pes(2, links=("ipc",))
+def test_tensors_of_every_form(world):
+    start(world)
+    for form in [
+        lambda x: x[1:],
+        lambda x: x[2, 3],
+        lambda x: x[:0],
+        lambda x: x[1:2].t(),
+        lambda x: torch.nn.Parameter(x).requires_grad_(False),
+    ]:
+        whole = torch.ones(3, 4, device=world.device)
+        expected = whole.clone()
+        form(expected).mul_(2)
+        symm.all_reduce_(form(whole))
+        assert_equal(whole, expected)
+    for error, words, tensor in [
+        (ValueError, "not contiguous", whole.t()),
+        (ValueError, "not contiguous", whole[:1].expand(3, 4)),
+        (ValueError, "not contiguous", whole.cfloat().conj()),
+        (ValueError, "is on meta", whole.to("meta")),
+        (TypeError, "bits8", whole.view(torch.bits8)),
+    ]:
+        with pytest.raises(error, match=words):
+            world.broadcast(tensor, 0)
+
+
 @on_pes(3, links=("ipc",))
 def test_a_handle_lives_as_long_as_the_memory(world):
     tensor = filled(world, 4)
