@@ -127,6 +127,7 @@ impl Views {
             // A float saturates, and no wait outlasts the largest count.
             let beats_a_second = clock_hz as f64 / f64::from(1 << TICKS_PER_BEAT_LOG2);
             let beats = |time: Duration| (time.as_secs_f64() * beats_a_second).ceil() as u32;
+            let table = network.map(|it| it.table(side)).unwrap_or_default();
             let state = State {
                 health: side.of(memory.control().health(side)),
                 abort: side.of(memory.control().abort_flag()),
@@ -135,7 +136,8 @@ impl Views {
                 clock_khz: (clock_hz / 1000) as u32,
                 service_rows: start + rows as u64,
                 agent_within_host: views.agent(side, true).into(),
-                network: network.map_or(0, |network| network.table(side)),
+                network: table.network,
+                queues: table.queues,
                 world,
                 heap_size: world.heap_size,
                 tallies: if settings.stats {

@@ -287,6 +287,8 @@ shared_structs! {
         service_busy: [u32; SERVICE_SLOTS as usize],
         /// The [`Network`](crate::Network), or 0.
         network: u64,
+        /// A copy of its `queues`, which spares every post a load that waits for another.
+        queues: u64,
         /// The world's default context.
         world: ContextData,
         /// A [`Tally`] for each PE of the world and each operation; 0 without statistics.

@@ -161,33 +161,37 @@ shared_structs! {
         version: u32,
     }
 
-    /// A send queue to one peer, with a completion queue of its own.
+    /// A send queue to one peer, with a completion queue of its own. What every post reads comes
+    /// first, since a GPU fetches 32 bytes at a time.
     #[repr(align(64))]
     struct SendQueue {
         /// `depth` [`Wqe`]s.
         entries: u64,
         /// The big-endian `u32` that takes the low 16 bits of the number of WQEs posted.
         doorbell_record: u64,
+        /// What to add to this PE's copy of a symmetric address, to get the peer's as a WQE names it.
+        /// The kernels' table computes it from `remote_base`.
+        to_remote: u64,
+        /// A power of two from 4 to 32768.
+        depth: u32,
+        /// The queue pair's number.
+        number: u32,
+        /// The rkey of all the peer's heap. 0 on a direct queue, which takes [`Network::piece_keys`].
+        rkey: u32,
+        /// The PE at its other end.
+        peer: u32,
         /// The register that takes the first 8 bytes of the last WQE; 0 if the proxy watches the record.
         doorbell: u64,
         /// `completion_depth` [`Cqe`]s, which start with [`COMPLETION_INVALID`] or as an earlier lap's.
         completions: u64,
         /// The big-endian `u32` that takes the low 24 bits of `consumed`.
         completion_record: u64,
-        /// A power of two from 4 to 32768.
-        depth: u32,
-        /// A power of two, at least `depth`.
-        completion_depth: u32,
-        /// The queue pair's number.
-        number: u32,
-        /// The PE at its other end.
-        peer: u32,
         /// The address by which a WQE names the first byte of the peer's heap.
         remote_base: u64,
-        /// The rkey of all that heap. 0 on a direct queue, which takes [`Network::piece_keys`].
-        rkey: u32,
+        /// A power of two, at least `depth`.
+        completion_depth: u32,
         /// Padding.
-        gap: [u32; 9],
+        gap: [u32; 7],
         /// WQEs that threads have claimed. The four counters wrap, and on a new queue pair they
         /// start at 0. `net/queue.hpp` has their protocol.
         reserved: u32,

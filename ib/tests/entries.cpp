@@ -111,7 +111,7 @@ void compare_on(bool is_direct, const char* what, Verb verb, net::Work work,
   queue.depth = DEPTH;
   queue.number = NUMBER;
   queue.peer = PEER;
-  queue.remote_base = REMOTE_BASE;
+  queue.to_remote = REMOTE_BASE - LOCAL[shared::REGION_HEAP].address;
   queue.rkey = is_direct ? 0 : RKEY;
   std::vector<uint16_t> pieces(4 * OFFSET / shared::PIECE_ALIGNMENT);
   std::array<std::array<uint32_t, PES + 1>, shared::MOST_PIECES + 1> keys{};

@@ -37,7 +37,7 @@ pub use registry::{NicRegistration, RegionRegistry, Registrar};
 pub use request::{Atomic, Inline, Location, Op, Request, Way};
 pub use rings::Rings;
 pub use staging::StagingRing;
-pub use table::{OnHost, TableMemory, TableView};
+pub use table::{OnHost, TableAddresses, TableMemory, TableView};
 pub use target::{RegionInfo, TargetPe};
 
 /// Why an engine cannot start or go on.

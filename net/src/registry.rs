@@ -13,7 +13,9 @@ use rocshmem_abi::*;
 
 use crate::regions::{Buffer, Piece};
 use crate::table::KernelTable;
-use crate::{Engine, Error, RegionInfo, Regions, Result, Setup, TableMemory, TableView};
+use crate::{
+    Engine, Error, RegionInfo, Regions, Result, Setup, TableAddresses, TableMemory, TableView,
+};
 
 /// Memory that a NIC can reach, at its own addresses, until this is dropped.
 #[derive(Default)]
@@ -76,13 +78,17 @@ impl RegionRegistry {
         Ok(registry)
     }
 
-    /// Makes a table, keeps it up to date from now on, and gives its address. No piece or buffer
+    /// Makes a table, keeps it up to date from now on, and gives its addresses. No piece or buffer
     /// has been added yet.
-    pub fn add_table(&mut self, memory: Box<dyn TableMemory>, view: TableView) -> Result<u64> {
+    pub fn add_table(
+        &mut self,
+        memory: Box<dyn TableMemory>,
+        view: TableView,
+    ) -> Result<TableAddresses> {
         let table = KernelTable::new(memory, view, &self.regions)?;
-        let address = table.address();
+        let addresses = table.addresses();
         self.tables.push(table);
-        Ok(address)
+        Ok(addresses)
     }
 
     /// The pieces and buffers as they are now.

@@ -64,6 +64,15 @@ pub struct TableView {
     pub flushes_buffers: bool,
 }
 
+/// Where kernels find a table.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct TableAddresses {
+    /// That of the [`Network`].
+    pub network: u64,
+    /// As [`Network::queues`].
+    pub queues: u64,
+}
+
 pub(crate) struct KernelTable {
     storage: Box<dyn Region>,
     _queue_storage: Box<dyn Region>,
@@ -94,7 +103,10 @@ impl KernelTable {
         mut view: TableView,
         regions: &Regions,
     ) -> Result<Self> {
-        let queues = std::mem::take(&mut view.queues);
+        let mut queues = std::mem::take(&mut view.queues);
+        for queue in &mut queues {
+            queue.to_remote = queue.remote_base.wrapping_sub(view.heap);
+        }
         let (is_direct, n_pes) = (view.network.is_direct as usize, view.network.n_pes as usize);
         let (starts, bytes) = lay_out([
             region_offset(REGIONS as usize),
@@ -152,8 +164,14 @@ impl KernelTable {
         Ok(table)
     }
 
-    /// That of the [`Network`].
-    pub fn address(&self) -> u64 {
+    pub fn addresses(&self) -> TableAddresses {
+        TableAddresses {
+            network: self.address(),
+            queues: self.view.network.queues,
+        }
+    }
+
+    fn address(&self) -> u64 {
         self.storage.address()
     }
 

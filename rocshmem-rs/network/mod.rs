@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use rocshmem_abi::REGION_HEAP;
-use rocshmem_net::{KeepWaiting, Location, Proxy};
+use rocshmem_net::{KeepWaiting, Location, Proxy, TableAddresses};
 
 pub(crate) use self::start::{Prerequisites, queue_depth};
 use self::target::ThisPe;
@@ -31,8 +31,8 @@ pub(crate) struct Network {
     /// The offset in [`REGION_HEAP`] of heap offset 0.
     origin: usize,
     this_pe: Arc<ThisPe>,
-    /// By [`Side`], the address of its `abi::Network`, which the proxy's registry owns.
-    tables: Vec<u64>,
+    /// By [`Side`]. The proxy's registry owns them.
+    tables: Vec<TableAddresses>,
 }
 
 impl Network {
@@ -59,7 +59,7 @@ impl Network {
         self.is_direct
     }
 
-    pub fn table(&self, side: Side) -> u64 {
+    pub fn table(&self, side: Side) -> TableAddresses {
         self.tables[side as usize]
     }
 

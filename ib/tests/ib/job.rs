@@ -189,7 +189,7 @@ impl Pe {
                 is_host: false,
                 flushes_buffers: false,
             };
-            self.table = self.registry.add_table(Box::new(OnHost), view)?;
+            self.table = self.registry.add_table(Box::new(OnHost), view)?.network;
         }
         self.change(|registry| registry.connect_piece(first, rkeys))
     }

@@ -6,7 +6,7 @@
 
 namespace rocshmem::abi {
 
-inline constexpr uint64_t HASH = 0xfd94a752d3898662ULL;
+inline constexpr uint64_t HASH = 0x820d0967b0c6a6b9ULL;
 inline constexpr uint32_t HEAP_GRANULE = 128;
 inline constexpr uint32_t TICKS_PER_BEAT_LOG2 = 16;
 inline constexpr uint32_t SERVICE_SLOTS = 32;
@@ -416,6 +416,7 @@ struct alignas(8) State {
   uint64_t service_rows;
   uint32_t service_busy[32];
   uint64_t network;
+  uint64_t queues;
   ContextData world;
   uint64_t tallies;
   uint64_t pool;
@@ -427,7 +428,7 @@ struct alignas(8) State {
   uint64_t trace_posted[3];
   uint64_t agent_within_host;
 };
-static_assert(sizeof(State) == 456);
+static_assert(sizeof(State) == 464);
 static_assert(ROCSHMEM_OFFSET_OF(State, health) == 0);
 static_assert(ROCSHMEM_OFFSET_OF(State, abort) == 8);
 static_assert(ROCSHMEM_OFFSET_OF(State, sink) == 16);
@@ -442,16 +443,17 @@ static_assert(ROCSHMEM_OFFSET_OF(State, staging_taken) == 112);
 static_assert(ROCSHMEM_OFFSET_OF(State, service_rows) == 128);
 static_assert(ROCSHMEM_OFFSET_OF(State, service_busy) == 136);
 static_assert(ROCSHMEM_OFFSET_OF(State, network) == 264);
-static_assert(ROCSHMEM_OFFSET_OF(State, world) == 272);
-static_assert(ROCSHMEM_OFFSET_OF(State, tallies) == 376);
-static_assert(ROCSHMEM_OFFSET_OF(State, pool) == 384);
-static_assert(ROCSHMEM_OFFSET_OF(State, pool_size) == 392);
-static_assert(ROCSHMEM_OFFSET_OF(State, pool_claims) == 396);
-static_assert(ROCSHMEM_OFFSET_OF(State, strict) == 400);
-static_assert(ROCSHMEM_OFFSET_OF(State, heap_size) == 408);
-static_assert(ROCSHMEM_OFFSET_OF(State, trace) == 416);
-static_assert(ROCSHMEM_OFFSET_OF(State, trace_posted) == 424);
-static_assert(ROCSHMEM_OFFSET_OF(State, agent_within_host) == 448);
+static_assert(ROCSHMEM_OFFSET_OF(State, queues) == 272);
+static_assert(ROCSHMEM_OFFSET_OF(State, world) == 280);
+static_assert(ROCSHMEM_OFFSET_OF(State, tallies) == 384);
+static_assert(ROCSHMEM_OFFSET_OF(State, pool) == 392);
+static_assert(ROCSHMEM_OFFSET_OF(State, pool_size) == 400);
+static_assert(ROCSHMEM_OFFSET_OF(State, pool_claims) == 404);
+static_assert(ROCSHMEM_OFFSET_OF(State, strict) == 408);
+static_assert(ROCSHMEM_OFFSET_OF(State, heap_size) == 416);
+static_assert(ROCSHMEM_OFFSET_OF(State, trace) == 424);
+static_assert(ROCSHMEM_OFFSET_OF(State, trace_posted) == 432);
+static_assert(ROCSHMEM_OFFSET_OF(State, agent_within_host) == 456);
 
 struct alignas(64) ServiceSlot {
   uint32_t pending;
@@ -684,16 +686,17 @@ static_assert(ROCSHMEM_OFFSET_OF(LocalRegion, version) == 28);
 struct alignas(64) SendQueue {
   uint64_t entries;
   uint64_t doorbell_record;
+  uint64_t to_remote;
+  uint32_t depth;
+  uint32_t number;
+  uint32_t rkey;
+  uint32_t peer;
   uint64_t doorbell;
   uint64_t completions;
   uint64_t completion_record;
-  uint32_t depth;
-  uint32_t completion_depth;
-  uint32_t number;
-  uint32_t peer;
   uint64_t remote_base;
-  uint32_t rkey;
-  uint32_t gap[9];
+  uint32_t completion_depth;
+  uint32_t gap[7];
   uint32_t reserved;
   uint32_t written;
   uint32_t completed;
@@ -704,16 +707,17 @@ struct alignas(64) SendQueue {
 static_assert(sizeof(SendQueue) == 128);
 static_assert(ROCSHMEM_OFFSET_OF(SendQueue, entries) == 0);
 static_assert(ROCSHMEM_OFFSET_OF(SendQueue, doorbell_record) == 8);
-static_assert(ROCSHMEM_OFFSET_OF(SendQueue, doorbell) == 16);
-static_assert(ROCSHMEM_OFFSET_OF(SendQueue, completions) == 24);
-static_assert(ROCSHMEM_OFFSET_OF(SendQueue, completion_record) == 32);
-static_assert(ROCSHMEM_OFFSET_OF(SendQueue, depth) == 40);
-static_assert(ROCSHMEM_OFFSET_OF(SendQueue, completion_depth) == 44);
-static_assert(ROCSHMEM_OFFSET_OF(SendQueue, number) == 48);
-static_assert(ROCSHMEM_OFFSET_OF(SendQueue, peer) == 52);
-static_assert(ROCSHMEM_OFFSET_OF(SendQueue, remote_base) == 56);
-static_assert(ROCSHMEM_OFFSET_OF(SendQueue, rkey) == 64);
-static_assert(ROCSHMEM_OFFSET_OF(SendQueue, gap) == 68);
+static_assert(ROCSHMEM_OFFSET_OF(SendQueue, to_remote) == 16);
+static_assert(ROCSHMEM_OFFSET_OF(SendQueue, depth) == 24);
+static_assert(ROCSHMEM_OFFSET_OF(SendQueue, number) == 28);
+static_assert(ROCSHMEM_OFFSET_OF(SendQueue, rkey) == 32);
+static_assert(ROCSHMEM_OFFSET_OF(SendQueue, peer) == 36);
+static_assert(ROCSHMEM_OFFSET_OF(SendQueue, doorbell) == 40);
+static_assert(ROCSHMEM_OFFSET_OF(SendQueue, completions) == 48);
+static_assert(ROCSHMEM_OFFSET_OF(SendQueue, completion_record) == 56);
+static_assert(ROCSHMEM_OFFSET_OF(SendQueue, remote_base) == 64);
+static_assert(ROCSHMEM_OFFSET_OF(SendQueue, completion_depth) == 72);
+static_assert(ROCSHMEM_OFFSET_OF(SendQueue, gap) == 76);
 static_assert(ROCSHMEM_OFFSET_OF(SendQueue, reserved) == 104);
 static_assert(ROCSHMEM_OFFSET_OF(SendQueue, written) == 108);
 static_assert(ROCSHMEM_OFFSET_OF(SendQueue, completed) == 112);

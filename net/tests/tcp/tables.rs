@@ -20,6 +20,7 @@ fn add_table(pe: &Pe, is_host: bool) -> u64 {
     pe.proxy
         .change_regions(|it| it.add_table(Box::new(OnHost), view))
         .unwrap()
+        .network
 }
 
 fn read(table: u64) -> (Network, Vec<LocalRegion>) {

@@ -21,6 +21,7 @@ ROCSHMEM_OUT_OF_LINE Reservation reserve_alone(Route route) {
   abi::SendQueue* queue = queue_at(route.state, index);
   // These loads are in flight together.
   const WqeWriter writer(network_of(route.state), queue);
+  uint32_t* pending = pending_count_of(route.state, index);
   const uint32_t start = vendor::load(&queue->reserved);
   const uint32_t end = start + 2;
   const bool has_turn = vendor::load(&queue->written) == start;
@@ -28,10 +29,11 @@ ROCSHMEM_OUT_OF_LINE Reservation reserve_alone(Route route) {
   const bool is_sound = vendor::load(&route.state->failed) == 0;
   // The NIC has read the WQEs whose slots these take, and the new ones' stores depend on this.
   const uint32_t completed = vendor::load_before_stores(&queue->completed);
+  pending = vendor::opaque(pending);  // Otherwise its load would follow the swap.
   if (writer.is_direct() || !has_turn || !is_sound || !has_reached(completed, end - writer.depth) ||
       vendor::compare_swap(&queue->reserved, start, end) != start)
     return {nullptr, 0};
-  vendor::update<AtomicOp::Add>(pending_count_of(route.state, index), 2U);
+  vendor::update<AtomicOp::Add>(pending, 2U);
   return {queue, start};
 }
 

@@ -26,7 +26,7 @@ namespace rocshmem::net {
 using abi::AtomicOp;
 
 ROCSHMEM_INLINE abi::SendQueue* queue_at(const abi::State* state, uint32_t index) {
-  return reinterpret_cast<abi::SendQueue*>(network_of(state)->queues) + index;
+  return reinterpret_cast<abi::SendQueue*>(state->queues) + index;
 }
 
 ROCSHMEM_INLINE uint32_t* pending_count_of(const abi::State* state, uint32_t index) {

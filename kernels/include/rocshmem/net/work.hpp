@@ -117,7 +117,7 @@ class WqeWriter {
         network_(network),
         queue_(queue),
         entries_(reinterpret_cast<abi::Wqe*>(queue->entries)),
-        to_remote_(queue->remote_base - region_at(network, abi::REGION_HEAP).address),
+        to_remote_(queue->to_remote),
         rkey_(queue->rkey),
         number_(queue->number) {}
 
@@ -185,7 +185,6 @@ class WqeWriter {
   const abi::Network* network_;
   abi::SendQueue* queue_;
   abi::Wqe* entries_;
-  // Turns this PE's copy of a symmetric address into the peer's, as a WQE names it.
   uint64_t to_remote_;
   uint32_t rkey_;
   uint32_t number_;
