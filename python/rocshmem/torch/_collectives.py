@@ -18,7 +18,7 @@ from rocshmem import _native
 from rocshmem._team import Operator
 
 from ._backend.algorithms import OPERATORS
-from ._teams import Group, current_stream, team_of, worlds
+from ._teams import CPU, Group, current_stream, raw_stream, team_of, worlds
 
 Op = Operator | dist.ReduceOp | dist.ReduceOp.RedOpType
 
@@ -50,8 +50,15 @@ def all_reduce_(tensor: torch.Tensor, op: Op = "sum", group: Group = None) -> to
     """
     if is_compiling():
         torch.ops.rocshmem.all_reduce_(tensor, _operator(op), _name(group))
-    else:
-        _all_reduce_(tensor, op if isinstance(op, str) else _operator(op), group)
+        return tensor
+    # This is `_all_reduce_` in line. The host's time limits a run of short sums, and each call of a
+    # Python function would add a few percent to it.
+    index = tensor.get_device()
+    team = (worlds.get(index) if group is None else None) or team_of(tensor, group)
+    stream = None if index == CPU else raw_stream(index)
+    name = op if isinstance(op, str) else _operator(op)
+    _native.reduce(team._team, "all", tensor, tensor, name, stream)
+    torch._C._increment_version((tensor,))
     return tensor
 
 
@@ -96,10 +103,9 @@ two_shot_all_reduce_ = all_reduce_
 
 
 def _all_reduce_(tensor: torch.Tensor, op: Operator, group: Group) -> None:
-    # The host's time limits a run of short sums, so this goes around `Team` and PyTorch's wrapper.
     team, stream = _place(tensor, group)
-    _native.reduce(team._team, "all", tensor, tensor, op, stream)
-    torch._C._increment_version((tensor,))
+    team.all_reduce(tensor, op, stream=stream)
+    increment_version(tensor)
 
 
 def _all_reduce(tensor: torch.Tensor, op: Operator, group: Group) -> torch.Tensor:

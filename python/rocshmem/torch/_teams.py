@@ -18,7 +18,7 @@ Device = torch.device | str | int | None
 CPU = -1
 
 # `torch.cuda.current_stream` takes longer than a kernel launch. A build without GPUs lacks this.
-_raw_stream: Callable[[int], int] = getattr(torch._C, "_cuda_getCurrentRawStream", int)
+raw_stream: Callable[[int], int] = getattr(torch._C, "_cuda_getCurrentRawStream", int)
 
 # Both are by the GPU's ordinal, or CPU. Ranks that all hold a group all have its team.
 worlds: dict[int, rocshmem.World] = {}
@@ -54,7 +54,7 @@ def synchronize() -> None:
 
 def current_stream(index: int) -> int | None:
     """A call's stream argument. Calls on the CPU block, as PyTorch's own do."""
-    return None if index == CPU else _raw_stream(index)
+    return None if index == CPU else raw_stream(index)
 
 
 def process_group(group: dist.ProcessGroup | str) -> dist.ProcessGroup:
