@@ -109,8 +109,8 @@ shared_structs! {
         row_bytes: u32,
         /// The distance between the members' slices, or 0 if each gets all of the data.
         stride: u32,
-        /// Non-zero if the grid is so large that it must not wait long.
-        may_dismiss: u32,
+        /// Padding.
+        reserved: u32,
     }
 
     /// Where a member is among its team's nodes, each of which is the members that map each other.
@@ -158,15 +158,12 @@ shared_structs! {
         entered: u64,
         /// The same of the last barrier that its node's first member has let it leave.
         released: u64,
-        /// Twice the number of the last wide round that block 0 has judged, plus 1 if it dismissed
-        /// the others.
-        verdict: u64,
         /// That of the last call that had one and has ended. See `builtin/ticket.hpp`.
         ticket: u64,
         /// The blocks of the current such call that have ended.
         ended: u64,
         /// Padding, so that stores to the next cache line do not hold up the counters' load.
-        reserved: [u64; 4],
+        reserved: [u64; 5],
         /// The signature of the collective that this PE entered last, for a peer that waits long.
         call: u64,
         /// 0 if members may differ in all of that call's buffers. Otherwise 1, the destination's

@@ -27,13 +27,13 @@ ROCSHMEM_INLINE bool meets_directly(const Ctx& team) {
 inline constexpr uint32_t PATIENCE_MILLISECONDS = 10;
 
 // Waits until `is_done(i)` for each i below `count`, for up to `milliseconds`.
-template <class Group, class Ctx, class IsDone>
+template <class Ctx, class IsDone>
 ROCSHMEM_INLINE bool watch(const Ctx& team, unsigned count, IsDone is_done, uint32_t milliseconds) {
   abi::State* state = state_of(team.data);
   uint64_t started = 0;
   bool gives_up = false;
   ROCSHMEM_NO_UNROLL
-  for (unsigned i = Group::rank(); i < count && !gives_up; i += Group::size()) {
+  for (unsigned i = Block::rank(); i < count && !gives_up; i += Block::size()) {
     for (uint32_t polls = 1; !gives_up && !is_done(i); ++polls) {
       vendor::relax(polls);
       if (polls % POLLS_PER_CHECK != 0) continue;
@@ -43,7 +43,7 @@ ROCSHMEM_INLINE bool watch(const Ctx& team, unsigned count, IsDone is_done, uint
                  now - started > uint64_t{milliseconds} * vendor::load(&state->clock_khz);
     }
   }
-  return !Group::any(gives_up);
+  return !Block::any(gives_up);
 }
 
 // Step 1, for a call of `bytes`. False if this block has given up, or the job has failed.
@@ -56,7 +56,7 @@ ROCSHMEM_INLINE bool pass_first_barrier(Session<Block, Ctx>& session, size_t byt
     const abi::SyncWords* words = sync_words(team);
     const uint64_t* flags = meets_directly(team) ? words->arrivals : &words->parent;
     // The time is long enough that a lone block's for all parts adds little to it.
-    const bool has_passed = watch<Block>(
+    const bool has_passed = watch(
         team, meets_directly(team) ? team.n_pes() : 1,
         [&](unsigned i) { return Session<Block, Ctx>::is_raised(flags + i, mark); },
         PATIENCE_MILLISECONDS + static_cast<uint32_t>(bytes >> 20));

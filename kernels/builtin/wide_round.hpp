@@ -9,10 +9,8 @@
 // one again only after a round in between that the receiver has joined in a later kernel than the
 // one that zeroed it. The first inbox's headers get the call's number and hash.
 //
-// A block's part waits only for the same part of the other members, whose grids are alike. A large
-// grid may be in the way of a kernel that a member needs in order to arrive, as when PEs share a
-// GPU. So if the headers are late, block 0 dismisses all blocks, and the last to leave does every
-// part.
+// A block waits only for the same block of the other members, whose grids are alike. The host keeps
+// those small, so that they leave room for the kernels that a late member needs in order to arrive.
 //
 // Such a call's time is mostly that of one thread's instructions. So a block's workers only move
 // data, and one more wave, its clerk, does all else meanwhile.
@@ -20,7 +18,6 @@
 
 #include "float_sum.hpp"
 #include "inbox.hpp"
-#include "spread.hpp"
 
 namespace rocshmem::detail {
 
@@ -85,40 +82,19 @@ class Clerk {
     session_.enter(Entry::Plain);
   }
 
-  // Whether block 0, which is the first to start, dismisses the grid. Only the first lane knows.
-  ROCSHMEM_INLINE bool hear_verdict() {
-    uint64_t* verdict = &sync_words(team_)->verdict;
-    const uint64_t stay = 2 * (session_.barriers() + 1);
-    if (blockIdx.x != 0) {
-      const auto is_heard = [&](uint64_t seen) { return seen >= stay; };
-      return Wave::rank() == 0 && poller_.await(verdict, team_.my_pe(), is_heard) > stay;
-    }
-    const auto has_header = [&](unsigned pe) {
-      return vendor::load(header(pe)) == session_.next_barrier();
-    };
-    const bool dismisses = !watch<Wave>(team_, team_.n_pes(), has_header, PATIENCE_MILLISECONDS);
-    if (Wave::rank() == 0) vendor::store(verdict, dismisses ? stay + 1 : stay);
-    return dismisses;
-  }
-
-  // Counts this block among those that have read the counters. The last may advance them.
-  ROCSHMEM_INLINE void count_block() {
-    if (Wave::rank() == 0)
-      earlier_blocks_ =
-          vendor::update_among_blocks<AtomicOp::Add>(&sync_words(team_)->finished, 1U);
-    session_.check_claim();
-  }
-  // Only the first lane knows.
-  ROCSHMEM_INLINE bool is_last() const { return earlier_blocks_ == gridDim.x - 1; }
-
   ROCSHMEM_INLINE void finish(bool has_second_round) {
+    // Counts this block among those that have read the counters. The last may advance them.
+    uint32_t* finished = &sync_words(team_)->finished;
+    const uint32_t earlier_blocks =
+        Wave::rank() == 0 ? vendor::update_among_blocks<AtomicOp::Add>(finished, 1U) : UINT32_MAX;
+    session_.check_claim();
     // Members whose calls differ wait here, until the job fails.
     share_out<Wave>(team_.n_pes(), [&](unsigned pe) {
       poller_.await(header(pe), static_cast<int>(pe),
                     [&](uint64_t seen) { return seen == session_.next_barrier(); });
     });
-    if (!Wave::any(is_last())) return;
-    if (Wave::rank() == 0) vendor::store(&sync_words(team_)->finished, 0U);
+    if (!Wave::any(earlier_blocks == gridDim.x - 1)) return;
+    if (Wave::rank() == 0) vendor::store(finished, 0U);
     session_.count_barrier();
     if (has_second_round) session_.count_barrier();
     session_.finish();
@@ -137,7 +113,6 @@ class Clerk {
   const abi::WideRounds& rounds_;
   Session<Wave, Ctx> session_;
   Poller<Ctx> poller_;
-  uint32_t earlier_blocks_ = UINT32_MAX;
 };
 
 // Two ways to reach the chunk at an offset of a buffer, which may lie past its `bytes`. This one is
@@ -180,9 +155,9 @@ class Worker {
   ROCSHMEM_INLINE Worker(const FloatSum<Ctx>& plan, const abi::WideRounds& rounds)
       : plan_(plan), rounds_(rounds), poller_{plan.team} {}
 
-  // A part's first place in a row, for this thread.
-  static ROCSHMEM_INLINE unsigned start_of(unsigned part) {
-    return (part * workers() + threadIdx.x) * unsigned{sizeof(Chunk)};
+  // This thread's first place in a row.
+  static ROCSHMEM_INLINE unsigned start() {
+    return (blockIdx.x * workers() + threadIdx.x) * unsigned{sizeof(Chunk)};
   }
 
   // What goes to that place of each member's row, from `first` on.
@@ -194,7 +169,7 @@ class Worker {
   ROCSHMEM_INLINE void send(Batch& chunks) const {
     int first = 0;
     ROCSHMEM_NO_UNROLL
-    for (unsigned at = start_of(blockIdx.x); at < rounds_.row_bytes;) {
+    for (unsigned at = start(); at < rounds_.row_bytes;) {
       post(0, first, at, [&](int i) { return encode(chunks[i]); });
       first += MEMBER_BATCH;
       if (first >= members()) first = 0, at += step();
@@ -202,14 +177,14 @@ class Worker {
     }
   }
 
-  ROCSHMEM_INLINE void complete(unsigned part) {
+  ROCSHMEM_INLINE void complete() {
     switch (plan_.arithmetic.type) {
-      case abi::ElementType::F16: sum<Half>(part); break;
-      case abi::ElementType::BF16: sum<BFloat16>(part); break;
-      default: sum<float>(part);
+      case abi::ElementType::F16: sum<Half>(); break;
+      case abi::ElementType::BF16: sum<BFloat16>(); break;
+      default: sum<float>();
     }
     if (!has_second_round(plan_, rounds_)) return;
-    for_places(part, [&](unsigned at) {
+    for_places([&](unsigned at) {
       receive(1, at, [&](int pe, const Chunk& chunk) {
         if (pe != me()) write(pe, at, chunk);
       });
@@ -222,9 +197,9 @@ class Worker {
   static ROCSHMEM_INLINE unsigned step() { return gridDim.x * workers() * unsigned{sizeof(Chunk)}; }
 
   template <class Visit>
-  ROCSHMEM_INLINE void for_places(unsigned part, Visit visit) const {
+  ROCSHMEM_INLINE void for_places(Visit visit) const {
     ROCSHMEM_NO_UNROLL
-    for (unsigned at = start_of(part); at < rounds_.row_bytes; at += step()) visit(at);
+    for (unsigned at = start(); at < rounds_.row_bytes; at += step()) visit(at);
   }
 
   // These take a place in `pe`'s slice.
@@ -280,9 +255,9 @@ class Worker {
   // A thread has read each place of the source before it writes that of the destination, so they
   // may be the same.
   template <class T>
-  ROCSHMEM_INLINE void sum(unsigned part) {
+  ROCSHMEM_INLINE void sum() {
     const Arithmetic<T> arithmetic{ReduceOp::Sum};
-    for_places(part, [&](unsigned at) {
+    for_places([&](unsigned at) {
       Chunk own = read(me(), at);
       auto sums = arithmetic.identity();
       receive(0, at, [&](int pe, const Chunk& chunk) {
@@ -313,7 +288,7 @@ ROCSHMEM_INLINE void run_wide_rounds(const FloatSum<Ctx>& plan, const abi::WideR
   Worker<Ctx, Access> worker(plan, rounds);
   // These loads overlap with the clerk's of the counters.
   Chunk chunks[MEMBER_BATCH] = {};
-  if (is_worker()) worker.read_batch(chunks, 0, worker.start_of(blockIdx.x));
+  if (is_worker()) worker.read_batch(chunks, 0, worker.start());
   Clerk<Ctx> clerk(plan, rounds);
   if (is_clerk()) clerk.find_addresses();
   Block::sync();
@@ -322,22 +297,12 @@ ROCSHMEM_INLINE void run_wide_rounds(const FloatSum<Ctx>& plan, const abi::WideR
     return;
   }
   if (is_worker()) worker.send(chunks);
-  if (is_clerk()) clerk.enter();
-  const bool is_dismissed =
-      rounds.may_dismiss != 0 && Block::any(is_clerk() && clerk.hear_verdict());
-  // Release and acquire: the last block may overwrite what the others have read of the source.
-  if (is_dismissed) vendor::fence_among_blocks();
-  if (is_clerk()) clerk.count_block();
-  if (is_dismissed) {
-    vendor::fence_among_blocks();
-    if (!Block::any(clerk.is_last())) return;
+  if (is_clerk()) {
+    clerk.enter();
+    clerk.finish(has_second_round(plan, rounds));
   }
-  if (is_clerk()) clerk.finish(has_second_round(plan, rounds));
   if (is_worker()) {
-    unsigned part = is_dismissed ? 0 : blockIdx.x;
-    ROCSHMEM_NO_UNROLL
-    do worker.complete(part);
-    while (is_dismissed && ++part < gridDim.x);
+    worker.complete();
     vendor::finish_remote_stores();
   }
 }

@@ -383,12 +383,13 @@ impl Kernels<'_> {
     ) -> Option<(Shape, WideRounds)> {
         let suits = self.channel == Channel::Stream && team.all_mapped != 0;
         let inboxes = suits.then(|| self.memory.slots().inboxes(call.team.slot()))?;
-        let share = self.share.map_or(CPU_BLOCKS, |share| share.least);
+        // Even two calls of so many blocks by every other PE leave a late one its share of their GPU.
+        let most_blocks = (self.share).map_or(CPU_BLOCKS, |share| (share.least / 2).max(1));
         wide_rounds::plan(
             inboxes,
             team.n_pes as usize,
             (kind, call.source.bytes),
-            share,
+            most_blocks,
         )
     }
 

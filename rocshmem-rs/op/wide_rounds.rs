@@ -10,13 +10,12 @@ const CHUNK: usize = 16;
 /// Beyond so many received bytes, a second round takes less time than the traffic that it saves.
 const MOST_IN_ONE_ROUND: usize = 384 << 10;
 
-/// `None` if a sum with a source of `bytes` does not fit. All members can count on a `share` of
-/// multiprocessors.
+/// `None` if a sum with a source of `bytes` does not fit. All members give the same `most_blocks`.
 pub(super) fn plan(
     inboxes: Inboxes,
     members: usize,
     (kind, bytes): (Reduction, usize),
-    share: u32,
+    most_blocks: u32,
 ) -> Option<(Shape, WideRounds)> {
     if members > SMALL_TEAM as usize || !(1..=inboxes.room).contains(&bytes) {
         return None;
@@ -31,20 +30,19 @@ pub(super) fn plan(
         Reduction::Scatter if slice * members == bytes => (slice, slice),
         _ => return None,
     };
-    // Even two calls of so many blocks by every other PE leave a late one its share of their GPU.
-    let (chunks, unobtrusive) = ((row_bytes / CHUNK) as u32, (share / 2).max(1));
-    // Small blocks are faster, unless large ones spare the grid its wait for block 0's verdict.
-    let workers = [MOST_WORKERS / 2, MOST_WORKERS]
-        .into_iter()
-        .find(|&workers| chunks <= unobtrusive * workers)
-        .unwrap_or(MOST_WORKERS / 2);
-    let blocks = chunks.div_ceil(workers).min(share);
+    let chunks = (row_bytes / CHUNK) as u32;
+    // Small blocks are faster, unless their threads would take more than one chunk each.
+    let workers = match chunks <= most_blocks * MOST_WORKERS / 2 {
+        true => MOST_WORKERS / 2,
+        false => MOST_WORKERS,
+    };
+    let blocks = chunks.div_ceil(workers).min(most_blocks);
     let rounds = WideRounds {
         inboxes: inboxes.start.kernel,
         inbox_bytes: inboxes.bytes_of_each() as u32,
         row_bytes: row_bytes as u32,
         stride: stride as u32,
-        may_dismiss: (blocks > unobtrusive).into(),
+        reserved: 0,
     };
     (row_bytes * members <= inboxes.room)
         .then_some((Shape::new(blocks, workers + CLERK_THREADS), rounds))

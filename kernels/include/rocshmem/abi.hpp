@@ -6,7 +6,7 @@
 
 namespace rocshmem::abi {
 
-inline constexpr uint64_t HASH = 0x820d0967b0c6a6b9ULL;
+inline constexpr uint64_t HASH = 0xc5027af2980438a5ULL;
 inline constexpr uint32_t HEAP_GRANULE = 128;
 inline constexpr uint32_t TICKS_PER_BEAT_LOG2 = 16;
 inline constexpr uint32_t SERVICE_SLOTS = 32;
@@ -262,14 +262,14 @@ struct alignas(8) WideRounds {
   uint32_t inbox_bytes;
   uint32_t row_bytes;
   uint32_t stride;
-  uint32_t may_dismiss;
+  uint32_t reserved;
 };
 static_assert(sizeof(WideRounds) == 24);
 static_assert(ROCSHMEM_OFFSET_OF(WideRounds, inboxes) == 0);
 static_assert(ROCSHMEM_OFFSET_OF(WideRounds, inbox_bytes) == 8);
 static_assert(ROCSHMEM_OFFSET_OF(WideRounds, row_bytes) == 12);
 static_assert(ROCSHMEM_OFFSET_OF(WideRounds, stride) == 16);
-static_assert(ROCSHMEM_OFFSET_OF(WideRounds, may_dismiss) == 20);
+static_assert(ROCSHMEM_OFFSET_OF(WideRounds, reserved) == 20);
 
 struct alignas(8) NodeLayout {
   uint32_t count;
@@ -303,10 +303,9 @@ struct alignas(128) SyncWords {
   NodeLayout nodes;
   uint64_t entered;
   uint64_t released;
-  uint64_t verdict;
   uint64_t ticket;
   uint64_t ended;
-  uint64_t reserved[4];
+  uint64_t reserved[5];
   uint64_t call;
   uint64_t layout[5];
   uint32_t claim;
@@ -326,10 +325,9 @@ static_assert(ROCSHMEM_OFFSET_OF(SyncWords, published) == 16);
 static_assert(ROCSHMEM_OFFSET_OF(SyncWords, nodes) == 24);
 static_assert(ROCSHMEM_OFFSET_OF(SyncWords, entered) == 56);
 static_assert(ROCSHMEM_OFFSET_OF(SyncWords, released) == 64);
-static_assert(ROCSHMEM_OFFSET_OF(SyncWords, verdict) == 72);
-static_assert(ROCSHMEM_OFFSET_OF(SyncWords, ticket) == 80);
-static_assert(ROCSHMEM_OFFSET_OF(SyncWords, ended) == 88);
-static_assert(ROCSHMEM_OFFSET_OF(SyncWords, reserved) == 96);
+static_assert(ROCSHMEM_OFFSET_OF(SyncWords, ticket) == 72);
+static_assert(ROCSHMEM_OFFSET_OF(SyncWords, ended) == 80);
+static_assert(ROCSHMEM_OFFSET_OF(SyncWords, reserved) == 88);
 static_assert(ROCSHMEM_OFFSET_OF(SyncWords, call) == 128);
 static_assert(ROCSHMEM_OFFSET_OF(SyncWords, layout) == 136);
 static_assert(ROCSHMEM_OFFSET_OF(SyncWords, claim) == 176);

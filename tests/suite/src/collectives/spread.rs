@@ -90,7 +90,7 @@ pub fn parts_that_blocks_abandon_are_moved(pe: &Pe) -> Checked {
     Ok(())
 }
 
-/// In place, so the block that does every part overwrites what the others have sent.
+/// In place, so the result overwrites a portion that the late member has yet to sum.
 fn a_scatter_outlasts_a_late_member(pe: &Pe) -> Checked {
     let portion = INBOX / pe.n / CHUNK * CHUNK / size_of::<f32>();
     let value = |index: usize, member: usize| (index % 11 + member) as f32;
