@@ -4,6 +4,7 @@
 //
 // The slots' traffic is most of the work, and is fast only while a cache holds them. So messages
 // are short, their rows fill the first seats, and what they need is listed for many at once.
+// The cache's bandwidth is then the limit, so a GPU's copy unit would move the rows no faster.
 #pragma once
 
 #include "route.hpp"
