@@ -211,6 +211,6 @@ impl Viewer {
             _ => return None,
         };
         let address = tensor.data + tensor.byte_offset;
-        (tensor.data != 0).then_some(((address, count as usize, dtype), place))
+        Some(((address, count as usize, dtype), place))
     }
 }

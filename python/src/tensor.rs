@@ -54,13 +54,19 @@ pub(crate) fn describe(
     let Some(torch) = Torch::get(py)? else {
         return Ok(None);
     };
-    // A view does not tell whether complex numbers are to be conjugated.
     let viewed = torch.viewer.as_ref().and_then(|viewer| viewer.view(tensor));
-    if let Some(usual) = viewed.filter(|((_, _, dtype), _)| dtype.kind != 'c') {
+    if let Some(usual) = viewed.filter(|(elements, _)| is_beyond_doubt(elements)) {
         return Ok(Some(usual));
     }
     let is_tensor = tensor.is_instance(torch.tensor.bind(py))?;
     is_tensor.then(|| ask(name, tensor, torch)).transpose()
+}
+
+/// A view hides a pending conjugation, shows integers of under 8 bits as bytes, and gives a tensor
+/// without memory its offset for an address.
+fn is_beyond_doubt(&(address, _, dtype): &Elements) -> bool {
+    const BEYOND_ANY_OFFSET: u64 = 1 << 40;
+    address >= BEYOND_ANY_OFFSET && !matches!((dtype.kind, dtype.size), ('c', _) | ('i' | 'u', 1))
 }
 
 /// The way for any tensor, which also says what is wrong with one.
@@ -85,7 +91,8 @@ fn ask(name: &str, tensor: &Bound<'_, PyAny>, torch: &Torch) -> PyResult<(Elemen
         let device = tensor.getattr("device")?;
         return Err(PyValueError::new_err(format!("{name} is on {device}")));
     };
-    if address == 0 && count > 0 {
+    let offset: u64 = ask(intern!(py, "storage_offset"))?.extract()?;
+    if (address == 0 || address == offset * dtype.size as u64) && count > 0 {
         let class = tensor.get_type().name()?;
         let problem = format!("{name} is a {class}, which has no memory of its own");
         return Err(PyTypeError::new_err(problem));

@@ -202,7 +202,12 @@ def test_tensors_of_every_form(world):
         form(expected).mul_(2)
         symm.all_reduce_(form(whole))
         assert_equal(whole, expected)
+    # FSDP frees parameters so.
+    freed = whole.clone()[1:]
+    freed.untyped_storage().resize_(0)
     for error, words, tensor in [
+        (TypeError, "int4", whole.char().view(torch.int4)),
+        (TypeError, "no memory of its own", freed),
         (ValueError, "not contiguous", whole.t()),
         (ValueError, "not contiguous", whole[:1].expand(3, 4)),
         (ValueError, "not contiguous", whole.cfloat().conj()),

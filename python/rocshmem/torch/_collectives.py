@@ -51,8 +51,8 @@ def all_reduce_(tensor: torch.Tensor, op: Op = "sum", group: Group = None) -> to
     if is_compiling():
         torch.ops.rocshmem.all_reduce_(tensor, _operator(op), _name(group))
         return tensor
-    # This is `_all_reduce_` in line. The host's time limits a run of short sums, and each call of a
-    # Python function would add a few percent to it.
+    # The host's time limits a run of short sums, and each Python function would add a few percent.
+    # So this goes around `_all_reduce_`, `Team` and PyTorch's wrappers.
     index = tensor.get_device()
     team = (worlds.get(index) if group is None else None) or team_of(tensor, group)
     stream = None if index == CPU else raw_stream(index)
