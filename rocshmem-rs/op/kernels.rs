@@ -383,7 +383,8 @@ impl Kernels<'_> {
     ) -> Option<(Shape, WideRounds)> {
         let suits = self.channel == Channel::Stream && team.all_mapped != 0;
         let inboxes = suits.then(|| self.memory.slots().inboxes(call.team.slot()))?;
-        // Even two calls of so many blocks by every other PE leave a late one its share of their GPU.
+        // These blocks stay until all members have come. With half a share, a late PE finds room on
+        // a shared GPU even while each other PE waits in the calls of two teams.
         let most_blocks = (self.share).map_or(CPU_BLOCKS, |share| (share.least / 2).max(1));
         wide_rounds::plan(
             inboxes,

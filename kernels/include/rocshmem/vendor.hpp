@@ -110,8 +110,8 @@ ROCSHMEM_INLINE T unhoisted(T value) {
   return value;
 }
 
-// Keeps what follows from the value behind this point, such as a comparison that would wait for a
-// load. ptxas sees through `opaque`, but it moves no vote, and does not know that this one holds.
+// Gives `value`, and keeps ptxas from moving any use of it to an earlier place. It sees through
+// `opaque`, but it leaves `__activemask` in place, and does not know that a mask is never 0.
 ROCSHMEM_INLINE uint32_t not_before_here(uint32_t value) {
 #if defined(__CUDA_ARCH__)
   return __activemask() != 0 ? value : 0;

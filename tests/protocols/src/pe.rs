@@ -62,6 +62,7 @@ impl Pe {
             completion_record: at(&own.completion_record),
             depth,
             completion_depth: depth,
+            to_remote: at(&own.heap).wrapping_neg(),
             // No model changes the pieces, so a direct queue too takes one key for the heap.
             rkey: 1,
             reserved: first,
@@ -84,6 +85,7 @@ impl Pe {
                 ..LocalRegion::zeroed()
             };
         }
+        own.state.queues = at(&own.queue);
         own.state.network = at(&own.network);
         (own.state.pool, own.state.pool_size) = (at(&own.contexts), CONTEXTS as u32);
 

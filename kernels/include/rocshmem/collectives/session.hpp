@@ -144,6 +144,7 @@ class Session {
     const int first = static_cast<int>(Group::rank());
     // Release for the flags below. It comes before any use of the counters, to hide their load.
     if (first < (is_small(team) ? team.n_pes() : 1)) vendor::fence_acq_rel();
+    // A lone barrier has had no use for the constructor's comparison, so this replaces it.
     if (entry == Entry::Plain) compare_generation(vendor::not_before_here(team.data.generation));
     if (!is_live_) return false;
     if (entry != Entry::None) note_turn();
@@ -280,8 +281,8 @@ class Session {
     report(state_of(team.data), Problem::AlreadyInCollective, operation, ANY_PE, nullptr, 0, 0);
   }
 
-  ROCSHMEM_INLINE void compare_generation(uint32_t teams) {
-    is_live_ = each(generation_ == teams, team.is_valid());
+  ROCSHMEM_INLINE void compare_generation(uint32_t expected) {
+    is_live_ = each(generation_ == expected, team.is_valid());
   }
 
   // Strict mode compares buffers at every size.

@@ -76,6 +76,7 @@ fn words_of_all_ones_are_nans(pe: &Pe) -> Checked {
     Ok(())
 }
 
+/// The shorter sum is a wide round, whose blocks only wait.
 pub fn parts_that_blocks_abandon_are_moved(pe: &Pe) -> Checked {
     for (late, len) in [0, pe.n - 1]
         .into_iter()
