@@ -162,7 +162,7 @@ if $sanitize; then
     --skip on_a_device_heap --skip absent_pes --skip failures::stalls --skip cycles_of_init \
     --skip network --skip nodes:: --skip blocked_streams:: --skip overlap:: --skip cuda_graphs::sums \
     --skip cuda_graphs::a_graph --skip flushes:: --skip stress::over --skip strict:: --skip trace:: \
-    --skip portions_that_change
+    --skip portions_that_change --skip arenas::growing_in_a_full --skip arenas::growing_keeps_the_old
 fi
 ((${#filters[@]} > 0)) || test_python "${python_tests[@]}"
 finish
