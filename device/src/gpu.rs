@@ -3,6 +3,8 @@
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use smallvec::SmallVec;
+
 use crate::{Error, Region, Result};
 
 /// Memory that a driver has allocated, registered or mapped, until this is dropped.
@@ -65,7 +67,7 @@ pub(crate) fn symbol_name(name: &str) -> Result<CString> {
 }
 
 /// A launch's parameter list. Drivers only read through it.
-pub(crate) fn argument_addresses(arguments: &[&[u8]]) -> Vec<*mut c_void> {
+pub(crate) fn argument_addresses(arguments: &[&[u8]]) -> SmallVec<[*mut c_void; 16]> {
     let addresses = arguments.iter().map(|bytes| bytes.as_ptr());
     addresses.map(|start| start.cast_mut().cast()).collect()
 }

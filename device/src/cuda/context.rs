@@ -49,11 +49,16 @@ pub(super) use {call, query};
 #[derive(Clone, Copy)]
 pub(super) struct Context(pub usize);
 
-/// Restores the thread's earlier context and capture mode when dropped.
+/// Restores the thread's earlier context when dropped.
 pub(super) struct Current {
-    mode: CUstreamCaptureMode,
     has_pushed: bool,
     _stays_on_its_thread: PhantomData<*const ()>,
+}
+
+/// Restores its capture mode too.
+pub(super) struct Entered {
+    mode: CUstreamCaptureMode,
+    _current: Current,
 }
 
 impl Context {
@@ -61,9 +66,8 @@ impl Context {
         self.0 as sys::CUcontext
     }
 
-    /// While any thread captures a graph, the driver would refuse some of our calls and spoil that
-    /// capture. They concern other streams, so this also lifts that ban.
-    pub fn enter(self) -> Result<Current> {
+    /// Enough for the calls that no capture bans, such as a launch.
+    pub fn make_current(self) -> Result<Current> {
         // The program's threads mostly have it already, and asking is much faster than pushing.
         // SAFETY: it writes only to its first argument.
         let has_pushed = unsafe { query!(cuCtxGetCurrent()) }? != self.raw();
@@ -71,25 +75,35 @@ impl Context {
             // SAFETY: the context is alive.
             unsafe { call!(cuCtxPushCurrent_v2(self.raw())) }?;
         }
-        let mut current = Current {
-            mode: CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED,
+        Ok(Current {
             has_pushed,
             _stays_on_its_thread: PhantomData,
-        };
+        })
+    }
+
+    /// While any thread captures a graph, the driver would refuse some of our calls and spoil that
+    /// capture. They concern other streams, so this also lifts that ban.
+    pub fn enter(self) -> Result<Entered> {
+        let _current = self.make_current()?;
+        let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
         // SAFETY: it swaps its argument with the thread's mode.
-        unsafe { call!(cuThreadExchangeStreamCaptureMode(&mut current.mode)) }?;
-        Ok(current)
+        unsafe { call!(cuThreadExchangeStreamCaptureMode(&mut mode)) }?;
+        Ok(Entered { mode, _current })
     }
 }
 
 impl Drop for Current {
     fn drop(&mut self) {
-        // SAFETY: these undo what this thread did on entering.
-        unsafe {
-            let _ = call!(cuThreadExchangeStreamCaptureMode(&mut self.mode));
-            if self.has_pushed {
-                let _ = query!(cuCtxPopCurrent_v2());
-            }
+        if self.has_pushed {
+            // SAFETY: it undoes this thread's push.
+            let _ = unsafe { query!(cuCtxPopCurrent_v2()) };
         }
+    }
+}
+
+impl Drop for Entered {
+    fn drop(&mut self) {
+        // SAFETY: it swaps its argument with the thread's mode.
+        let _ = unsafe { call!(cuThreadExchangeStreamCaptureMode(&mut self.mode)) };
     }
 }

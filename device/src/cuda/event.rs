@@ -9,6 +9,7 @@ use cudarc::driver::sys::{
 };
 
 use super::context::{Context, call, check, older_form, query};
+use super::stream::DEFAULT_STREAM;
 use crate::gpu::LastRecord;
 use crate::{Event, Result, Stream};
 
@@ -101,7 +102,10 @@ impl Event for CudaEvent {
 
     fn capture_of(&self, stream: &dyn Stream) -> Result<Option<u64>> {
         const NONE: CUstreamCaptureStatus = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
-        let _current = self.context.enter()?;
+        if stream.raw() == DEFAULT_STREAM {
+            return Ok(None);
+        }
+        let _current = self.context.make_current()?;
         let (get_info, mut status, mut number) = (GET_CAPTURE_INFO.clone()?, NONE, 0);
         // SAFETY: the stream is alive, and the last three results are optional.
         check("cuStreamGetCaptureInfo", unsafe {

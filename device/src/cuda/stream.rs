@@ -17,6 +17,9 @@ use crate::{Event, Kernel, PIECE_SPARE_BYTES, Result, Shape, Store, Stream};
 /// The driver takes fewer than 256 memory operations at once.
 const LARGEST_BATCH: usize = 255;
 
+/// The handle of a context's default stream, which cannot be captured or destroyed.
+pub(super) const DEFAULT_STREAM: usize = 0;
+
 pub(super) struct CudaStream {
     context: Context,
     raw: usize,
@@ -93,7 +96,7 @@ impl CudaStream {
             .downcast_ref::<CudaKernel>()
             .expect("a CUDA kernel");
         let mut addresses = argument_addresses(arguments);
-        let _current = self.context.enter()?;
+        let _current = self.context.make_current()?;
         let function = kernel.prepared_for(shape)?;
         let mut early = sys::CUlaunchAttribute {
             id: sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
@@ -211,6 +214,9 @@ impl Stream for CudaStream {
     }
 
     fn identity(&self) -> Option<u64> {
+        if self.raw == DEFAULT_STREAM {
+            return Some(u64::MAX); // The driver counts up from 0.
+        }
         let (_current, mut identity) = (self.context.enter().ok()?, 0);
         // SAFETY: the stream is alive.
         unsafe { call!(cuStreamGetId(self.handle(), &mut identity)) }.ok()?;
