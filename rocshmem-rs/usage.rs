@@ -31,6 +31,8 @@ pub(crate) struct Usage {
 pub(crate) struct Tracked {
     id: u64,
     stream: Box<dyn Stream>,
+    /// Whether [`Usage`] has been given it. Otherwise nobody would read its notes.
+    is_listed: bool,
     uses: Mutex<Uses>,
     monitor: Arc<Monitor>,
 }
@@ -58,12 +60,19 @@ impl Tracked {
         &*self.stream
     }
 
+    pub fn is_listed(&self) -> bool {
+        self.is_listed
+    }
+
     pub fn calls(&self) -> u64 {
         self.uses.lock().calls
     }
 
     /// Notes a call that has just been queued.
     pub fn note(&self, resources: impl IntoIterator<Item = Resource>) {
+        if !self.is_listed {
+            return;
+        }
         let uses = &mut *self.uses.lock();
         uses.calls += 1;
         let notes = resources.into_iter().map(|resource| (resource, uses.calls));
@@ -82,11 +91,11 @@ impl Tracked {
     }
 
     fn may_use(&self, resource: Resource) -> bool {
-        let is_listed = || self.uses.lock().last_calls.contains_key(&resource);
-        if is_listed() {
+        let is_noted = || self.uses.lock().last_calls.contains_key(&resource);
+        if is_noted() {
             self.settle(|| self.stream.is_idle());
         }
-        is_listed()
+        is_noted()
     }
 
     /// An error fails the job at once, which ends the waits of other streams' kernels.
@@ -141,17 +150,26 @@ impl Usage {
     }
 
     pub fn track(&self, stream: Box<dyn Stream>) -> Arc<Tracked> {
-        let id = self.next_id.fetch_add(1, Ordering::Relaxed);
-        let tracked = Arc::new(Tracked {
-            id,
-            stream,
-            uses: Mutex::default(),
-            monitor: self.monitor.clone(),
-        });
+        let tracked = self.wrap(stream, true);
         let mut streams = self.streams.lock();
         streams.retain(|other| Arc::strong_count(other) > 1 || !other.stream.is_idle());
         streams.push(tracked.clone());
         tracked
+    }
+
+    /// For a stream that may be destroyed at any time, and so must never be asked about.
+    pub fn unlisted(&self, stream: Box<dyn Stream>) -> Arc<Tracked> {
+        self.wrap(stream, false)
+    }
+
+    fn wrap(&self, stream: Box<dyn Stream>, is_listed: bool) -> Arc<Tracked> {
+        Arc::new(Tracked {
+            id: self.next_id.fetch_add(1, Ordering::Relaxed),
+            stream,
+            is_listed,
+            uses: Mutex::default(),
+            monitor: self.monitor.clone(),
+        })
     }
 
     pub fn untrack(&self, stream: &Tracked) {
@@ -235,10 +253,11 @@ impl Usage {
         if let Some(declined) = self.monitor.take_declined() {
             for other in streams.iter() {
                 let mut uses = other.uses.lock();
-                if uses.calls > uses.reported || other.id == stream.id {
+                if uses.calls > uses.reported {
                     uses.declined = Some(declined);
                 }
             }
+            stream.uses.lock().declined = Some(declined);
         }
         let mut uses = stream.uses.lock();
         uses.reported = calls;

@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::{MappedRwLockReadGuard, Mutex, RwLock, RwLockReadGuard};
 use pyo3::prelude::*;
-use rocshmem::ext::Extension;
+use rocshmem::ext::{Extension, ForeignStreams};
 use rocshmem::{Backend, Error, Result, World};
 
 use crate::errors::exception;
@@ -17,6 +17,7 @@ static JOBS: Mutex<Vec<Weak<Job>>> = Mutex::new(Vec::new());
 
 pub(crate) struct Job {
     pub extension: Extension,
+    pub foreign_streams: ForeignStreams,
     /// Absent from the start of finalize.
     world: RwLock<Option<World>>,
     pub dropped: Arc<Dropped>,
@@ -30,6 +31,7 @@ impl Job {
     pub fn new(_: Python<'_>, world: World) -> Arc<Self> {
         let job = Arc::new(Self {
             extension: world.extension(),
+            foreign_streams: ForeignStreams::new(world.extension()),
             world: RwLock::new(Some(world)),
             dropped: Arc::default(),
             dropped_teams: Dropped::default(),

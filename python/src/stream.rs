@@ -76,15 +76,9 @@ impl<'a> Queue<'a> {
     ) -> PyResult<()> {
         job.wait(py, || match self {
             Self::Ours(stream) => work(stream),
-            Self::Foreign(handle) => {
-                // SAFETY: the program has given it as a stream, and the wrapper ends with this call.
-                let stream = unsafe { job.world()?.adopt_stream(handle as *mut _) }?;
-                let queued = work(&stream);
-                // SAFETY: allocations and teams are reused only after a wait for the whole device,
-                // in `Dropped::reclaim` or in `Team::destroy`.
-                unsafe { stream.forget() };
-                queued
-            }
+            // SAFETY: the program has given it as a stream. Allocations and teams are reused only
+            // after a wait for the whole device, in `Dropped::reclaim` or in `Team::destroy`.
+            Self::Foreign(handle) => unsafe { job.foreign_streams.lend(handle as *mut _, work) },
         })
     }
 

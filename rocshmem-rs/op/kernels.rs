@@ -128,6 +128,14 @@ impl Kernels<'_> {
     /// Runs the operation's kernel with that index. Kernels find the caller's side at `local`, which
     /// is 0 if there is none.
     pub fn step(&self, op: &Op<'_>, local: u64, index: usize, ticket: Option<u64>) -> Result<Next> {
+        match op.kind {
+            Kind::Collective(call) => self.collective_step(call, local, index, ticket),
+            _ => self.only_step(op, local).map(|()| Next::Nothing),
+        }
+    }
+
+    /// For an operation that is no collective.
+    fn only_step(&self, op: &Op<'_>, local: u64) -> Result<()> {
         let (mut ctx, pe) = (self.views.world(self.side()), op.pe as i32);
         ctx.agent = self.views.agent(self.side(), op.is_within_host());
         let address = |offset| self.memory.local(self.side(), offset);
@@ -237,9 +245,8 @@ impl Kernels<'_> {
                 kernels::Receive(ctx, local, remote, local_bytes, number),
             ),
             Kind::Quiet(_) | Kind::Fence(_) => self.run(ONE_THREAD, kernels::Quiet(ctx)),
-            Kind::Collective(call) => return self.collective_step(call, local, index, ticket),
-        }?;
-        Ok(Next::Nothing)
+            Kind::Collective(_) => unreachable!("`step` takes collectives"),
+        }
     }
 
     /// The stream, if the driver is to do that put or get. Between two GPUs it uses a copy engine,

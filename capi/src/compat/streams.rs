@@ -24,11 +24,9 @@ pub(super) unsafe fn on_stream(
         let stream = job.ok(job.world.stream());
         return job.ok(work(&stream).and_then(|()| stream.synchronize()));
     }
-    // SAFETY: the stream is the program's, and the wrapper ends with this call.
-    let stream = job.ok(unsafe { job.world.adopt_stream(raw) });
-    job.ok(work(&stream));
-    // SAFETY: the program frees its allocations and teams only when its streams are done with them.
-    unsafe { stream.forget() };
+    // SAFETY: the stream is the program's, which frees its allocations and teams only when its
+    // streams are done with them.
+    job.ok(unsafe { job.foreign_streams.lend(raw, work) });
 }
 
 fn has_gpu(job: &Instance) -> bool {

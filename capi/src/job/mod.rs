@@ -12,7 +12,7 @@ use std::ptr;
 use std::sync::atomic::AtomicUsize;
 
 use parking_lot::Mutex;
-use rocshmem::ext::Extension;
+use rocshmem::ext::{Extension, ForeignStreams};
 use rocshmem::{Sym, World};
 
 pub(crate) use self::routine::routine;
@@ -29,6 +29,7 @@ pub(crate) const ERROR: c_int = 1;
 /// The library as one of the C interfaces has started it: a world, and the handles into it.
 pub(crate) struct Instance {
     pub extension: Extension,
+    pub foreign_streams: ForeignStreams,
     /// The variable that has overridden `ROCSHMEM_HEAP_SIZE`.
     pub size_variable: Option<String>,
     allocations: Mutex<HashMap<Address, Sym<u8>>>,
@@ -42,6 +43,7 @@ impl Instance {
         let extension = world.extension();
         let teams = teams::Table::new(world.settings().max_num_teams + extension.spare_teams());
         let job = Self {
+            foreign_streams: ForeignStreams::new(extension.clone()),
             extension,
             size_variable: None,
             allocations: Mutex::default(),

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch._C import _increment_version
 from torch.autograd.graph import increment_version
 from torch.compiler import is_compiling
 
@@ -58,7 +59,7 @@ def all_reduce_(tensor: torch.Tensor, op: Op = "sum", group: Group = None) -> to
     stream = None if index == CPU else raw_stream(index)
     name = op if isinstance(op, str) else _operator(op)
     _native.reduce(team._team, "all", tensor, tensor, name, stream)
-    torch._C._increment_version((tensor,))
+    _increment_version((tensor,))
     return tensor
 
 

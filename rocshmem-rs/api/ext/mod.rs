@@ -7,6 +7,7 @@
 //! | keep memory until streams are done with it | [`Resource`], [`Extension::queue`], [`Extension::users`], [`Table`] |
 //! | run kernels | [`Extension::library`], [`Extension::bind`], [`Extension::starting_early`], [`CollectiveLaunch`] |
 //! | order streams | [`Event`] |
+//! | queue work on a stream that the program names with each call | [`ForeignStreams`] |
 //! | let Ctrl-C end a wait | [`Extension::interruptible`] |
 //! | name a call in traces and profilers | [`HostCall`] |
 //! | work by address | [`Extension::slice_at`], [`Op`], [`Extension::submit`] |
@@ -14,6 +15,7 @@
 
 mod addresses;
 mod event;
+mod foreign_streams;
 mod table;
 
 use std::sync::Arc;
@@ -30,6 +32,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub use self::event::Event;
+pub use self::foreign_streams::ForeignStreams;
 pub use self::table::Table;
 pub use super::stream::CollectiveLaunch;
 pub use crate::atomic::RawAtomic;

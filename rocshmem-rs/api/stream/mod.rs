@@ -46,8 +46,26 @@ impl Stream {
         stream: Box<dyn rocshmem_device::Stream>,
         is_adopted: bool,
     ) -> Self {
+        Self::with(runtime, runtime.usage.track(stream), is_adopted)
+    }
+
+    /// A stream of the program's, of whose work nothing is noted.
+    ///
+    /// # Safety
+    /// `raw` is a live stream of this PE's device and context whenever the result is used.
+    pub(super) unsafe fn foreign(
+        runtime: &Arc<Runtime>,
+        raw: *mut std::ffi::c_void,
+    ) -> Result<Self> {
+        // SAFETY: the caller vouches for the stream.
+        let stream = unsafe { runtime.device.adopt_stream(raw as usize) }?;
+        runtime.expect_foreign_kernels();
+        Ok(Self::with(runtime, runtime.usage.unlisted(stream), false))
+    }
+
+    fn with(runtime: &Arc<Runtime>, tracked: Arc<Tracked>, is_adopted: bool) -> Self {
         Self {
-            tracked: runtime.usage.track(stream),
+            tracked,
             is_adopted,
             is_timed: true,
             is_within_host: false,
@@ -136,8 +154,8 @@ impl Stream {
         let Some(trace) = self.runtime.trace.as_ref().filter(|_| self.is_timed) else {
             return work();
         };
-        // A binding may adopt one stream anew for each call.
-        let stream = if self.is_adopted {
+        // One stream of the program's may have many wrappers.
+        let stream = if self.is_adopted || !self.tracked.is_listed() {
             self.raw() as u64
         } else {
             self.id()

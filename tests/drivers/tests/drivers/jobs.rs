@@ -5,8 +5,8 @@ use std::cell::Cell;
 use std::mem::offset_of;
 use std::sync::Mutex;
 
-use rocshmem::ext::{Resource, Table};
-use rocshmem::{Backend, Builder, Error, Meeting, Settings, Sym, UniqueId, World};
+use rocshmem::ext::{ForeignStreams, Resource, Table};
+use rocshmem::{Backend, Builder, Error, Meeting, Settings, Stream, Sym, UniqueId, World};
 use rocshmem_abi::{ContextData, State};
 use rocshmem_bootstrap::Bootstrap;
 use rocshmem_settings::{DeviceChoice, HeapKind};
@@ -247,5 +247,28 @@ fn a_wait_for_the_programs_own_kernel_asks_for_interrupts() {
         let drained = extension.interruptible(is_interrupted, || extension.drain());
         drained.unwrap();
         assert!(asked.get() >= 2, "it has asked {} times", asked.get());
+    });
+}
+
+/// The doubles count any call with a stream that is gone.
+#[test]
+fn the_program_may_destroy_a_stream_that_it_has_lent() {
+    in_world(&[""], &[], |_, world| {
+        let streams = ForeignStreams::new(world.extension());
+        let word = world.alloc::<u64>(1).unwrap();
+        // More than have a wrapper kept for them.
+        for _ in 0..20 {
+            let mut raw = std::ptr::null_mut();
+            // SAFETY: it takes a place for the handle, and flags.
+            unsafe { call("cuStreamCreate", [&raw mut raw as usize, 0]) };
+            for _ in 0..2 {
+                let put = |stream: &Stream| stream.p(&word, 1, 0).map(|()| stream.raw());
+                // SAFETY: the stream is alive, and its work takes effect at once.
+                assert_eq!(unsafe { streams.lend(raw, put) }.unwrap(), raw);
+            }
+            // SAFETY: it takes a stream.
+            unsafe { call("cuStreamDestroy_v2", [raw as usize, 0]) };
+        }
+        world.free(word).unwrap();
     });
 }
