@@ -144,6 +144,8 @@ if [[ -x $bin_dir/ordinary ]]; then
   nvshmem=(env ROCSHMEM_TIMEOUT=10 "$bin_dir/rocshmem" run -n 4 "$bin_dir/nvshmem")
   step nvshmem '^check: passed' "${nvshmem[@]}"
   step 'nvshmem, TCP' '^check: passed' env ROCSHMEM_DISABLE_IPC=1 ROCSHMEM_NET=tcp "${nvshmem[@]}"
+  step 'nvshmem, two nodes' '^check: passed' env ROCSHMEM_TIMEOUT=10 ROCSHMEM_NET=tcp \
+    "$bin_dir/rocshmem" run -n 4 --nodes 2 "$bin_dir/nvshmem"
   # These end their kernel, which under MPS would end the other clients' too. No daemon has this pipe.
   for name in before_init after_finalize; do
     step "$name" 'rocshmem_init has run' env CUDA_MPS_PIPE_DIRECTORY="$scratch" "$bin_dir/ordinary" "$name"

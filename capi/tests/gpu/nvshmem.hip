@@ -3,10 +3,13 @@
 #include <nvshmem.h>
 #include <nvshmemx.h>
 
+#include <initializer_list>
+
 #define CHECK(condition) \
   ((condition) ? void() : (printf("line %d: %s\n", __LINE__, #condition), nvshmem_global_exit(1)))
 
 constexpr int THREADS = 1024;
+constexpr uint64_t ROUNDS = 500;
 
 struct Data {
   float sent[THREADS];
@@ -28,11 +31,50 @@ __global__ void exchange(Data* data) {
   nvshmemx_float_sum_reduce_block(NVSHMEM_TEAM_WORLD, data->sums, data->received, THREADS);
 }
 
+#define PUT_SIGNAL(Word, name)                                                                 \
+  __device__ void put_signal(Word* dest, const Word* source, uint64_t* signal, uint64_t value, \
+                             int op, int pe) {                                                 \
+    nvshmem_##name##_put_signal(dest, source, 1, signal, value, op, pe);                       \
+  }
+PUT_SIGNAL(uint16_t, uint16)
+PUT_SIGNAL(uint32_t, uint32)
+PUT_SIGNAL(uint64_t, uint64)
+
+// Each PE's thread passes one word to the next. Its neighbours in memory must stay 0.
+template <class Word>
+__global__ void pass_words(Word* words, uint64_t* signal, int op, float* errors) {
+  const int next = (nvshmem_my_pe() + 1) % nvshmem_n_pes();
+  const bool starts = nvshmem_my_pe() == 0;
+  for (uint64_t round = 1; round <= ROUNDS; ++round) {
+    const auto word = static_cast<Word>(round * 0x0101010101010101U);
+    const auto receive = [&] {
+      nvshmem_signal_wait_until(signal, NVSHMEM_CMP_EQ, round);
+      if (words[0] != 0 || words[1] != word || words[2] != 0) *errors += 1;
+    };
+    if (!starts) receive();
+    words[3] = word;
+    put_signal(words + 1, words + 3, signal, op == NVSHMEM_SIGNAL_SET ? round : 1, op, next);
+    if (starts) receive();
+  }
+}
+
 static float read(const float* address) {
   float value = 0;
   CHECK(hipDeviceSynchronize() == hipSuccess);
   CHECK(hipMemcpy(&value, address, sizeof value, hipMemcpyDefault) == hipSuccess);
   return value;
+}
+
+template <class Word>
+static void check_lone_words() {
+  for (const int op : {NVSHMEM_SIGNAL_SET, NVSHMEM_SIGNAL_ADD}) {
+    auto* words = static_cast<Word*>(nvshmem_calloc(4, sizeof(Word)));
+    auto* signal = static_cast<uint64_t*>(nvshmem_calloc(1, sizeof(uint64_t)));
+    auto* errors = static_cast<float*>(nvshmem_calloc(1, sizeof(float)));
+    pass_words<<<1, 1>>>(words, signal, op, errors);
+    CHECK(read(errors) == 0);
+    for (void* memory : std::initializer_list<void*>{words, signal, errors}) nvshmem_free(memory);
+  }
 }
 
 // The graph copies from plain device memory, waits for both neighbours, and reduces that memory.
@@ -78,6 +120,9 @@ int main() {
   CHECK(read(data->sums + 3) == static_cast<float>(n_pes * (n_pes - 1) / 2 + 3 * n_pes));
   nvshmem_barrier_all();
 
+  check_lone_words<uint16_t>();
+  check_lone_words<uint32_t>();
+  check_lone_words<uint64_t>();
   replay(data, plain, (me + 1) % n_pes, (me + n_pes - 1) % n_pes);
   nvshmem_free(data);
   nvshmem_finalize();
