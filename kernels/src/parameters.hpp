@@ -1,5 +1,6 @@
 // Leaves the types of a kernel's parameters in its image, as RunTimeCode::code describes them.
 // parameters.rs appends this to a source, and then one ROCSHMEM_DESCRIBE for each kernel.
+#include <rocshmem/detail/hide_macros.hpp>
 #include <rocshmem/device.hpp>
 #include <type_traits>
 
@@ -37,6 +38,8 @@ struct Parameters<label_bytes, void(T...)> {
 };
 
 }  // namespace rocshmem::described
+
+#include <rocshmem/detail/restore_macros.hpp>
 
 #define ROCSHMEM_LABEL(name) "rocshmem parameters of " #name
 #define ROCSHMEM_DESCRIBE(name)                                                           \

@@ -6,9 +6,13 @@ use std::path::PathBuf;
 use anyhow::Result;
 use walkdir::WalkDir;
 
-use crate::repository;
+use crate::{macros, repository};
 
 const HEADER: &str = "kernels/include/rocshmem/abi.hpp";
+const HIDE: &str = "kernels/include/rocshmem/detail/hide_macros.hpp";
+const RESTORE: &str = "kernels/include/rocshmem/detail/restore_macros.hpp";
+/// What the build helper puts after a source.
+const APPENDED: &str = "kernels/src/parameters.hpp";
 const HASH: &str = "abi/src/hash.in";
 /// The code that is compiled into programs, and that talks to the runtime or to other PEs.
 const DEVICE_HEADERS: [&str; 2] = ["kernels/include", "capi/include/rocshmem/compat"];
@@ -18,7 +22,8 @@ fn device_headers() -> Result<Vec<String>> {
     for folder in DEVICE_HEADERS {
         for entry in WalkDir::new(repository().join(folder)).sort_by_file_name() {
             let path = entry?.into_path();
-            if path.extension() == Some("hpp".as_ref()) && !path.ends_with(HEADER) {
+            let is_generated = [HEADER, HIDE, RESTORE].iter().any(|it| path.ends_with(it));
+            if path.extension() == Some("hpp".as_ref()) && !is_generated {
                 texts.push(fs::read_to_string(path)?);
             }
         }
@@ -27,10 +32,19 @@ fn device_headers() -> Result<Vec<String>> {
 }
 
 /// Each generated file, and what it should hold.
-fn generated() -> Result<[(PathBuf, String); 2]> {
-    let hash = rocshmem_abi::fingerprint(&device_headers()?);
+fn generated() -> Result<[(PathBuf, String); 4]> {
+    let mut headers = device_headers()?;
+    let hash = rocshmem_abi::fingerprint(&headers);
+    let header = rocshmem_abi::cpp_header(hash);
+    headers.extend([
+        header.clone(),
+        fs::read_to_string(repository().join(APPENDED))?,
+    ]);
+    let [hide, restore] = macros::guards(&headers);
     Ok([
-        (repository().join(HEADER), rocshmem_abi::cpp_header(hash)),
+        (repository().join(HEADER), header),
+        (repository().join(HIDE), hide),
+        (repository().join(RESTORE), restore),
         (repository().join(HASH), format!("{hash:#018x}\n")),
     ])
 }
@@ -44,6 +58,8 @@ pub fn write() -> Result<()> {
 
 #[cfg(test)]
 mod tests {
+    use std::process::Command;
+
     use rocshmem_abi::fingerprint;
 
     use super::*;
@@ -53,6 +69,29 @@ mod tests {
         for (path, text) in generated().unwrap() {
             let is_current = fs::read_to_string(path).unwrap() == text;
             assert!(is_current, "run `cargo xtask abi`");
+        }
+    }
+
+    /// The program would lose one that a standard header defines between the two guards.
+    #[test]
+    fn no_hidden_name_is_a_standard_macro() {
+        let arguments =
+            "-std=c++17 -x c++ -E -dM -include bits/stdc++.h -include unistd.h /dev/null";
+        let output = Command::new("g++")
+            .args(arguments.split(' '))
+            .output()
+            .unwrap();
+        let macros = String::from_utf8(output.stdout).unwrap();
+        assert!(macros.contains("#define CLOCK_MONOTONIC "));
+        let hidden = fs::read_to_string(repository().join(HIDE)).unwrap();
+        for name in hidden
+            .lines()
+            .filter_map(|line| line.strip_prefix("#undef "))
+        {
+            assert!(
+                !macros.contains(&format!("#define {name} ")),
+                "add {name} to LEFT_ALONE"
+            );
         }
     }
 

@@ -2,6 +2,7 @@
 
 mod abi;
 mod install;
+mod macros;
 mod performance;
 mod timeline;
 
@@ -14,7 +15,7 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Rewrite the C++ header of shared definitions, and the ABI hash
+    /// Rewrite the C++ header of shared definitions, the guards against a program's macros, and the ABI hash
     Abi,
     /// Write all C and C++ headers, the generated ones too, to a folder
     Headers { folder: PathBuf },

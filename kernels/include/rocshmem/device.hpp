@@ -1,6 +1,8 @@
 // The rocshmem-rs device library. Include this header alone; docs/device-api.md is its manual.
 #pragma once
 
+#include "detail/hide_macros.hpp"
+
 #include "atomics.hpp"
 #include "bulk.hpp"
 #include "collectives.hpp"
@@ -17,3 +19,5 @@
 #include "teams.hpp"
 #include "timed_waits.hpp"
 #include "waits.hpp"
+
+#include "detail/restore_macros.hpp"

@@ -14,6 +14,8 @@
 // Both words are signals, so each side's accesses to an inbox precede the other's next.
 #pragma once
 
+#include "../detail/hide_macros.hpp"
+
 #include "../device.hpp"
 
 namespace rocshmem::blocks {
@@ -152,3 +154,5 @@ ROCSHMEM_INLINE bool receive_halo(const Ctx& world, const Halo<T>& halo, detail:
 }
 
 }  // namespace rocshmem::blocks
+
+#include "../detail/restore_macros.hpp"

@@ -7,6 +7,8 @@
 // that has waited for them may use that memory.
 #pragma once
 
+#include "../detail/hide_macros.hpp"
+
 #include "../device.hpp"
 
 namespace rocshmem::blocks {
@@ -129,3 +131,5 @@ ROCSHMEM_INLINE bool destroy_slot(const Ctx& ctx, const Slot& slot) {
 }
 
 }  // namespace rocshmem::blocks
+
+#include "../detail/restore_macros.hpp"

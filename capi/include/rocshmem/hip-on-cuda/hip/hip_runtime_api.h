@@ -109,12 +109,11 @@
 inline cudaError_t hipDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int device) {
   if (attribute != hipDeviceAttributeWallClockRate)
     return cudaDeviceGetAttribute(value, attribute, device);
-  constexpr int KILOHERTZ = 1000000;
-  *value = KILOHERTZ;
+  *value = 1000000;  // In kilohertz.
   return cudaSuccess;
 }
 
-template <class T>
-cudaError_t hipHostMalloc(T** pointer, size_t bytes, unsigned flags = cudaHostAllocDefault) {
+template <class Element>
+cudaError_t hipHostMalloc(Element** pointer, size_t bytes, unsigned flags = cudaHostAllocDefault) {
   return cudaHostAlloc(pointer, bytes, flags);
 }
