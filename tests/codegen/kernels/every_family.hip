@@ -1,7 +1,11 @@
 // One call of each family. It includes nothing else, so it suits the run-time compilers too.
+#define PI 3
+
 #include <rocshmem/blocks/halo.hpp>
 #include <rocshmem/blocks/window.hpp>
 #include <rocshmem/device.hpp>
+
+static_assert(PI == 3, "the headers have this name too, and must leave the program's macro");
 
 using namespace rocshmem;
 

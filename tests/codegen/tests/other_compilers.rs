@@ -60,12 +60,8 @@ fn compile_at_run_time(library: &Path, prefix: &str, target: &str) {
             .unwrap()(program, &mut length);
         let mut log = vec![0_u8; length + 1];
         library.get::<Query<u8>>(&name("GetProgramLog")).unwrap()(program, log.as_mut_ptr());
-        assert_eq!(
-            status,
-            0,
-            "{}",
-            CStr::from_bytes_until_nul(&log).unwrap().to_string_lossy()
-        );
+        let log = CStr::from_bytes_until_nul(&log).unwrap().to_string_lossy();
+        assert!(status == 0 && !log.contains("warning"), "{log}");
     }
 }
 
