@@ -40,7 +40,7 @@ PUT_SIGNAL(uint16_t, uint16)
 PUT_SIGNAL(uint32_t, uint32)
 PUT_SIGNAL(uint64_t, uint64)
 
-// Each PE's thread passes one word to the next. Its neighbours in memory must stay 0.
+// Each PE's thread passes one word to the next. The words around it must stay 0.
 template <class Word>
 __global__ void pass_words(Word* words, uint64_t* signal, int op, float* errors) {
   const int next = (nvshmem_my_pe() + 1) % nvshmem_n_pes();

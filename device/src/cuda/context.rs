@@ -55,7 +55,7 @@ pub(super) struct Current {
     _stays_on_its_thread: PhantomData<*const ()>,
 }
 
-/// Restores its capture mode too.
+/// Restores the thread's earlier capture mode and context when dropped.
 pub(super) struct Entered {
     mode: CUstreamCaptureMode,
     _current: Current,

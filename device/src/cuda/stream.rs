@@ -215,7 +215,7 @@ impl Stream for CudaStream {
 
     fn identity(&self) -> Option<u64> {
         if self.raw == DEFAULT_STREAM {
-            return Some(u64::MAX); // The driver counts up from 0.
+            return Some(u64::MAX); // No other stream has it: the driver counts up from 0.
         }
         let (_current, mut identity) = (self.context.enter().ok()?, 0);
         // SAFETY: the stream is alive.

@@ -26,10 +26,11 @@ impl ForeignStreams {
         }
     }
 
-    /// Lends `raw` to `work`. Null is the default stream.
+    /// Lends `raw` to `work`. Null is the default stream. Tell lent streams apart by
+    /// [`Stream::raw`], since their [`Stream::id`] is only the wrapper's.
     ///
     /// # Errors
-    /// Those of `work`, or the back end is the CPU.
+    /// Those of `work`, the back end is the CPU, or this process is a forked child.
     ///
     /// # Safety
     /// `raw` is a live stream of this PE's device and context. The allocations and teams that the
@@ -39,6 +40,7 @@ impl ForeignStreams {
         raw: *mut c_void,
         work: impl FnOnce(&Stream) -> Result<T>,
     ) -> Result<T> {
+        self.world.check_not_forked()?;
         let mut kept = self.wrappers.iter().map_while(OnceLock::get);
         let mut unkept = None;
         let stream = match kept.find(|stream| stream.raw() == raw) {
