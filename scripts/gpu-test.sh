@@ -74,7 +74,8 @@ fi
 
 summary=()
 status=0
-# Runs a command. It passes if it succeeds and prints a line that matches, which the summary quotes.
+# Runs a command. It passes if it succeeds and prints a line that matches. The summary quotes its
+# result, and names the tests that have failed.
 step() {
   local title=$1 pattern=$2 started=$SECONDS verdict=passed log=$scratch/step.log line
   shift 2
@@ -84,6 +85,10 @@ step() {
   [[ $verdict == passed ]] || status=1
   line=$(grep -E '^(test result:|check:|[0-9]+ (passed|failed))' "$log" | tail -n 1 || true)
   summary+=("$(printf '%s  %-32s %4d s  %s' "$verdict" "$title" $((SECONDS - started)) "$line")")
+  # libtest indents each name, and pytest puts a word before it.
+  mapfile -t -O "${#summary[@]}" summary < <(
+    sed -nE 's/^(    |FAILED |ERROR )([a-z_0-9.]+::[^ ]+)( - .*)?$/          \2/p' "$log" | sort -u
+  )
 }
 
 finish() {
