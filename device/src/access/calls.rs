@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use rocshmem_abi::kernels;
 
 use super::{Pinned, copy_shared};
+use crate::cpu::back_off;
 use crate::{Backend, Device, Duty, Error, Kernel, Region, Result, Shape, Stream};
 
 /// The most that a call's kernels can take from the host, or give to it.
@@ -23,6 +24,8 @@ pub const SCRATCH_BYTES: usize = 256 << 10;
 /// program a bypass.
 const FIRST_PROBE_TIME: Duration = Duration::from_millis(20);
 const LATER_PROBE_TIME: Duration = Duration::from_micros(500);
+/// A probe on an idle GPU takes a few microseconds. One that takes longer may need this core.
+const HOT_PROBE_TIME: Duration = Duration::from_micros(50);
 /// The copies of a PE that are probed before it gets a bypass for them.
 const PROBED_COPIES: u32 = 200;
 /// An upload of this size takes a copy engine's queue.
@@ -264,21 +267,23 @@ impl Call<'_> {
             stream.call(&*self.calls.probe, Shape::new(1, 1), call)?;
         }
         let has_late_probe = &self.calls.has_late_probe;
-        let deadline = match has_late_probe.load(Ordering::Relaxed) {
-            true => Instant::now() + LATER_PROBE_TIME,
-            false => Instant::now() + FIRST_PROBE_TIME,
+        let limit = match has_late_probe.load(Ordering::Relaxed) {
+            true => LATER_PROBE_TIME,
+            false => FIRST_PROBE_TIME,
         };
+        let (sent, mut slow_polls) = (Instant::now(), 0);
         loop {
             // The clock comes first, so that a thread that was descheduled still sees the answer.
-            let is_late = Instant::now() > deadline;
+            let waited = sent.elapsed();
             if answer.load(Ordering::Relaxed) == *probe {
                 return Ok(true);
             }
-            if is_late {
+            if waited > limit {
                 has_late_probe.store(true, Ordering::Relaxed);
                 return Ok(false);
             }
-            std::hint::spin_loop();
+            back_off(slow_polls);
+            slow_polls += u64::from(waited > HOT_PROBE_TIME);
         }
     }
 }
