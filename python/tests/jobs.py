@@ -5,6 +5,7 @@ each count and link. As a script, this file is a PE of that job.
 """
 
 import functools
+import gc
 import importlib
 import itertools
 import json
@@ -133,7 +134,11 @@ def _outcomes(job, names):
 
 def _be_a_pe(folder, job, *names):
     job = tuple(json.loads(job))
+    # Each full collection would scan all of PyTorch's modules, and some tests ask for many.
+    gc.disable()
     importlib.import_module(job[0])
+    gc.freeze()
+    gc.enable()
     # The test file has registered its cases with this file's other instance.
     cases = {case.__name__: case for case in importlib.import_module("jobs")._cases[job]}
     world, report = rocshmem.init(), {}
