@@ -54,19 +54,29 @@ pub(crate) fn describe(
     let Some(torch) = Torch::get(py)? else {
         return Ok(None);
     };
-    let viewed = torch.viewer.as_ref().and_then(|viewer| viewer.view(tensor));
-    if let Some(usual) = viewed.filter(|(elements, _)| is_beyond_doubt(elements)) {
-        return Ok(Some(usual));
+    if let Some((elements, place)) = torch.viewer.as_ref().and_then(|viewer| viewer.view(tensor))
+        && is_shown_truly(elements.2)
+        && has_memory(tensor, elements)?
+    {
+        return Ok(Some((elements, place)));
     }
     let is_tensor = tensor.is_instance(torch.tensor.bind(py))?;
     is_tensor.then(|| ask(name, tensor, torch)).transpose()
 }
 
-/// A view hides a pending conjugation, shows integers of under 8 bits as bytes, and gives a tensor
-/// without memory its offset for an address.
-fn is_beyond_doubt(&(address, _, dtype): &Elements) -> bool {
+/// A view hides a pending conjugation, and shows integers of under 8 bits as bytes.
+fn is_shown_truly(dtype: &Dtype) -> bool {
+    !matches!((dtype.kind, dtype.size), ('c', _) | ('i' | 'u', 1))
+}
+
+/// A tensor without memory gives 0 or its offset for an address.
+fn has_memory(tensor: &Bound<'_, PyAny>, (address, _, dtype): Elements) -> PyResult<bool> {
     const BEYOND_ANY_OFFSET: u64 = 1 << 40;
-    address >= BEYOND_ANY_OFFSET && !matches!((dtype.kind, dtype.size), ('c', _) | ('i' | 'u', 1))
+    if address >= BEYOND_ANY_OFFSET {
+        return Ok(true);
+    }
+    let offset = tensor.call_method0(intern!(tensor.py(), "storage_offset"))?;
+    Ok(address != 0 && address != offset.extract::<u64>()? * dtype.size as u64)
 }
 
 /// The way for any tensor, which also says what is wrong with one.
@@ -91,8 +101,7 @@ fn ask(name: &str, tensor: &Bound<'_, PyAny>, torch: &Torch) -> PyResult<(Elemen
         let device = tensor.getattr("device")?;
         return Err(PyValueError::new_err(format!("{name} is on {device}")));
     };
-    let offset: u64 = ask(intern!(py, "storage_offset"))?.extract()?;
-    if (address == 0 || address == offset * dtype.size as u64) && count > 0 {
+    if count > 0 && !has_memory(tensor, (address, count, dtype))? {
         let class = tensor.get_type().name()?;
         let problem = format!("{name} is a {class}, which has no memory of its own");
         return Err(PyTypeError::new_err(problem));

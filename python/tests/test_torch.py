@@ -1,7 +1,9 @@
 """Symmetric tensors, their handles and their collectives."""
 
 import contextlib
+import ctypes
 import gc
+import mmap
 import time
 import weakref
 from unittest import mock
@@ -216,6 +218,25 @@ def test_tensors_of_every_form(world):
     ]:
         with pytest.raises(error, match=words):
             world.broadcast(tensor, 0)
+
+
+@on_pes(1, links=("ipc",))
+def test_a_low_address_is_found_as_quickly_as_a_high_one(world):
+    # CUDA puts heaps and ordinary tensors there under MPS.
+    hint, mapping = ctypes.c_void_p(1 << 31), ctypes.CDLL(None).mmap
+    mapping.restype = ctypes.c_void_p
+    access, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+    address = mapping(hint, ctypes.c_size_t(16), access, flags, -1, None)
+    assert address < 1 << 40
+    low = torch.frombuffer((ctypes.c_float * 4).from_address(address), dtype=torch.float32)
+    dest, questions = world.zeros(4, "float32"), []
+    for source in torch.zeros(4), low.fill_(7):
+        with mock.patch.object(torch.Tensor, "is_contiguous", return_value=True) as asked:
+            world.put(dest, source, 0)
+        questions.append(asked.call_count)
+    world.quiet()
+    assert questions[0] == questions[1]
+    assert_equal(torch.from_dlpack(dest), low)
 
 
 @on_pes(3, links=("ipc",))
