@@ -9,13 +9,13 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use rocshmem_abi::kernels;
 
+use super::spin::Spin;
 use super::{Pinned, copy_shared};
-use crate::cpu::back_off;
 use crate::{Backend, Device, Duty, Error, Kernel, Region, Result, Shape, Stream};
 
 /// The most that a call's kernels can take from the host, or give to it.
@@ -24,8 +24,6 @@ pub const SCRATCH_BYTES: usize = 256 << 10;
 /// program a bypass.
 const FIRST_PROBE_TIME: Duration = Duration::from_millis(20);
 const LATER_PROBE_TIME: Duration = Duration::from_micros(500);
-/// A probe on an idle GPU takes a few microseconds. One that takes longer may need this core.
-const HOT_PROBE_TIME: Duration = Duration::from_micros(50);
 /// The copies of a PE that are probed before it gets a bypass for them.
 const PROBED_COPIES: u32 = 200;
 /// An upload of this size takes a copy engine's queue.
@@ -271,10 +269,9 @@ impl Call<'_> {
             true => LATER_PROBE_TIME,
             false => FIRST_PROBE_TIME,
         };
-        let (sent, mut slow_polls) = (Instant::now(), 0);
+        let mut spin = Spin::start();
         loop {
-            // The clock comes first, so that a thread that was descheduled still sees the answer.
-            let waited = sent.elapsed();
+            let waited = spin.pause();
             if answer.load(Ordering::Relaxed) == *probe {
                 return Ok(true);
             }
@@ -282,8 +279,6 @@ impl Call<'_> {
                 has_late_probe.store(true, Ordering::Relaxed);
                 return Ok(false);
             }
-            back_off(slow_polls);
-            slow_polls += u64::from(waited > HOT_PROBE_TIME);
         }
     }
 }

@@ -15,6 +15,7 @@ mod late_word;
 mod pinned;
 mod poller;
 mod scatter;
+mod spin;
 mod words;
 
 pub use calls::{BlockingCalls, Call, SCRATCH_BYTES, Work};

@@ -17,6 +17,7 @@ use rocshmem_abi::{
 };
 
 use super::Pinned;
+use super::spin::Spin;
 use crate::{Device, Duty, Kernel, Result, Shape, Store, Stream};
 
 /// No longer than the pause after which the kernel ends.
@@ -96,6 +97,7 @@ impl Poller {
             self.send(offset_of!(PollArea, values) + step, access.value);
         }
         self.note_request();
+        let mut spin = Spin::start();
         loop {
             // Acquire: after this, the kernel's last reply is visible.
             let has_stopped = self.state().load(Ordering::Acquire) != POLLER_RUNNING;
@@ -103,7 +105,7 @@ impl Poller {
             if reply.is_some() || has_stopped {
                 return Ok(reply);
             }
-            if self.last_request.elapsed() > REPLY_TIME && self.stream.is_idle() {
+            if spin.pause() > REPLY_TIME && self.stream.is_idle() {
                 self.stream.synchronize()?;
             }
         }

@@ -5,11 +5,12 @@
 
 use std::mem::offset_of;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rocshmem_abi::{SCATTER_ENDED, ScatterOffer, WordAccess, WordAtomic, kernels};
 
 use super::Pinned;
+use super::spin::Spin;
 use crate::{Device, Duty, Kernel, Result, Shape, Store, Stream};
 
 /// Room for the work that follows an offer.
@@ -126,10 +127,8 @@ impl Scatter {
                 .load(Ordering::SeqCst)
                 != 0
         };
-        let deadline = Instant::now() + LAUNCH_TIME + COPY_TIME * count;
-        while !has_started() && Instant::now() < deadline {
-            std::hint::spin_loop();
-        }
+        let mut spin = Spin::start();
+        while !has_started() && spin.pause() < LAUNCH_TIME + COPY_TIME * count {}
         if !has_started() {
             // SeqCst, here and in `has_started`: the load must not pass this store.
             self.word(offset_of!(ScatterOffer, withdrawn))
@@ -140,7 +139,7 @@ impl Scatter {
             return Ok(false);
         }
         while !self.has_ended()? {
-            std::hint::spin_loop();
+            spin.pause();
         }
         Ok(self
             .word(offset_of!(ScatterOffer, taken))
