@@ -72,17 +72,9 @@ class Clerk {
     if (blockIdx.x == 0) session_.finish();
   }
 
-  ROCSHMEM_INLINE void enter() {
-    if (blockIdx.x != 0) return;
-    share_out<Wave>(team_.n_pes(), [&](unsigned pe) {
-      vendor::store(on_peer(team_, header(team_.my_pe()), static_cast<int>(pe)),
-                    session_.next_barrier());
-    });
-    session_.note_turn();
-    session_.enter(Entry::Plain);
-  }
-
-  ROCSHMEM_INLINE void finish(bool has_second_round) {
+  // Agrees on the call with the other members, and counts its rounds.
+  ROCSHMEM_INLINE void keep_books(bool has_second_round) {
+    if (blockIdx.x == 0) enter();
     // Counts this block among those that have read the counters. The last may advance them.
     uint32_t* finished = &sync_words(team_)->finished;
     const uint32_t earlier_blocks =
@@ -101,6 +93,15 @@ class Clerk {
   }
 
  private:
+  ROCSHMEM_INLINE void enter() {
+    share_out<Wave>(team_.n_pes(), [&](unsigned pe) {
+      vendor::store(on_peer(team_, header(team_.my_pe()), static_cast<int>(pe)),
+                    session_.next_barrier());
+    });
+    session_.note_turn();
+    session_.enter(Entry::Plain);
+  }
+
   ROCSHMEM_INLINE char* inbox(unsigned round) const {
     const auto index = static_cast<unsigned>((session_.barriers() + round) % abi::INBOXES);
     return reinterpret_cast<char*>(rounds_.inboxes) + size_t{index} * rounds_.inbox_bytes;
@@ -297,10 +298,7 @@ ROCSHMEM_INLINE void run_wide_rounds(const FloatSum<Ctx>& plan, const abi::WideR
     return;
   }
   if (is_worker()) worker.send(chunks);
-  if (is_clerk()) {
-    clerk.enter();
-    clerk.finish(has_second_round(plan, rounds));
-  }
+  if (is_clerk()) clerk.keep_books(has_second_round(plan, rounds));
   if (is_worker()) {
     worker.complete();
     vendor::finish_remote_stores();
