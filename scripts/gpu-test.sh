@@ -114,9 +114,9 @@ suite=("$bin_dir/suite" --skip cpu_only:: --test-threads 6 --quiet --nocapture "
 python_tests=()
 if $quick; then
   export ROCSHMEM_TEST_PES=${ROCSHMEM_TEST_PES:-3} ROCSHMEM_TEST_DIVISOR=${ROCSHMEM_TEST_DIVISOR:-100}
-  ((${#filters[@]} > 0)) || suite+=(atomics::by_the_caller barriers:: collectives::every_kind
+  ((${#filters[@]} > 0)) || suite+=(atomics::by_the_caller barriers:: blocks::halos collectives::every_kind
     collectives::spread:: collectives::staged:: copies::in_kernels cuda_graphs::replays
-    growth::it_grows_and_shrinks locks:: ordering:: stress::on_the_default waits::waits_and_tests)
+    growth::it_grows_and_shrinks locks::exclusion ordering:: stress::on_the_default waits::waits_and_tests)
   python_tests=(test_torch.py -k 'collectives and not compile')
 fi
 [[ $ROCSHMEM_DEVICE == cuda ]] || suite+=(--skip cuda_graphs::)
