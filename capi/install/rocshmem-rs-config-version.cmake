@@ -1,8 +1,6 @@
-# As in Cargo, a version serves requests for earlier ones of the same series.
+# The C and C++ interfaces only grow, so a version serves requests for any earlier one.
 set(PACKAGE_VERSION @VERSION@)
-string(REGEX MATCH "^(0\\.)?[0-9]+" series "${PACKAGE_VERSION}")
-string(REGEX MATCH "^(0\\.)?[0-9]+" wanted_series "${PACKAGE_FIND_VERSION}")
-if(series STREQUAL wanted_series AND PACKAGE_FIND_VERSION VERSION_LESS_EQUAL PACKAGE_VERSION)
+if(PACKAGE_FIND_VERSION VERSION_LESS_EQUAL PACKAGE_VERSION)
   set(PACKAGE_VERSION_COMPATIBLE TRUE)
 endif()
 if(PACKAGE_FIND_VERSION VERSION_EQUAL PACKAGE_VERSION)
