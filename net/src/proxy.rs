@@ -54,6 +54,8 @@ struct Reader {
     finished: Option<u32>,
     /// Not yet taken by the engine; each with the end of the WQEs that complete with it.
     waiting: VecDeque<(Request, Option<u32>)>,
+    /// How many of those are known to precede the host's queued fences.
+    cleared: usize,
     hold: Hold,
 }
 
@@ -95,6 +97,7 @@ impl Worker {
             reported: config.rings.first(),
             finished: None,
             waiting: VecDeque::new(),
+            cleared: 0,
             hold: Hold::default(),
         };
         Self {
@@ -161,10 +164,12 @@ impl Worker {
             worked |= self.fetch(ring)?;
         }
         worked |= self.post_calls()?;
-        // The WQEs may have come after a host's fence, whose earlier calls are still waiting.
+        // New WQEs may have come after a host's fence, whose earlier calls are still waiting. Older
+        // ones go on, since the engine may refuse those calls until it has taken them.
         if self.control.queued_fences.load(Ordering::Relaxed) == 0 {
-            (0..self.readers.len()).try_for_each(|ring| self.post_entries(ring))?;
+            (self.readers.iter_mut()).for_each(|reader| reader.cleared = reader.waiting.len());
         }
+        (0..self.readers.len()).try_for_each(|ring| self.post_entries(ring))?;
         // After a failure, kernels run on with garbage, which the WQEs just read may carry.
         if self.config.target.has_failed() {
             return Ok(true);
@@ -265,7 +270,8 @@ impl Worker {
     }
 
     fn post_entries(&mut self, ring: usize) -> Result<()> {
-        while let Some(&(request, end)) = self.readers[ring].waiting.front() {
+        while self.readers[ring].cleared > 0 {
+            let (request, end) = self.readers[ring].waiting[0];
             let pe = self.config.rings.peer(ring);
             if self.config.target.has_failed() || !self.post(pe, request)? {
                 break;
@@ -276,6 +282,7 @@ impl Worker {
             });
             self.in_flight[pe].push_back((StagedResult::of(&request.op), action));
             self.readers[ring].waiting.pop_front();
+            self.readers[ring].cleared -= 1;
         }
         Ok(())
     }

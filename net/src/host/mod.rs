@@ -8,6 +8,8 @@
 
 mod calls;
 mod epoch;
+#[cfg(test)]
+mod proxy_tests;
 
 use std::io;
 use std::os::fd::OwnedFd;

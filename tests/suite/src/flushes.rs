@@ -1,4 +1,4 @@
-//! The kernels' half of flushing a NIC's writes. `net/tests/flush.rs` has the proxy's.
+//! The kernels' half of flushing a NIC's writes. `net/src/host/proxy_tests.rs` has the proxy's.
 
 use rocshmem::settings::names;
 use rocshmem::{Shape, include_image};

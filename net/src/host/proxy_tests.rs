@@ -1,4 +1,4 @@
-//! The proxy's half of flushing a NIC's writes, with the test in a kernel's place.
+//! The proxy's turns, with the test in a kernel's place.
 
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
@@ -7,14 +7,17 @@ use std::time::Duration;
 use bytemuck::Zeroable;
 use rocshmem_abi::*;
 use rocshmem_device::{Backend, Choice};
-use rocshmem_net::{Atomic, Bounce, Engine, Error, Location, Op, Proxy, ProxyConfig, Request};
-use rocshmem_net::{RegionRegistry, Regions, Result, Rings, TargetPe};
+
+use crate::{Atomic, Bounce, Engine, Error, Location, Op, Proxy, ProxyConfig, Request};
+use crate::{RegionRegistry, Regions, Result, Rings, TargetPe};
 
 const TIME_LIMIT: Duration = Duration::from_secs(30);
 
 /// Completes an empty request in the same turn, as the verbs engine does.
-#[derive(Default)]
-struct Prompt(usize);
+struct Prompt {
+    takes_one: Box<dyn Fn() -> bool + Send>,
+    taken: usize,
+}
 
 impl Engine for Prompt {
     fn name(&self) -> &'static str {
@@ -41,12 +44,13 @@ impl Engine for Prompt {
 
     fn post(&mut self, _: usize, request: &Request) -> Result<bool> {
         assert_eq!(request.op, Op::Nop);
-        self.0 += 1;
-        Ok(true)
+        let is_taken = (self.takes_one)();
+        self.taken += usize::from(is_taken);
+        Ok(is_taken)
     }
 
     fn progress(&mut self, completed: &mut dyn FnMut(usize, usize)) -> Result<bool> {
-        completed(0, std::mem::take(&mut self.0));
+        completed(0, std::mem::take(&mut self.taken));
         Ok(false)
     }
 
@@ -97,6 +101,7 @@ fn outcome(queue: &SendQueue) -> Option<u32> {
 
 /// `flush` gets the queue, and the number of flushes before it. Gives the proxy's failure too.
 fn start(
+    takes_one: impl Fn() -> bool + Send + 'static,
     flush: impl Fn(&SendQueue, usize) -> Result<()> + Send + 'static,
 ) -> (Proxy, mpsc::Receiver<Error>) {
     let driver = Backend::Cpu.driver().unwrap();
@@ -108,7 +113,10 @@ fn start(
     );
     let (fail, failure) = mpsc::channel();
     let config = ProxyConfig {
-        engine: Box::new(Prompt::default()),
+        engine: Box::new(Prompt {
+            takes_one: Box::new(takes_one),
+            taken: 0,
+        }),
         rings,
         target: Arc::new(Healthy),
         n_pes: 1,
@@ -127,14 +135,17 @@ fn start(
 #[test]
 fn a_request_completes_only_after_a_later_flush() {
     let (note, outcomes) = mpsc::channel();
-    let _proxy = start(move |queue, count| {
-        match count {
-            0 => ask_for_a_flush(queue),
-            1 | 2 => note.send(outcome(queue)).unwrap(),
-            _ => {}
-        }
-        Ok(())
-    });
+    let _proxy = start(
+        || true,
+        move |queue, count| {
+            match count {
+                0 => ask_for_a_flush(queue),
+                1 | 2 => note.send(outcome(queue)).unwrap(),
+                _ => {}
+            }
+            Ok(())
+        },
+    );
     assert_eq!(outcomes.recv_timeout(TIME_LIMIT), Ok(None));
     assert_eq!(outcomes.recv_timeout(TIME_LIMIT), Ok(Some(COMPLETION_OK)));
 }
@@ -142,13 +153,32 @@ fn a_request_completes_only_after_a_later_flush() {
 #[test]
 fn a_flush_that_fails_fails_the_job() {
     let refusal = || Error::Local("the driver refuses".into());
-    let (_proxy, failure) = start(move |_, _| Err(refusal()));
+    let (_proxy, failure) = start(|| true, move |_, _| Err(refusal()));
     assert_eq!(failure.recv_timeout(TIME_LIMIT), Ok(refusal()));
 }
 
 #[test]
 fn a_panic_of_the_proxy_fails_the_job() {
-    let (_proxy, failure) = start(|_, _| panic!("a bug"));
+    let (_proxy, failure) = start(|| true, |_, _| panic!("a bug"));
     let cause = Error::Local("the proxy thread panicked: a bug".into());
     assert_eq!(failure.recv_timeout(TIME_LIMIT), Ok(cause));
+}
+
+/// Another thread may queue a fence just then, behind a read that the engine refuses until it has
+/// taken that WQE.
+#[test]
+fn a_queued_fence_holds_up_no_wqe_that_was_refused_before() {
+    let ((offer, offers), (answer, answers)) = (mpsc::channel(), mpsc::channel());
+    let takes_one = move || offer.send(()).is_ok() && answers.recv().unwrap_or(true);
+    let (proxy, _) = start(takes_one, |queue, count| {
+        if count == 0 {
+            ask_for_a_flush(queue);
+        }
+        Ok(())
+    });
+    offers.recv_timeout(TIME_LIMIT).unwrap();
+    proxy.control.queued_fences.store(1, SeqCst);
+    answer.send(false).unwrap();
+    drop(answer);
+    assert_eq!(offers.recv_timeout(TIME_LIMIT), Ok(()));
 }
