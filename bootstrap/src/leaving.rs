@@ -1,7 +1,23 @@
 //! A PE that is at its exit without having finalized, but stays so that the others can finish.
+//!
+//! From then on the others tell the hub of their long waits. It counts that PE as lost once nobody
+//! is left at work to end them.
 
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Liveness;
 use crate::wire::ToHub;
-use crate::{Failure, Liveness};
+
+/// Who can end a wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Awaited {
+    /// Only another PE's program.
+    Program,
+    /// The library, which a PE at its exit still runs.
+    Library,
+}
 
 impl Liveness {
     /// Tells all PEs that this one is at its exit. That is no failure yet.
@@ -16,8 +32,10 @@ impl Liveness {
         self.client()?.first_leaving_pe()
     }
 
-    /// Fails the job as if `pe` had gone. The hub has been told when this returns.
-    pub fn count_as_lost(&self, pe: usize) {
-        self.announce(|_| Failure::Lost { pe });
+    /// Tells the hub that this PE is still in a wait that has lasted so long.
+    pub fn post_wait_after_exit(&self, waited: Duration, awaited: Awaited) {
+        if let Some(client) = self.client() {
+            client.tell(&ToHub::StillWaiting(waited, awaited));
+        }
     }
 }

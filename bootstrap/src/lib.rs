@@ -49,6 +49,7 @@ pub use environment::launched;
 pub use error::Error;
 pub use exit::end_process;
 pub use key::SharedKey;
+pub use leaving::Awaited;
 pub use liveness::{Failure, Liveness};
 pub use meeting::{Meeting, Pending, prepare};
 #[cfg(feature = "mpi")]

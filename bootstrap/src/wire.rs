@@ -5,16 +5,17 @@
 //! [`Purpose`]. After that the PE sends [`ToHub`] and the hub sends [`ToPe`].
 
 use std::io::{self, ErrorKind, Read};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_bytes::ByteBuf;
 
 use crate::compact::{PeSet, Portions};
 use crate::handshake::{Nonce, Proof};
-use crate::{Failure, Notice};
+use crate::{Awaited, Failure, Notice};
 
 /// Changes whenever a message does.
-pub(crate) const PROTOCOL: [u8; 12] = *b"rocshmem-rs7";
+pub(crate) const PROTOCOL: [u8; 12] = *b"rocshmem-rs8";
 /// The longest frame from a peer that has not proved itself.
 pub(crate) const HANDSHAKE_LIMIT: usize = 256;
 /// The most bytes that one all-gather may return.
@@ -107,6 +108,8 @@ pub(crate) enum ToHub {
     Waiting(GatherId, Notice),
     /// The hub passes the first of these on, as [`ToPe::Leaving`].
     Leaving,
+    /// After that, a PE has been in a wait for so long.
+    StillWaiting(Duration, Awaited),
 }
 
 #[derive(Serialize, Deserialize)]

@@ -215,6 +215,41 @@ def test_a_pe_that_ends_early_ends_the_others_waits(ending, status, cause):
     assert cause in run(script, 2, status=status).stdout
 
 
+def test_an_exit_during_a_collective_is_the_cause():
+    script = """
+        import sys, rocshmem
+        world = rocshmem.init()
+        if world.my_pe == 1:
+            sys.exit(3)
+        world.barrier()
+    """
+    assert "PE 1 died or left" in run(script, 2, status=3).stderr
+
+
+@pytest.mark.parametrize("link", ["ipc", "tcp"])
+def test_pes_that_exit_in_turn_leave_the_others_to_finish(link):
+    script = """
+        import time, rocshmem
+        world = rocshmem.init()
+        turn = world.zeros(1, int)
+        if world.my_pe > 0:
+            world.wait_until(turn, "==", 1)
+            time.sleep(1.5 if world.my_pe == 1 else 0)
+        world.signal(turn, 1, (world.my_pe + 1) % world.n_pes)
+    """
+    assert run(script, 4, link=link).stderr == ""
+
+
+def test_a_wait_for_a_pe_that_has_exited_ends_while_another_finalizes():
+    script = """
+        import rocshmem
+        world = rocshmem.init()
+        never = world.zeros(1, int)
+        [int, world.finalize, lambda: world.wait_until(never, "==", 1)][world.my_pe]()
+    """
+    assert "PE 0 died or left" in run(script, 3, status=1).stderr
+
+
 def test_queued_work_is_finished_at_exit():
     script = """
         import threading, rocshmem

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use rocshmem_bootstrap::Awaited;
 use rocshmem_device::cpu::back_off;
 
 use super::Monitor;
@@ -38,7 +39,7 @@ impl Spin {
             rocshmem_bootstrap::interrupt::poll();
             self.is_late = self.waited() >= limit;
         } else if self.polls.is_multiple_of(POLLS_PER_CHECK) {
-            monitor.stalls.note_wait_for_program(self.waited());
+            monitor.stalls.note_wait(self.waited(), Awaited::Program);
             monitor.endure(self.waited(), awaited)?;
         }
         Ok(true)

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -12,7 +12,7 @@ use rocshmem_abi::{
     Operation, Report, SIGNATURE_DETAIL_BITS, SIGNATURE_OPERATION_BITS, SIGNATURE_SIZE_BITS,
     TICKS_PER_BEAT_LOG2,
 };
-use rocshmem_bootstrap::{Liveness, Notice, output};
+use rocshmem_bootstrap::{Awaited, Liveness, Notice, output};
 use rocshmem_device::{Device, cpu};
 
 use super::awaited::is_collective;
@@ -26,9 +26,8 @@ use crate::memory::{Channel, Memory, Side, WORLD_SLOT};
 const TOGETHER: u32 = 8;
 /// How many stalls of one kind can last at once and not be reported twice.
 const REMEMBERED: usize = 64;
-/// How long a wait may go on after a PE has exited without finalize, since another PE may be what it
-/// waits for.
-const EXIT_GRACE: Duration = Duration::from_secs(1);
+/// How often the hub hears of a wait once a PE has exited without finalize.
+const EXIT_RENEWAL: Duration = Duration::from_millis(50);
 const TURN_SHIFT: u32 = SIGNATURE_SIZE_BITS + SIGNATURE_DETAIL_BITS + SIGNATURE_OPERATION_BITS;
 const LAZY_LOADING: &str = "a kernel's first launch waits for this one, unless the program starts with CUDA_MODULE_LOADING=EAGER";
 
@@ -42,8 +41,8 @@ pub(super) struct Stalls {
     report_after: Duration,
     linger: Duration,
     epoch: Instant,
-    /// The grace runs from here. The record of a wait may be older than the PE's last puts.
-    exit_first_seen: OnceLock<Instant>,
+    /// By [`Awaited`], when the hub is due to hear of such a wait again.
+    due_after_exit: Mutex<[Instant; 2]>,
     /// By slot.
     teams: Mutex<BTreeMap<usize, Weak<Turns>>>,
     /// When the reported stalls began, on their own clocks, most recently seen first.
@@ -76,7 +75,7 @@ impl Stalls {
             report_after: settings.stall_report,
             linger: linger_time(settings),
             epoch: Instant::now(),
-            exit_first_seen: OnceLock::new(),
+            due_after_exit: Mutex::new([Instant::now(); 2]),
             teams: Mutex::default(),
             reported: Mutex::default(),
             posted: Mutex::default(),
@@ -93,19 +92,25 @@ impl Stalls {
 
     /// Takes note that a wait in Rust has lasted so long.
     pub fn note_host_wait(&self, waited: Duration, awaited: impl FnOnce() -> String) {
+        self.note_wait(waited, Awaited::Library);
         if waited > self.report_after {
             let started = self.epoch.elapsed().saturating_sub(waited).as_millis() as u32;
             self.report(Kind::InRust, started, Duration::from_millis(1), awaited);
         }
     }
 
-    /// The same for one that only another PE's program can end. It ends a wait that a PE may have
-    /// left unanswered by exiting without finalize.
-    pub fn note_wait_for_program(&self, waited: Duration) {
-        if let Some(pe) = self.liveness.first_leaving_pe()
-            && waited.min(self.exit_first_seen.get_or_init(Instant::now).elapsed()) > EXIT_GRACE
-        {
-            self.liveness.count_as_lost(pe);
+    /// Lets the hub end a wait that a PE has left unanswered by exiting without finalize.
+    pub fn note_wait(&self, waited: Duration, awaited: Awaited) {
+        if waited < EXIT_RENEWAL || self.liveness.first_leaving_pe().is_none() {
+            return;
+        }
+        let (due, now) = (
+            &mut self.due_after_exit.lock()[awaited as usize],
+            Instant::now(),
+        );
+        if now >= *due {
+            *due = now + EXIT_RENEWAL;
+            self.liveness.post_wait_after_exit(waited, awaited);
         }
     }
 
@@ -140,9 +145,7 @@ impl Stalls {
                 self.post(&team, channel, notice, waited);
             }
         }
-        if !is_served {
-            self.note_wait_for_program(waited);
-        }
+        self.note_wait(waited, awaited_if(is_served));
         if waited > self.report_after {
             let kind = Kind::Shown(side as usize, wait.operation);
             self.report(kind, wait.started, beat, || self.describe(side, wait));
@@ -165,9 +168,7 @@ impl Stalls {
                 };
                 let waited = gather.started.elapsed();
                 self.post(&team, Channel::Host, notice, waited);
-                if team.slot != WORLD_SLOT {
-                    self.note_wait_for_program(waited);
-                }
+                self.note_wait(waited, awaited_if(team.slot == WORLD_SLOT));
             }
         }
     }
@@ -225,8 +226,14 @@ impl Stalls {
         starts.truncate(REMEMBERED);
         if known.is_none() {
             let (pe, time, awaited) = (self.memory.my_pe(), self.report_after, awaited());
+            let exited = self
+                .liveness
+                .first_leaving_pe()
+                .filter(|&other| other != pe);
+            let exited = exited.map(|pe| format!("; PE {pe} has exited without finalize"));
+            let exited = exited.unwrap_or_default();
             output::report(format_args!(
-                "PE {pe} has waited {time:?} for {awaited}, and keeps waiting"
+                "PE {pe} has waited {time:?} for {awaited}, and keeps waiting{exited}"
             ));
         }
     }
@@ -243,6 +250,13 @@ pub(crate) fn linger_time(settings: &Settings) -> Duration {
         .min()
         .unwrap_or_default()
         / 4
+}
+
+fn awaited_if(is_served: bool) -> Awaited {
+    match is_served {
+        true => Awaited::Library,
+        false => Awaited::Program,
+    }
 }
 
 fn hub_tag(team: &Turns, channel: Channel) -> u32 {

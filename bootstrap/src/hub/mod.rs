@@ -11,6 +11,7 @@
 //! All its sockets are non-blocking, so no peer, stopped or hostile, can hold up the others.
 
 mod connections;
+mod exits;
 mod state;
 mod waits;
 mod world;

@@ -12,10 +12,10 @@ use mio::Token;
 use super::Serves;
 use super::connections::{Connections, Incoming, LISTENER};
 use super::world::{PeConnections, World};
-use crate::Failure;
 use crate::compact::{PeSet, Portions};
 use crate::handshake::Proof;
 use crate::wire::{Contribution, GatherId, Purpose, Registration, ToHub, ToPe};
+use crate::{Awaited, Failure};
 
 /// How long a stopping hub goes on writing results that are complete.
 const FLUSH_LIMIT: Duration = Duration::from_millis(250);
@@ -304,12 +304,28 @@ impl HubState {
                 connections.send([token], &ToPe::Missing(call, PeSet::of(missing)));
             }
             ToHub::Waiting(team, notice) => {
-                let missing = world.waits.post(pe, &team, notice, Instant::now())?;
+                let posted = world.waits.post(pe, &team, notice, Instant::now());
+                // The finalize that an exit implies is not the program's call.
+                let missing = posted.map_err(|conflict| {
+                    let mut pes = conflict.pes.into_iter();
+                    let exited = pes.find(|&pe| world.exits.has_exited(pe));
+                    exited.map_or(conflict.failure, |pe| Failure::Lost { pe })
+                })?;
                 connections.send([token], &ToPe::Missing(team, PeSet::of(missing)));
             }
-            ToHub::Leaving if !world.has_leaving_pe => {
-                world.has_leaving_pe = true;
-                connections.send(world.data(), &ToPe::Leaving(pe));
+            ToHub::Leaving => {
+                let is_first = world.exits.note_exit(pe, Instant::now());
+                if is_first {
+                    connections.send(world.data(), &ToPe::Leaving(pe));
+                }
+            }
+            ToHub::StillWaiting(waited, awaited) => {
+                world.exits.note_wait(pe, waited, Instant::now());
+                if awaited == Awaited::Program
+                    && let Some(pe) = world.exits.cause_of_standstill(world.n_pes)
+                {
+                    return Err(Failure::Lost { pe });
+                }
             }
             _ => {}
         }

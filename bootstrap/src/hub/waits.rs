@@ -16,6 +16,13 @@ pub(super) struct WaitTable {
     teams: HashMap<GatherId, BTreeMap<usize, Entry>>,
 }
 
+/// Two PEs stay in different calls.
+#[derive(Debug, PartialEq)]
+pub(super) struct Conflict {
+    pub pes: [usize; 2],
+    pub failure: Failure,
+}
+
 /// A notice, and when it was first and last posted.
 struct Entry {
     notice: Notice,
@@ -42,7 +49,7 @@ impl WaitTable {
         team: &GatherId,
         notice: Notice,
         now: Instant,
-    ) -> Result<Vec<usize>, Failure> {
+    ) -> Result<Vec<usize>, Conflict> {
         self.teams.retain(|_, entries| {
             entries.retain(|_, entry| now - entry.last < Notice::LIFETIME);
             !entries.is_empty()
@@ -62,7 +69,8 @@ impl WaitTable {
                 "collectives do not match: it calls {}, but PE {other} calls {}",
                 own.notice.call, theirs.notice.call
             );
-            return Err(Failure::Reported { pe, cause });
+            let (pes, failure) = ([pe, *other], Failure::Reported { pe, cause });
+            return Err(Conflict { pes, failure });
         }
         let turn_of = |member: &usize| entries.get(member).map(|entry| entry.notice.turn);
         let is_missing = |member: &usize| turn_of(member) != Some(own.notice.turn);
@@ -76,7 +84,7 @@ mod tests {
 
     /// Posts each (millisecond, PE, id, turn, call), and gives the last answer. `alloc` and `free`
     /// are all-gathers.
-    fn answer(posts: &[(u64, usize, u64, u64, &str)]) -> Result<Vec<usize>, Failure> {
+    fn answer(posts: &[(u64, usize, u64, u64, &str)]) -> Result<Vec<usize>, Conflict> {
         let (mut table, start) = (WaitTable::default(), Instant::now());
         let team = GatherId::new(0, vec![0, 1, 4, 5]);
         posts
@@ -99,7 +107,7 @@ mod tests {
         ids: [u64; 2],
         turns: [u64; 2],
         calls: [&str; 2],
-    ) -> Result<Vec<usize>, Failure> {
+    ) -> Result<Vec<usize>, Conflict> {
         answer(&[
             (0, 0, 0, turns[0], calls[0]),
             (0, 1, ids[0], turns[1], calls[1]),
@@ -121,9 +129,9 @@ mod tests {
 
     #[test]
     fn different_calls_that_last_together_fail_the_job() {
-        let failure = both_wait(1000, [0, 0], [7, 7], ["barrier", "alloc"]).unwrap_err();
+        let conflict = both_wait(1000, [0, 0], [7, 7], ["barrier", "alloc"]).unwrap_err();
         assert!(
-            failure
+            (conflict.failure)
                 .to_string()
                 .ends_with("it calls alloc, but PE 0 calls barrier")
         );

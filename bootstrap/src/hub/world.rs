@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use mio::Token;
 
+use super::exits::ExitTable;
 use super::waits::WaitTable;
 use crate::Failure;
 use crate::compact::Portions;
@@ -22,7 +23,7 @@ pub(super) struct World {
     pub n_pes: usize,
     pub pes: BTreeMap<usize, PeConnections>,
     pub waits: WaitTable,
-    pub has_leaving_pe: bool,
+    pub exits: ExitTable,
     /// The all-gathers that some members have entered, by PE.
     gathers: HashMap<GatherId, BTreeMap<usize, Contribution>>,
 }

@@ -103,7 +103,7 @@ fn a_root_must_prove_itself_too() {
     let (mut stream, _) = impostor.accept().unwrap();
     // No launcher has told this job anything.
     let job = Sha256::digest([]);
-    let challenge = [&[76, 0, 0, 0][..], b"rocshmem-rs7", &[0; 32], &job].concat();
+    let challenge = [&[76, 0, 0, 0][..], b"rocshmem-rs8", &[0; 32], &job].concat();
     let accepted = [&[34, 0, 0, 0][..], &[0; 34]].concat();
     stream.write_all(&[challenge, accepted].concat()).unwrap();
     assert_says(pe.join().unwrap(), "different secret");

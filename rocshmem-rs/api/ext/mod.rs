@@ -174,8 +174,8 @@ impl Extension {
         }
     }
 
-    /// Precedes a finalize that the program's exit implies. The job fails if another PE then waits
-    /// for over a second, except in a host collective of the world.
+    /// Precedes a finalize that the program's exit implies. The job fails if all other PEs then
+    /// wait for a second, unless all are in that finalize.
     pub fn announce_exit(&self) {
         self.0.monitor.liveness().announce_leaving();
     }
