@@ -1,6 +1,5 @@
 //! The heap that grows. Every job here has no size set.
 
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 use std::{fs, thread};
 
@@ -109,10 +108,10 @@ fn it_grows_and_shrinks_under_traffic() {
     growing(Job::on([3])).run(|pe| {
         let (by_host, by_stream) = (pe.alloc::<u64>(LEN)?, pe.alloc::<u64>(LEN)?);
         let source = pe.alloc_from(&stamps(pe.me, pe.next, 0, LEN))?;
-        let (signal, is_done) = (pe.alloc_zeroed::<u64>(1)?, AtomicBool::new(false));
-        let send = || -> Checked<u64> {
+        let signal = pe.alloc_zeroed::<u64>(1)?;
+        let send = |is_done: &dyn Fn() -> bool| -> Checked<u64> {
             let (context, mut rounds, mut echo) = (pe.create_context()?, 0, vec![0; LEN]);
-            while rounds == 0 || !is_done.load(Ordering::Relaxed) {
+            while rounds == 0 || !is_done() {
                 rounds += 1;
                 let sent = stamps(pe.me, pe.next, rounds, LEN);
                 pe.stream
@@ -138,10 +137,9 @@ fn it_grows_and_shrinks_under_traffic() {
             Ok(())
         };
         let rounds = thread::scope(|scope| {
-            let sender = scope.spawn(send);
-            let changed = change();
-            is_done.store(true, Ordering::Relaxed);
-            changed.and(sender.join().expect("the sender's checks hold"))
+            let changer = scope.spawn(change);
+            let sent = send(&|| changer.is_finished());
+            changer.join().expect("its checks hold").and(sent)
         })?;
         assert_eq!(pe.atomic_fetch(&signal, pe.next)?, rounds);
         pe.barrier_all()?;

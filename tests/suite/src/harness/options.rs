@@ -46,7 +46,7 @@ pub static OPTIONS: LazyLock<Options> = LazyLock::new(|| Options {
         Host::parse(&text)
             .unwrap_or_else(|| panic!("ROCSHMEM_TEST_HOST={text}: expected RANK/COUNT"))
     }),
-    // Twelve PEs with eight connections each take all the hardware queues of one MPS server.
+    // With two contexts of four connections each, they leave an MPS server some of its queues.
     pes_at_once: number("ROCSHMEM_TEST_PES_AT_ONCE", 12),
     timeout_seconds: number("ROCSHMEM_TEST_TIMEOUT", 60),
 });
