@@ -133,7 +133,11 @@ ROCSHMEM_CALL(is_mapped, uint64_t context, uint64_t pe) {
 
 // What to add to an address to get `ptr` of it. Triton keeps a sum's alignment, and not a result's.
 ROCSHMEM_CALL(peer_distance, uint64_t context, uint64_t address, uint64_t pe) {
-  return detail::address_of(ptr(context_at(context), at(address), static_cast<int>(pe))) - address;
+  const Context<> ctx = context_at(context);
+  // A null pointer would crash the interpreter. A GPU may make this pure call where none is due.
+  if (vendor::THREADS_TAKE_TURNS && ptr(ctx, at(address), ctx.my_pe()) == nullptr)
+    detail::admit(ctx.data, abi::Operation::Get, at(address), 1, ctx.my_pe());
+  return detail::address_of(ptr(ctx, at(address), static_cast<int>(pe))) - address;
 }
 
 #define ROCSHMEM_TRANSFER(name)                                                                    \

@@ -12,7 +12,7 @@ from typing import Any
 
 from . import _native
 from ._errors import InitError
-from ._world import World
+from ._world import World, _open
 
 # A unique id, this PE's number, and the number of PEs.
 _Meeting = tuple[bytes, int, int]
@@ -64,7 +64,21 @@ def init(
         raise ValueError(f"pe is {pe}, but there are {n_pes} PEs")
     else:
         meeting = _over_store(store, pe, n_pes) if unique_id is None else (unique_id, pe, n_pes)
-    return World(_native.World(meeting, wants_gpu, ordinal, timeout, None))
+    world = World(_native.World(meeting, wants_gpu, ordinal, timeout, None))
+    world._is_the_launchers = not given
+    return world
+
+
+def launchers_world(device: str) -> World:
+    """The oldest open world of the launcher's PEs in which each has its `device`, or a new one.
+
+    Collective.
+    """
+    for world in [world for world in _open if world._is_the_launchers]:
+        verdicts = world.all_gather_bytes("choose a world", bytes([world.device == device]))
+        if all(verdict[0] for verdict in verdicts):
+            return world
+    return init(device=device)
 
 
 def _parse_device(device: object) -> tuple[bool | None, int | None]:

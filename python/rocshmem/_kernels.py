@@ -164,11 +164,15 @@ def flags_for(
     return [*folders, *(f"-D{name}={value}" for name, value in values.items()), *flags]
 
 
+def _names_a_file(text: str) -> bool:
+    return "__global__" not in text and (text.endswith((".cu", ".hip")) or os.path.isfile(text))
+
+
 def compiled(
     source: str | os.PathLike[str], image: tuple[str, str, str], flags: list[str]
 ) -> bytes:
     """The code of a source text or file, for a back end, an architecture and a variant."""
-    if isinstance(source, str) and "__global__" not in source and os.path.isfile(source):
+    if isinstance(source, str) and _names_a_file(source):
         raise TypeError(f"a str is source text; for a file, pass pathlib.Path({source!r})")
     file = None if isinstance(source, str) else Path(source).absolute()
     text = source if isinstance(source, str) else Path(source).read_text(errors="replace")

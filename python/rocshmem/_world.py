@@ -35,6 +35,7 @@ class World(Team):
     def __init__(self, native: _native.World) -> None:
         self._native = native
         self._gpu = native.gpu
+        self._is_the_launchers = False
         self.backend = native.backend
         """"cpu", "cuda" or "hip"."""
         self.device = "cpu" if self._gpu is None else f"cuda:{self._gpu}"

@@ -241,8 +241,9 @@ def test_a_missing_compiler_and_a_wrong_source_are_kernel_errors(monkeypatch, ca
         _kernels.compiled(SOURCE, ("cuda", "sm_90", "general"), [])
     with pytest.raises(rocshmem.KernelError, match=r"source:2:\d+: error: .*mistake"):
         _kernels.compiled("\n#error mistake", ("cpu", "", "general"), [])
-    with pytest.raises(TypeError, match="pathlib.Path"):
-        _kernels.compiled(__file__, ("cpu", "", "general"), [])
+    for name in __file__, "missing.cu":
+        with pytest.raises(TypeError, match="pathlib.Path"):
+            _kernels.compiled(name, ("cpu", "", "general"), [])
     assert capfd.readouterr() == ("", "")
 
 

@@ -9,7 +9,7 @@ import weakref
 from unittest import mock
 
 import pytest
-from jobs import on_pes
+from jobs import on_pes, run
 from torch_jobs import COMPILER, assert_equal, dist, need_gpu, numbers, start, torch
 from torch_jobs import rocshmem_torch as symm
 
@@ -19,6 +19,16 @@ import rocshmem
 def filled(world, *size):
     start(world)
     return symm.empty(*size, device=world.device).fill_(world.my_pe + 1)
+
+
+def test_without_a_process_group_tensors_are_in_the_programs_world():
+    script = """
+        import rocshmem, rocshmem.torch as symm
+        rocshmem.init(unique_id=rocshmem.unique_id(), pe=0, n_pes=1, device="cpu")
+        world = rocshmem.init(device="cpu")
+        assert world.is_symmetric(symm.zeros(4))
+    """
+    run(script, 2)
 
 
 @on_pes(3)

@@ -176,6 +176,19 @@ def test_a_bad_pe_fails_the_job_with_the_cause(world):
 
 
 @on_pes(3, links=("ipc",))
+def test_the_interpreter_refuses_a_peers_copy_of_an_ordinary_tensor(world):
+    if world.backend != "cpu":
+        pytest.skip("a GPU gives a null pointer")
+    own = rocshmem.init(unique_id=rocshmem.unique_id(), pe=0, n_pes=1, device="cpu")
+    setup = Setup(own)
+    ordinary = setup.counting(1024, 0)
+    with pytest.raises(Exception, match="symmetric"):
+        setup.programs.read_peer[(1,)](setup.context(own), ordinary, ordinary, 0)
+    with pytest.raises(rocshmem.JobError):
+        own.finalize()
+
+
+@on_pes(3, links=("ipc",))
 def test_ctrl_c_ends_an_interpreted_wait(world):
     if world.backend != "cpu":
         pytest.skip("only the interpreter waits on the host")

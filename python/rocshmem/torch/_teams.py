@@ -10,6 +10,7 @@ import torch.distributed as dist
 from torch._C._distributed_c10d import _resolve_process_group
 
 import rocshmem
+from rocshmem._init import launchers_world
 
 Group = dist.ProcessGroup | str | None
 Device = torch.device | str | int | None
@@ -30,7 +31,7 @@ def get_world(device: Device = None) -> rocshmem.World:
     """The world that holds the symmetric tensors of `device`, by default PyTorch's default device.
 
     The first call is collective. It joins the ranks of `torch.distributed` if that is
-    initialized, and otherwise those that the launcher has started.
+    initialized. Otherwise it takes the world of `rocshmem.init()`, or makes that.
     """
     device = torch.get_default_device() if device is None else torch.device(device)
     if device.type not in ("cpu", "cuda"):
@@ -39,10 +40,12 @@ def get_world(device: Device = None) -> rocshmem.World:
         device = torch.device("cuda", torch.cuda.current_device())
     index = CPU if device.type == "cpu" else device.index
     if index not in worlds:
-        group = dist.group.WORLD if dist.is_initialized() else None
         # Joining makes that GPU the current one.
         with contextlib.nullcontext() if index == CPU else torch.cuda.device(index):
-            worlds[index] = rocshmem.init(group=group, device=device)
+            if dist.is_initialized():
+                worlds[index] = rocshmem.init(group=dist.group.WORLD, device=device)
+            else:
+                worlds[index] = launchers_world("cpu" if index == CPU else f"cuda:{index}")
     return worlds[index]
 
 

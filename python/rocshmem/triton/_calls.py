@@ -87,8 +87,8 @@ def is_mapped(ctx: Context, pe: Scalar) -> Scalar:
 def peer(ctx: Context, pointer: Scalar, pe: Scalar) -> Scalar:
     """Where `tl.load` and `tl.store` reach `pe`'s copy of a symmetric `pointer`.
 
-    It is null if `pe` is not mapped, or the pointer is not symmetric. It keeps the pointer's
-    alignment, so accesses through it stay vectorized.
+    It is null if `pe` is not mapped, or the pointer is not symmetric, which under the interpreter
+    fails the job. It keeps the pointer's alignment, so accesses through it stay vectorized.
     """
     dtype = element_type("pointer", pointer)
     distance = call("peer_distance", ctx, pointer, number("pe", pe), is_pure=True)
