@@ -78,6 +78,14 @@ impl LocalMemory {
             // SAFETY: the caller keeps the payload.
             return unsafe { self.write(to, payload) };
         }
+        if on_device && address.is_multiple_of(8) {
+            // The loop below would take five times as long for each of a row's many words.
+            let (words, rest) = payload.as_chunks::<8>();
+            let store =
+                |(index, word): (usize, &[u8; 8])| store_of(address + 8 * index as u64, word);
+            self.small.extend(words.iter().enumerate().map(store));
+            (address, payload) = (address + size_of_val(words) as u64, rest);
+        }
         while let Some(most) = payload.len().checked_ilog2() {
             let (word, rest) = payload.split_at(1 << most.min(address.trailing_zeros()).min(3));
             if on_device {
