@@ -1,7 +1,7 @@
 //! A PE that is at its exit without having finalized, but stays so that the others can finish.
 //!
-//! From then on the others tell the hub of their long waits. It counts that PE as lost once nobody
-//! is left at work to end them.
+//! From then on the others tell the hub of their long waits. It counts that PE as lost once one
+//! needs that very PE, or nobody is left at work to end them.
 
 use std::time::Duration;
 
@@ -10,13 +10,15 @@ use serde::{Deserialize, Serialize};
 use crate::Liveness;
 use crate::wire::ToHub;
 
-/// Who can end a wait.
+/// Whom a wait needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Awaited {
-    /// Only another PE's program.
-    Program,
-    /// The library, which a PE at its exit still runs.
-    Library,
+    /// The members of a team, among which is the first PE that has exited.
+    ExitedMember,
+    /// Other PEs, which may all be at work.
+    Others,
+    /// All PEs in a host call of the world, such as the finalize that an exit implies.
+    World,
 }
 
 impl Liveness {

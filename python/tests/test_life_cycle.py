@@ -250,6 +250,20 @@ def test_a_wait_for_a_pe_that_has_exited_ends_while_another_finalizes():
     assert "PE 0 died or left" in run(script, 3, status=1).stderr
 
 
+def test_a_collective_that_needs_a_pe_that_has_exited_ends_while_another_works():
+    script = """
+        import time, rocshmem
+        world = rocshmem.init()
+        if world.my_pe == 1:
+            world.barrier(stream=(stream := world.stream()))
+            stream.synchronize()
+        while world.my_pe == 2:
+            time.sleep(0.01)
+            world.check()
+    """
+    assert "PE 0 died or left" in run(script, 3, status=1).stderr
+
+
 def test_queued_work_is_finished_at_exit():
     script = """
         import threading, rocshmem

@@ -39,7 +39,7 @@ impl Spin {
             rocshmem_bootstrap::interrupt::poll();
             self.is_late = self.waited() >= limit;
         } else if self.polls.is_multiple_of(POLLS_PER_CHECK) {
-            monitor.stalls.note_wait(self.waited(), Awaited::Program);
+            monitor.stalls.note_wait(self.waited(), Awaited::Others);
             monitor.endure(self.waited(), awaited)?;
         }
         Ok(true)

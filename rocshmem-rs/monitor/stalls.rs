@@ -42,7 +42,7 @@ pub(super) struct Stalls {
     linger: Duration,
     epoch: Instant,
     /// By [`Awaited`], when the hub is due to hear of such a wait again.
-    due_after_exit: Mutex<[Instant; 2]>,
+    due_after_exit: Mutex<[Instant; 3]>,
     /// By slot.
     teams: Mutex<BTreeMap<usize, Weak<Turns>>>,
     /// When the reported stalls began, on their own clocks, most recently seen first.
@@ -75,7 +75,7 @@ impl Stalls {
             report_after: settings.stall_report,
             linger: linger_time(settings),
             epoch: Instant::now(),
-            due_after_exit: Mutex::new([Instant::now(); 2]),
+            due_after_exit: Mutex::new([Instant::now(); 3]),
             teams: Mutex::default(),
             reported: Mutex::default(),
             posted: Mutex::default(),
@@ -92,7 +92,6 @@ impl Stalls {
 
     /// Takes note that a wait in Rust has lasted so long.
     pub fn note_host_wait(&self, waited: Duration, awaited: impl FnOnce() -> String) {
-        self.note_wait(waited, Awaited::Library);
         if waited > self.report_after {
             let started = self.epoch.elapsed().saturating_sub(waited).as_millis() as u32;
             self.report(Kind::InRust, started, Duration::from_millis(1), awaited);
@@ -134,18 +133,21 @@ impl Stalls {
         };
         let beat = Duration::from_secs(1 << TICKS_PER_BEAT_LOG2).div_f64(clock_hz as f64);
         let waited = beat * wait.waited;
-        // A PE at its exit still answers requests, and is in the world's collectives.
-        let mut is_served = matches!(
+        // A PE at its exit still answers requests.
+        let is_served = matches!(
             Operation::from_code(wait.operation),
             Some(Operation::Network | Operation::Atomic | Operation::Fence)
         );
-        if let Some((team, channel)) = self.team_of(side, wait) {
-            is_served |= is_collective(wait) && team.slot == WORLD_SLOT && channel == Channel::Host;
+        let mut awaited = Awaited::Others;
+        if let Some((team, channel)) = self.team_of(side, wait).filter(|_| is_collective(wait)) {
+            awaited = self.awaited_in(&team, channel);
             if let Some(notice) = notice_of(&team, channel, wait) {
                 self.post(&team, channel, notice, waited);
             }
         }
-        self.note_wait(waited, awaited_if(is_served));
+        if !is_served {
+            self.note_wait(waited, awaited);
+        }
         if waited > self.report_after {
             let kind = Kind::Shown(side as usize, wait.operation);
             self.report(kind, wait.started, beat, || self.describe(side, wait));
@@ -168,7 +170,7 @@ impl Stalls {
                 };
                 let waited = gather.started.elapsed();
                 self.post(&team, Channel::Host, notice, waited);
-                self.note_wait(waited, awaited_if(team.slot == WORLD_SLOT));
+                self.note_wait(waited, self.awaited_in(&team, Channel::Host));
             }
         }
     }
@@ -187,6 +189,14 @@ impl Stalls {
         match side == Side::Kernel && self.has_lazy_kernels.load(Ordering::Relaxed) {
             true => format!("{awaited} ({LAZY_LOADING})"),
             false => awaited,
+        }
+    }
+
+    fn awaited_in(&self, team: &Turns, channel: Channel) -> Awaited {
+        match self.liveness.first_leaving_pe() {
+            _ if team.slot == WORLD_SLOT && channel == Channel::Host => Awaited::World,
+            Some(pe) if team.members.member(pe).is_some() => Awaited::ExitedMember,
+            _ => Awaited::Others,
         }
     }
 
@@ -250,13 +260,6 @@ pub(crate) fn linger_time(settings: &Settings) -> Duration {
         .min()
         .unwrap_or_default()
         / 4
-}
-
-fn awaited_if(is_served: bool) -> Awaited {
-    match is_served {
-        true => Awaited::Library,
-        false => Awaited::Program,
-    }
 }
 
 fn hub_tag(team: &Turns, channel: Channel) -> u32 {

@@ -12,10 +12,10 @@ use mio::Token;
 use super::Serves;
 use super::connections::{Connections, Incoming, LISTENER};
 use super::world::{PeConnections, World};
+use crate::Failure;
 use crate::compact::{PeSet, Portions};
 use crate::handshake::Proof;
 use crate::wire::{Contribution, GatherId, Purpose, Registration, ToHub, ToPe};
-use crate::{Awaited, Failure};
 
 /// How long a stopping hub goes on writing results that are complete.
 const FLUSH_LIMIT: Duration = Duration::from_millis(250);
@@ -320,10 +320,8 @@ impl HubState {
                 }
             }
             ToHub::StillWaiting(waited, awaited) => {
-                world.exits.note_wait(pe, waited, Instant::now());
-                if awaited == Awaited::Program
-                    && let Some(pe) = world.exits.cause_of_standstill(world.n_pes)
-                {
+                let (wait, now) = ((waited, awaited), Instant::now());
+                if let Some(pe) = world.exits.note_wait(pe, wait, world.n_pes, now) {
                     return Err(Failure::Lost { pe });
                 }
             }

@@ -174,8 +174,8 @@ impl Extension {
         }
     }
 
-    /// Precedes a finalize that the program's exit implies. The job fails if all other PEs then
-    /// wait for a second, unless all are in that finalize.
+    /// Precedes a finalize that the program's exit implies. The job fails if for a second a
+    /// collective then waits for this PE, or all other PEs wait, unless all are in that finalize.
     pub fn announce_exit(&self) {
         self.0.monitor.liveness().announce_leaving();
     }
