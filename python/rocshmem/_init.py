@@ -70,11 +70,11 @@ def init(
 
 
 def launchers_world(device: str) -> World:
-    """The oldest open world of the launcher's PEs in which each has its `device`, or a new one.
+    """The newest open world of the launcher's PEs in which each has its `device`, or a new one.
 
     Collective.
     """
-    for world in [world for world in _open if world._is_the_launchers]:
+    for world in [world for world in reversed(_open) if world._is_the_launchers]:
         verdicts = world.all_gather_bytes("choose a world", bytes([world.device == device]))
         if all(verdict[0] for verdict in verdicts):
             return world

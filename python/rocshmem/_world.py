@@ -8,7 +8,7 @@ import math
 import multiprocessing.util
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import TracebackType
 from typing import Any, Self
 
@@ -35,7 +35,9 @@ class World(Team):
     def __init__(self, native: _native.World) -> None:
         self._native = native
         self._gpu = native.gpu
+        # Whether `rocshmem.torch` may take it for its tensors, and how it is told of the end.
         self._is_the_launchers = False
+        self._on_finalize: Callable[[], None] = lambda: None
         self.backend = native.backend
         """"cpu", "cuda" or "hip"."""
         self.device = "cpu" if self._gpu is None else f"cuda:{self._gpu}"
@@ -116,6 +118,7 @@ class World(Team):
         """Waits for the device and for all PEs, and leaves the job. Collective."""
         if self in _open:
             _open.remove(self)
+            self._on_finalize()
         self._native.finalize()
 
     def __enter__(self) -> Self:

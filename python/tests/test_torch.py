@@ -23,10 +23,12 @@ def filled(world, *size):
 
 def test_without_a_process_group_tensors_are_in_the_programs_world():
     script = """
-        import rocshmem, rocshmem.torch as symm
-        rocshmem.init(unique_id=rocshmem.unique_id(), pe=0, n_pes=1, device="cpu")
-        world = rocshmem.init(device="cpu")
-        assert world.is_symmetric(symm.zeros(4))
+        import rocshmem, rocshmem.experts, rocshmem.torch as symm
+        for _ in range(2):
+            with rocshmem.init(device="cpu") as world:
+                rocshmem.init(unique_id=rocshmem.unique_id(), pe=0, n_pes=1, device="cpu")
+                buffer = rocshmem.experts.Buffer(None, device="cpu")
+                assert world.is_symmetric(symm.zeros(4))
     """
     run(script, 2)
 

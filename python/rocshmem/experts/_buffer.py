@@ -58,6 +58,7 @@ class Buffer(NormalMode, LowLatencyMode):
         elif device is None:
             device = "cuda" if torch.cuda.is_available() else "cpu"
         self.world = rocshmem.init(device=device, group=group, comm=None if group else comm)
+        self.world._is_the_launchers = False  # It ends with this buffer.
         self.group, self.rank, self.group_size = group, self.world.my_pe, self.world.n_pes
         self.num_nvl_bytes, self.num_rdma_bytes = num_nvl_bytes, num_rdma_bytes
         self.low_latency_mode, self.explicitly_destroy = low_latency_mode, explicitly_destroy

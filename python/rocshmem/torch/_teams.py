@@ -46,7 +46,14 @@ def get_world(device: Device = None) -> rocshmem.World:
                 worlds[index] = rocshmem.init(group=dist.group.WORLD, device=device)
             else:
                 worlds[index] = launchers_world("cpu" if index == CPU else f"cuda:{index}")
+        worlds[index]._on_finalize = lambda: _forget(index)
     return worlds[index]
+
+
+def _forget(index: int) -> None:
+    del worlds[index]
+    for teams in _teams.values():
+        teams.pop(index, None)
 
 
 def synchronize() -> None:
