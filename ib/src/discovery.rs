@@ -12,12 +12,15 @@ use crate::choice::{self, PortFacts};
 use crate::topology::{self, Distance};
 use crate::{Error, Result};
 
+const SOFT_ROCE_VENDOR: u32 = 0xff_ffff;
+
 /// A port that can carry a job.
 #[derive(Clone)]
 pub(crate) struct Port {
     pub context: Arc<DeviceContext>,
     pub source: LocalPort,
     pub limits: Limits,
+    pub is_soft_roce: bool,
 }
 
 /// What a port can do at most.
@@ -143,6 +146,7 @@ impl Port {
                 completions: device.max_cqe() as u32,
                 reads: reads.min(16) as u8,
             },
+            is_soft_roce: device.vendor_id() == SOFT_ROCE_VENDOR,
         })
     }
 

@@ -166,7 +166,8 @@ impl Verbs {
             link.state = LinkState::Ready;
         }
         link.peer = peer.keys;
-        link.sequence = Sequence::new(self.depth, own.message_bytes.min(peer.message_bytes));
+        let message_bytes = own.message_bytes.min(peer.message_bytes);
+        link.sequence = Sequence::new(self.depth, message_bytes, self.port.is_soft_roce);
         self.peers.push(peer.clone());
         Ok(peer)
     }

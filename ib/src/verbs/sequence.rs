@@ -9,6 +9,10 @@
 //! So what follows a fence waits here until the work that it could pass has finished.
 //! `IBV_SEND_FENCE` is no help. It does not wait for writes, and Soft-RoCE stalls on it after a
 //! retransmission, because the reads behind the fenced request still count as outstanding.
+//!
+//! Soft-RoCE acknowledges a write or a send that comes again with the number of the last atomic, and
+//! its requester then completes that atomic without a result. So there an atomic waits until no
+//! earlier write or send can be sent again.
 
 use std::collections::{HashMap, VecDeque};
 
@@ -100,6 +104,9 @@ pub(super) struct Sequence {
     finished: u64,
     /// The last read or atomic among them.
     last_fetch: u64,
+    /// The last write or send among them that an atomic must wait for.
+    last_store: u64,
+    is_soft_roce: bool,
     fence: Fence,
     /// Where the results of unanswered messages go.
     unanswered: VecDeque<Option<Location>>,
@@ -116,10 +123,11 @@ pub(super) struct Sequence {
 }
 
 impl Sequence {
-    pub fn new(depth: u32, message_bytes: u32) -> Self {
+    pub fn new(depth: u32, message_bytes: u32, is_soft_roce: bool) -> Self {
         Self {
             depth: depth.into(),
             message_bytes: message_bytes as usize,
+            is_soft_roce,
             ..Self::default()
         }
     }
@@ -144,6 +152,17 @@ impl Sequence {
 
     /// Fills the empty `batch` with what can be posted now.
     pub fn next_batch(&mut self, batch: &mut Vec<WorkRequest>) {
+        // A stream of answers would keep such an atomic waiting for ever. The wait here needs only
+        // the peer's NIC.
+        if self.is_soft_roce && self.is_atomic_due() {
+            if self.finished < self.last_store {
+                return;
+            }
+            self.attempt(batch);
+            if self.has_credit() {
+                self.start_next(batch);
+            }
+        }
         // Answers go first: the peer's requests must not wait for ours, which may wait for them.
         while self.has_credit()
             && let Some(earlier) = self.owed.pop_front()
@@ -226,12 +245,20 @@ impl Sequence {
     fn push(&mut self, batch: &mut Vec<WorkRequest>, work: WorkRequest) {
         batch.push(work);
         self.posted += 1;
-        if let WorkRequest::Read(_)
-        | WorkRequest::FetchAdd { .. }
-        | WorkRequest::CompareSwap { .. } = work
-        {
-            self.last_fetch = self.posted;
+        match work {
+            WorkRequest::Read(_)
+            | WorkRequest::FetchAdd { .. }
+            | WorkRequest::CompareSwap { .. } => self.last_fetch = self.posted,
+            WorkRequest::Check => {}
+            _ if self.is_soft_roce => self.last_store = self.posted,
+            _ => {}
         }
+    }
+
+    fn is_atomic_due(&self) -> bool {
+        let next = self.waiting.front().map(|request| request.op);
+        matches!(next, Some(Op::Atomic { atomic, .. }) if atomic.width == 8)
+            || self.looping.as_ref().is_some_and(|it| it.attempt.is_none())
     }
 
     /// Posts at most one work request for the oldest waiting request. Returns false if it must
@@ -256,6 +283,9 @@ impl Sequence {
             Op::Atomic { remote, .. }
                 if self.looping.as_ref().is_some_and(|it| it.word == remote) =>
             {
+                true
+            }
+            Op::Atomic { atomic, .. } if atomic.width == 8 && self.finished < self.last_store => {
                 true
             }
             Op::Read { .. } | Op::Atomic { .. } => self.finished < self.fence.for_others,
@@ -350,6 +380,7 @@ impl Sequence {
     /// Posts the loop's next compare-and-swap, if one is due.
     fn attempt(&mut self, batch: &mut Vec<WorkRequest>) {
         if self.has_credit()
+            && self.finished >= self.last_store
             && let Some(looping) = &mut self.looping
             && looping.attempt.is_none()
         {
@@ -390,5 +421,62 @@ fn native(word: Location, atomic: Atomic, result: Option<Location>) -> Option<Wo
         }),
         (8, AtomicOp::CompareSwap, swap) => Some(compare_swap(atomic.compare, swap)),
         _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The batches for a write and an atomic, while the peer keeps asking for answers.
+    fn batches(op: AtomicOp, is_soft_roce: bool) -> [String; 3] {
+        let remote = Location {
+            region: 0,
+            offset: 0,
+        };
+        let (payload, result) = (Inline::new(&[1]).unwrap(), Some(remote));
+        let atomic = Atomic {
+            op,
+            width: 8,
+            operand: 1,
+            compare: 0,
+        };
+        let mut sequence = Sequence::new(64, 1 << 20, is_soft_roce);
+        for op in [
+            Op::WriteInline { remote, payload },
+            Op::Atomic {
+                remote,
+                atomic,
+                result,
+            },
+        ] {
+            sequence.accept(&Request {
+                op,
+                fenced: false,
+                awaited: true,
+            });
+        }
+        [false, false, true].map(|has_drained| {
+            if has_drained {
+                sequence.finish((sequence.posted - sequence.finished) as u32, 0);
+            }
+            let mut batch = Vec::new();
+            sequence.queue_answer(0);
+            sequence.next_batch(&mut batch);
+            String::from_iter(batch.iter().filter_map(|work| match work {
+                WorkRequest::Send(_) => Some('s'),
+                WorkRequest::WriteInline(..) => Some('w'),
+                WorkRequest::Check => None,
+                _ => Some('a'),
+            }))
+        })
+    }
+
+    #[test]
+    fn on_soft_roce_no_atomic_follows_an_unfinished_write_or_send() {
+        for op in [AtomicOp::Add, AtomicOp::Swap] {
+            assert_eq!(batches(op, false), ["swa", "s", "s"]);
+            assert_eq!(batches(op, true), ["sw", "", "ass"]);
+        }
     }
 }
