@@ -171,7 +171,8 @@ mod host_heap {
         }
     }
 
-    test_on!([sm_90] { collectives_need_only_the_devices_atomics });
+    // CI's wheel has these kernels for sm_90, so this shows that they compile for sm_80.
+    test_on!([sm_80] { collectives_need_only_the_devices_atomics });
 }
 
 mod amd {
