@@ -76,8 +76,13 @@ def test_mpirun_and_mpi4py(arguments):
         pytest.skip("there is no mpirun")
     script = hello(arguments, "from mpi4py import MPI" if arguments else "")
     command = ["mpirun", "-n", "3", sys.executable, "-c", script]
-    oversubscribe = {"PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe"}
-    assert_sums(start(command, OMPI_MCA_rmaps_base_oversubscribe="1", **oversubscribe), 3)
+    anywhere = {
+        "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+        "OMPI_MCA_rmaps_base_oversubscribe": "1",
+        "OMPI_ALLOW_RUN_AS_ROOT": "1",
+        "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    }
+    assert_sums(start(command, **anywhere), 3)
 
 
 def test_torchrun_and_its_groups(tmp_path):

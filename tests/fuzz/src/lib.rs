@@ -11,7 +11,7 @@ mod tcp;
 use std::sync::LazyLock;
 
 // What the included files expect at their crate's root.
-use rocshmem_bootstrap::{Failure, Notice, handshake};
+use rocshmem_bootstrap::{Awaited, Failure, Notice, handshake};
 use rocshmem_net::{Atomic, Location, RegionInfo};
 #[allow(dead_code, reason = "the decoder needs only its types")]
 mod compact;
