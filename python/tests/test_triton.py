@@ -157,6 +157,11 @@ def test_a_wrong_type_raises_and_the_job_goes_on(world):
     assert words.item() == 0
 
 
+def own_world(world):
+    """A world of this PE alone, which a test may fail."""
+    return rocshmem.init(unique_id=rocshmem.unique_id(), pe=0, n_pes=1, device=world.device)
+
+
 def misuse_alone(setup, mistake):
     world = setup.world
     floats, words = setup.symmetric(4, "float32"), setup.symmetric(1, "int64")
@@ -168,7 +173,7 @@ def misuse_alone(setup, mistake):
 @on_pes(3, links=("ipc",))
 def test_a_bad_pe_fails_the_job_with_the_cause(world):
     Setup(world)
-    own = rocshmem.init(unique_id=rocshmem.unique_id(), pe=0, n_pes=1, device=world.device)
+    own = own_world(world)
     with pytest.raises(Exception, match="PE 7"):
         misuse_alone(Setup(own), "pe")
     with pytest.raises(rocshmem.JobError):
@@ -179,7 +184,7 @@ def test_a_bad_pe_fails_the_job_with_the_cause(world):
 def test_the_interpreter_refuses_a_peers_copy_of_an_ordinary_tensor(world):
     if world.backend != "cpu":
         pytest.skip("a GPU gives a null pointer")
-    own = rocshmem.init(unique_id=rocshmem.unique_id(), pe=0, n_pes=1, device="cpu")
+    own = own_world(world)
     setup = Setup(own)
     ordinary = setup.counting(1024, 0)
     with pytest.raises(Exception, match="symmetric"):
@@ -192,7 +197,7 @@ def test_the_interpreter_refuses_a_peers_copy_of_an_ordinary_tensor(world):
 def test_ctrl_c_ends_an_interpreted_wait(world):
     if world.backend != "cpu":
         pytest.skip("only the interpreter waits on the host")
-    own = rocshmem.init(unique_id=rocshmem.unique_id(), pe=0, n_pes=1, device="cpu")
+    own = own_world(world)
     setup = Setup(own)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     interrupt_in("wait_until")
